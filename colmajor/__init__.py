@@ -1,0 +1,66 @@
+"""See how arrays lie in memory and in files, and move them between layouts at memory speed.
+
+>>> import numpy as np
+>>> import colmajor as cm
+>>> cm.copy(np.zeros((2, 3)), order="F").strides
+(8, 16)
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from colmajor.errors import FormatError
+
+if _typing.TYPE_CHECKING:
+    from colmajor import caffe, course, hdf5, idx, keras, npy, views
+    from colmajor.formats._diff import diff
+    from colmajor.formats._locate import locate
+    from colmajor.memory._copy import copy
+    from colmajor.memory._diagnose import diagnose
+    from colmajor.views._hexdump import hexdump
+    from colmajor.views._inspect import inspect
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FormatError",
+    "caffe",
+    "copy",
+    "course",
+    "diagnose",
+    "diff",
+    "hdf5",
+    "hexdump",
+    "idx",
+    "inspect",
+    "keras",
+    "locate",
+    "npy",
+    "views",
+]
+
+# Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
+_MODULE_OF_FUNCTION = {
+    "copy": "memory._copy",
+    "diagnose": "memory._diagnose",
+    "diff": "formats._diff",
+    "hexdump": "views._hexdump",
+    "inspect": "views._inspect",
+    "locate": "formats._locate",
+}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULE_OF_FUNCTION:
+            module = _importlib.import_module(f"colmajor.{_MODULE_OF_FUNCTION[name]}")
+            globals()[name] = getattr(module, name)
+            return globals()[name]
+        if name in __all__:
+            return _importlib.import_module(f"colmajor.{name}")
+        raise AttributeError(f"module 'colmajor' has no attribute {name!r}")

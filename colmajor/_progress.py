@@ -1,0 +1,13 @@
+"""Progress bars that appear only on long work, so that quick calls and nbval see none."""
+
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+def progress(total: int | None, label: str, unit: str = "B") -> "tqdm[NoReturn]":
+    """Return a bar to use in a `with` block. It shows itself after a second."""
+    from tqdm import tqdm
+
+    return tqdm(total=total, desc=label, unit=unit, unit_scale=unit == "B", delay=1, leave=False)

@@ -1,0 +1,58 @@
+"""Wording shared by messages and views."""
+
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    r"""Spell out what a terminal would obey or choke on, so that text from a file stays text.
+
+    >>> print(printable("数\x1b[2J\n"))
+    数\x1b[2J\n
+    """
+    if text.isprintable():
+        return text
+    # The ideographic space is ordinary in Chinese and Japanese names.
+    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
+
+
+def byte_size(count: int) -> str:
+    """Word a number of bytes.
+
+    >>> byte_size(1), byte_size(784), byte_size(3 * 2**19)
+    ('1 byte', '784 bytes', '1.5 MiB')
+    """
+    if count < 10_000:
+        return counted(count, "byte")
+    units = ("KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+    power = (count.bit_length() - 1) // 10
+    if power > len(units):
+        return f"at least 2**{count.bit_length() - 1} bytes"
+    return f"{count / 1024**power:.1f} {units[power - 1]}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Word a count of things.
+
+    >>> counted(1, "chunk"), counted(1024, "chunk"), counted(2, "axis", "axes")
+    ('1 chunk', '1,024 chunks', '2 axes')
+    """
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def close_names(name: str, names: Iterable[str]) -> str:
+    """Word the help that follows "no such name".
+
+    >>> close_names("dens", ["dense", "lstm"])
+    "close names: 'dense'"
+    >>> close_names("x", ["dense", "lstm"])
+    "there are: 'dense', 'lstm'"
+    """
+    import difflib
+
+    known = list(names)
+    if close := difflib.get_close_matches(name, known, n=5):
+        return "close names: " + ", ".join(map(repr, close))
+    if not known:
+        return "there are none"
+    more = f" and {len(known) - 8:,} more" if len(known) > 8 else ""
+    return "there are: " + ", ".join(map(repr, known[:8])) + more

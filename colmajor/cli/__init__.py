@@ -1,0 +1,55 @@
+"""The `colmajor` command: arguments and exit codes only.
+
+Each module here adds its commands with `add_commands`, and imports what does the work only once a
+command runs, so that start-up stays quick.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from colmajor import __version__
+from colmajor._text import printable
+from colmajor.cli import _caffe, _course, _files, _keras
+
+__all__ = ["main"]
+
+_TROUBLE = 2  # as in diff, where 1 means "they differ"
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    parser = argparse.ArgumentParser(
+        prog="colmajor", description="See how arrays lie in memory and in files."
+    )
+    parser.add_argument("--version", action="version", version=f"colmajor {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for area in (_files, _keras, _caffe, _course):
+        area.add_commands(commands)
+    arguments = parser.parse_args(argv)
+    if hasattr(sys.stdout, "reconfigure"):  # a name that the terminal cannot spell is no failure
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes stdout again as it exits; give that somewhere to go.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except (OSError, ValueError, LookupError, ImportError, MemoryError) as error:
+        print(f"colmajor: {printable(_one_line(error))}", file=sys.stderr)
+        return _TROUBLE
+    return code
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, KeyError) and error.args:  # str() would add quotes
+        return str(error.args[0])
+    return str(error) or type(error).__name__

@@ -1,0 +1,34 @@
+"""Fixtures for all tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Seeded, so that a failure here is a failure everywhere. HYPOTHESIS_PROFILE=deep searches afresh.
+_common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=150, **_common)
+settings.register_profile("deep", derandomize=False, max_examples=5000, **_common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of real files that other programs wrote."""
+    if not os.environ.get("COLMAJOR_CORPUS"):
+        pytest.skip("COLMAJOR_CORPUS is not set")
+    return Path(os.environ["COLMAJOR_CORPUS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Run `colmajor ARGUMENTS...` in a process of its own."""
+
+    def run(*arguments, **options):
+        line = [sys.executable, "-m", "colmajor", *map(str, arguments)]
+        return subprocess.run(line, capture_output=True, text=True, check=False, **options)
+
+    return run
