@@ -1,0 +1,81 @@
+"""Join an array's elements to their bytes: one element exactly, or a corner of them to draw."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from colmajor._text import counted
+from colmajor.bytemap._description import SHOWN_BYTES, Element, Elements
+from colmajor.bytemap._location import Location
+from colmajor.memory._strides import Index, checked_index, contiguous_strides, offset_of
+
+Read = Callable[[int, int], bytes]  # (offset, length) -> those bytes; fewer at the end of the file
+
+_MOST_ELEMENTS = 64
+_MOST_ALONG_AXIS = {1: (16,), 2: (8, 8), 3: (3, 4, 5)}  # by rank; a higher rank shows its last 3
+_MOST_BYTES = 8 * SHOWN_BYTES  # for all the elements together
+
+
+def locate_element(
+    index: Index, shape: Sequence[int], strides: Sequence[int], itemsize: int, start: int = 0
+) -> Location:
+    """Find one element of a strided array that begins at byte `start`, and show the sum.
+
+    >>> locate_element((1, 2), (2, 3), (24, 8), 8, start=128)
+    8 bytes at offset 168 (0xa8): 128 + 1×24 + 2×8
+    """
+    positions = checked_index(index, shape)
+    terms = [str(start)] if start else []
+    for position, stride in zip(positions, strides, strict=True):
+        terms.append(f"{position}×{stride}" if stride >= 0 else f"{position}×({stride})")
+    return Location(start + offset_of(positions, strides), itemsize, note=" + ".join(terms))
+
+
+def leading_elements(
+    shape: Sequence[int],
+    dtype: np.dtype[Any],
+    order: str,
+    start: int,
+    read: Read,
+    title: str = "Elements",
+) -> Elements:
+    """Read the leading corner of a contiguous array that begins at byte `start`.
+
+    The elements come in the order of their indices, but `read` is called with rising offsets,
+    so a compressed stream never has to go back. An element that `read` cannot give whole is left
+    out, as is every one after it in the file.
+
+    >>> payload = bytes(range(6))
+    >>> corner = leading_elements((2, 3), np.dtype("u1"), "F", 0, lambda at, n: payload[at:][:n])
+    >>> corner.elements[1]
+    Element(index=(0, 1), offset=2, data=b'\\x02')
+    """
+    size = math.prod(shape)
+    strides = contiguous_strides(shape, dtype.itemsize, order)
+    drawable = size and 0 < dtype.itemsize <= _MOST_BYTES
+    corner = _corner(shape, dtype.itemsize) if drawable else (0,)
+    indices = itertools.product(*map(range, corner))
+    found = []
+    for offset, index in sorted((start + offset_of(index, strides), index) for index in indices):
+        data = read(offset, dtype.itemsize)
+        if len(data) < dtype.itemsize:
+            break
+        found.append(Element(index, offset, data))
+    found.sort(key=lambda element: element.index)
+    left_out = size - len(found)
+    omitted = counted(left_out, "more element" if found else "element") if left_out else ""
+    return Elements(title, tuple(shape), dtype, start, tuple(found), omitted)
+
+
+def _corner(shape: Sequence[int], itemsize: int) -> list[int]:
+    """The shape of the corner to show: all of a small array, so that its picture is whole."""
+    corner = list(shape)
+    if math.prod(shape) > _MOST_ELEMENTS or max(shape, default=0) > 16:
+        limits = (1,) * (len(shape) - 3) + _MOST_ALONG_AXIS[min(len(shape), 3)]
+        corner = [min(length, limit) for length, limit in zip(shape, limits, strict=True)]
+    while math.prod(corner) * itemsize > _MOST_BYTES:
+        corner[corner.index(max(corner))] -= 1
+    return corner
