@@ -1,0 +1,74 @@
+"""Cut an array into blocks that fit a budget."""
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+
+Block = tuple[slice, ...]
+
+
+def budget(memory: int | None, default: int) -> int:
+    """Check a `memory=` argument, or take the default."""
+    if memory is None:
+        return default
+    if operator.index(memory) < 1:
+        raise ValueError(f"memory is a number of bytes and must be at least 1, not {memory}")
+    return operator.index(memory)
+
+
+def fit_block(
+    shape: Sequence[int],
+    most: int,
+    *wishes: tuple[Iterable[int], int],
+    unit: Sequence[int] | None = None,
+) -> tuple[int, ...]:
+    """Choose the shape of a block of at most `most` items, but at least one `unit`.
+
+    Each wish, in turn, names axes from fastest to slowest and a number of items: "let the block
+    hold a run this long of an array whose axes run in this order". Each side is a multiple of
+    the unit's, or the whole axis.
+
+    >>> fit_block((1000, 1000), 5000, ([1, 0], 5000))  # whole rows
+    (5, 1000)
+    >>> fit_block((1000, 1000), 5000, ([0, 1], 50), ([1, 0], 5000))  # columns of 50 come first
+    (50, 100)
+    """
+    lengths = [max(length, 1) for length in shape]
+    steps = unit or [1] * len(lengths)
+    block = [min(step, length) for step, length in zip(steps, lengths, strict=True)]
+    for axes, wanted in wishes:
+        run = 1
+        for axis in axes:
+            room = most // (math.prod(block) // block[axis])
+            needed = -(-wanted // (run * steps[axis])) * steps[axis]
+            side = min(room, needed)
+            side = lengths[axis] if side >= lengths[axis] else side - side % steps[axis]
+            block[axis] = max(block[axis], side)
+            run *= block[axis]
+            if block[axis] < lengths[axis]:
+                break  # the run ends here
+    return tuple(block)
+
+
+def blocks(shape: Sequence[int], block_shape: Sequence[int]) -> Iterator[Block]:
+    """Yield the index of every block, the last axis fastest.
+
+    >>> list(blocks((5,), (3,)))
+    [(slice(0, 3, None),), (slice(3, 5, None),)]
+    """
+    if not shape:
+        yield ()
+        return
+    for start in range(0, shape[0], block_shape[0]):
+        first = slice(start, min(start + block_shape[0], shape[0]))
+        for rest in blocks(shape[1:], block_shape[1:]):
+            yield (first, *rest)
+
+
+def block_count(shape: Sequence[int], block_shape: Sequence[int]) -> int:
+    return math.prod(-(-length // side) for length, side in zip(shape, block_shape, strict=True))
+
+
+def fastest_first(strides: Sequence[int]) -> list[int]:
+    """The axes in the order in which they run through memory."""
+    return sorted(range(len(strides)), key=lambda axis: (abs(strides[axis]), -axis))

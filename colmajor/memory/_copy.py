@@ -1,0 +1,97 @@
+"""Copy an array into another layout at the speed of memory."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from colmajor.memory._blocks import blocks, fastest_first, fit_block
+from colmajor.memory._kernel import strided_copy
+from colmajor.memory._workers import for_each, thread_count
+
+Array = NDArray[Any]
+
+BEYOND_CACHE = 16 << 20  # bytes; a larger target is written with streaming stores
+_BYTES_PER_THREAD = 1 << 20  # less is done before a thread has started
+_BLOCK_BYTES = 8 << 20  # a few milliseconds: threads stay evenly busy, and Ctrl-C is heard
+_RUN_BYTES = 2048
+
+
+def copy(
+    a: ArrayLike,
+    order: Literal["C", "F", "A", "K"] = "F",
+    *,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """Return what `np.copy(a, order)` returns, several times sooner when the layout changes.
+
+    Parameters
+    ----------
+    a : array_like
+        Any array or view.
+    order : {"F", "C", "A", "K"}
+        The layout of the copy, as in NumPy. The default is column-major.
+    out : ndarray, optional
+        A writable array of the same shape to copy into, in whatever layout it has. If its dtype
+        differs, the values are converted as `np.copyto` would.
+    threads : int, optional
+        The default is one a core, up to eight.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> f = cm.copy(np.array([[1, 2, 3], [4, 5, 6]]))
+    >>> f.flags.f_contiguous, f.ravel(order="K").tolist()
+    (True, [1, 4, 2, 5, 3, 6])
+    """
+    source = np.asarray(a)
+    threads = thread_count(threads)
+    if out is None:
+        out = np.empty_like(source, order=order)
+    else:
+        check_out(out, source.shape)
+        if not np.can_cast(source.dtype, out.dtype, "same_kind"):
+            raise TypeError(f"cannot copy {source.dtype} into an `out` of {out.dtype}")
+        if np.may_share_memory(source, out):  # the kernel would read what it has just written
+            source = copy(source, "K", threads=threads)
+    target = np.asarray(out)
+    if target.nbytes <= _BYTES_PER_THREAD:
+        copy_into(target, source)
+        return out
+
+    threads = min(threads, target.nbytes // _BYTES_PER_THREAD)
+    most = max(min(_BLOCK_BYTES, target.nbytes // threads + _RUN_BYTES) // target.itemsize, 1)
+    # Long stretches of the target keep each thread on pages of its own.
+    block_shape = fit_block(
+        target.shape,
+        most,
+        (fastest_first(source.strides), _RUN_BYTES // target.itemsize),
+        (fastest_first(target.strides), most),
+    )
+    stream = target.nbytes > BEYOND_CACHE
+    for_each(
+        blocks(target.shape, block_shape),
+        lambda: lambda block: copy_into(target[block], source[block], stream),
+        threads,
+    )
+    return out
+
+
+def copy_into(target: Array, source: Array, stream: bool = False) -> None:
+    """Copy one block on this thread, converting as `astype` does. The two must not overlap."""
+    if target.dtype.hasobject or source.dtype.hasobject:  # references have to be counted
+        np.copyto(target, source, casting="unsafe")
+    else:
+        strided_copy(target, source.astype(target.dtype, copy=False), stream)
+
+
+def check_out(out: object, shape: tuple[int, ...]) -> None:
+    """Refuse an `out=` argument that cannot take the result."""
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")

@@ -1,0 +1,130 @@
+/* Transpose one tile: the innermost step of every copy between layouts.
+ *
+ * A tile is a small matrix. Each of its rows is a run of memory in the source, and each of its
+ * columns is a run in the target. Walking it in either direction would use a sliver of every cache
+ * line on the other side. So the rows are transposed, in vector registers, into a buffer that
+ * stays in the cache, and the buffer's columns then go to the target in long runs.
+ *
+ * Only the size of an item matters, never its type. This file needs nothing from Python.
+ */
+#ifndef COLMAJOR_TILE_H
+#define COLMAJOR_TILE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "_vector.h"
+
+typedef struct {
+    ptrdiff_t item_size, n_rows, n_columns;
+    /* Item (i, j) goes from source + rows[i] + j * source_step
+     *                   to target + columns[j] + i * target_step. */
+    const char *source;
+    char *target;
+    const ptrdiff_t *rows, *columns;
+    ptrdiff_t source_step, target_step;
+    char *buffer; /* n_columns * tile_pitch(n_rows * item_size) bytes, or NULL to write directly */
+    int stream;   /* write past the cache: the target is too large to stay in it */
+} Tile;
+
+/* The distance between the buffer's columns. An odd number of cache lines spreads them over all
+ * of the cache's sets; a power of two would pile them into a few. */
+static inline ptrdiff_t tile_pitch(ptrdiff_t column_bytes) {
+    return ((column_bytes + CACHE_LINE - 1) / CACHE_LINE | 1) * CACHE_LINE;
+}
+
+/* Where column j is assembled: in the buffer if there is one, else in its final place. */
+INLINE char *column_start(const Tile *t, ptrdiff_t pitch, ptrdiff_t j) {
+    return t->buffer ? t->buffer + j * pitch : t->target + t->columns[j];
+}
+
+/* Rows [top, bottom) of columns [left, n_columns), an item at a time. */
+INLINE void move_items(const Tile *t, ptrdiff_t size, ptrdiff_t pitch, ptrdiff_t top,
+                       ptrdiff_t bottom, ptrdiff_t left) {
+    const ptrdiff_t step = t->buffer ? size : t->target_step;
+    if (top == bottom) return;
+    for (ptrdiff_t j = left; j < t->n_columns; j++) {
+        char *to = column_start(t, pitch, j);
+        const char *from = t->source + j * t->source_step;
+        for (ptrdiff_t i = top; i < bottom; i++) memcpy(to + i * step, from + t->rows[i], size);
+    }
+}
+
+#if HAVE_VECTORS
+/* Rows [top, top + lanes), in squares that fit the registers. Returns the columns done. */
+INLINE ptrdiff_t move_squares(const Tile *t, ptrdiff_t size, ptrdiff_t pitch, ptrdiff_t top) {
+    const int lanes = VECTOR_BYTES / size;
+    const char *row[VECTOR_BYTES];
+    ptrdiff_t j = 0;
+    UNROLL for (int k = 0; k < lanes; k++) row[k] = t->source + t->rows[top + k];
+    for (; j + lanes <= t->n_columns; j += lanes) {
+        Vector v[VECTOR_BYTES];
+        UNROLL for (int k = 0; k < lanes; k++) v[k] = load(row[k] + j * size);
+        riffle(v, lanes, size, lanes);
+        UNROLL for (int k = 0; k < lanes; k++) store(column_start(t, pitch, j + k) + top * size, v[k]);
+    }
+    return j;
+}
+#endif
+
+/* Rows lie far apart, so the processor cannot guess the next one. Tell it. */
+INLINE void prefetch_rows(const Tile *t, ptrdiff_t size, ptrdiff_t top, ptrdiff_t bottom) {
+    if (t->source_step != size || !t->stream) return;
+    for (ptrdiff_t i = top; i < bottom && i < t->n_rows; i++)
+        for (ptrdiff_t at = 0; at < t->n_columns * size; at += CACHE_LINE)
+            prefetch(t->source + t->rows[i] + at);
+}
+
+#ifndef AHEAD
+#define AHEAD 16
+#endif
+
+INLINE void transpose_sized(const Tile *tile, ptrdiff_t size) {
+    const Tile t = *tile; /* a copy that no store can alias, so its fields stay in registers */
+    const ptrdiff_t pitch = tile_pitch(t.n_rows * size);
+    ptrdiff_t top = 0;
+#if HAVE_VECTORS
+    if (size < VECTOR_BYTES && VECTOR_BYTES % size == 0 && t.source_step == size && t.target_step == size) {
+        const ptrdiff_t lanes = VECTOR_BYTES / size;
+        for (; top + lanes <= t.n_rows; top += lanes) {
+            if (AHEAD) prefetch_rows(&t, size, top + AHEAD, top + AHEAD + lanes);
+            move_items(&t, size, pitch, top, top + lanes, move_squares(&t, size, pitch, top));
+        }
+    }
+#endif
+    for (; top < t.n_rows; top += 8)
+        move_items(&t, size, pitch, top, top + 8 < t.n_rows ? top + 8 : t.n_rows, 0);
+    if (t.buffer)
+        for (ptrdiff_t j = 0; j < t.n_columns; j++)
+            write_run(t.target + t.columns[j], t.buffer + j * pitch, t.n_rows * size, t.stream);
+}
+
+/* Naming each common size lets the compiler turn memcpy into one move, and unroll the riffles. */
+#define FOR_ITEM_SIZE(size, call)  \
+    switch (size) {                \
+        case 1: call(1); break;    \
+        case 2: call(2); break;    \
+        case 3: call(3); break;    \
+        case 4: call(4); break;    \
+        case 8: call(8); break;    \
+        case 16: call(16); break;  \
+        default: call(size);       \
+    }
+
+static void transpose_tile(const Tile *tile) {
+#define CALL(size) transpose_sized(tile, size)
+    FOR_ITEM_SIZE(tile->item_size, CALL)
+#undef CALL
+}
+
+/* Copy along one axis, where source and target agree on which axis runs fastest. */
+static void copy_run(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step,
+                     ptrdiff_t count, ptrdiff_t item_size) {
+#define CALL(size) \
+    for (ptrdiff_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, size)
+    FOR_ITEM_SIZE(item_size, CALL)
+#undef CALL
+}
+
+#endif
