@@ -1,0 +1,236 @@
+"""Why is my array scrambled? Screen theories on a few elements, then prove one on all of them."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from colmajor._text import counted, printable
+from colmajor.memory._diagnose_search import Search
+from colmajor.memory._diagnose_steps import Array, line_of
+from colmajor.memory._diagnose_theory import Cure, Theory
+from colmajor.memory._diagnose_values import evidence, same
+
+# Bits of evidence that a theory needs. The more freedom it has, the more easily it fits by chance.
+_FOR_TWO_MOVES = 8
+_FOR_A_SHIFT = _FOR_THREE_MISTAKES = 20
+
+_THEORIES_RANKED = 5000
+_MOST_PROOFS = 200
+_PROOF_BYTES = 1 << 28  # each proof is a pass over the arrays, so large ones get few
+
+# Among equally short explanations, the everyday one comes first.
+_KINDS = ("axes", "shape", "order", "byteswap", "dtype", "flip", "length", "shift")
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """The answer of `cm.diagnose`. Its `str` and `repr` say it all in words.
+
+    Attributes
+    ----------
+    equal : bool
+        True if shapes and values agree already.
+    mistakes : tuple of str
+        In the order in which the cure undoes them: "axes", "order", "shape", "byteswap",
+        "dtype", "flip", "shift" or "length". Empty if the arrays are equal or nothing fits.
+    cure : str or None
+        An expression in `got` and `np` that gives `expected`; None if there are no `mistakes`.
+    lost : int
+        How many elements the cure leaves wrong, because they were never read.
+    """
+
+    equal: bool
+    mistakes: tuple[str, ...]
+    cure: str | None
+    lost: int
+    _lines: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return "\n".join(map(printable, self._lines))
+
+
+def diagnose(got: ArrayLike, expected: ArrayLike) -> Diagnosis:
+    """Name the layout mistake that turned `expected` into `got`, and the line that cures it.
+
+    It knows permuted axes (a transpose, CHW and HWC), C and Fortran order mixed up, a wrong
+    shape, swapped bytes, the wrong dtype, a shifted start and flipped axes (BGR), alone or in
+    pairs. The simplest explanation wins, and its cure has been checked on every element.
+
+    Parameters
+    ----------
+    got : array_like
+        The scrambled array.
+    expected : array_like
+        What it should be. Values must match exactly; NaN matches NaN.
+
+    Returns
+    -------
+    Diagnosis
+        With `equal`, `mistakes`, `cure` and `lost`. Print it to read it.
+
+    Notes
+    -----
+    A shift is reported only if half of the data or more is there, and is varied enough to rule
+    out chance. Above six axes, only the likelier permutations and flips are tried.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> expected = np.arange(12).reshape(3, 4)
+    >>> got = np.frombuffer(expected.tobytes(order="F"), expected.dtype).reshape(3, 4)
+    >>> cm.diagnose(got, expected)
+    Data in Fortran order (first index fastest) was read in C order (last index fastest).
+    Cure: got.ravel().reshape(3, 4, order="F")
+    >>> cm.diagnose(expected.T[::-1], expected).mistakes
+    ('axes', 'flip')
+    """
+    got, expected = np.asarray(got), np.asarray(expected)
+    # Misread bytes make signalling NaNs and huge numbers, which are no news here.
+    with np.errstate(all="ignore"):
+        if got.shape == expected.shape and (got.size == 0 or same(got, expected).all()):
+            return Diagnosis(True, (), None, 0, _words_for_equal(got, expected))
+        if got.nbytes and expected.nbytes:
+            search = Search(got, expected)
+            for theories in (search.unshifted(), search.shifted()):
+                if diagnosis := _simplest_proven(theories, got, expected):
+                    return diagnosis
+        return Diagnosis(False, (), None, 0, _words_for_no_fit(got, expected))
+
+
+def _complexity(cure: Cure) -> tuple[object, ...]:
+    theory = cure.theory
+    kinds = sorted(_KINDS.index(kind) for kind, _ in cure.mistakes)
+    # A shift by whole elements is likelier than one that happens to do a byte swap's work too.
+    splits_elements = (theory.shift or 0) % theory.reading.dtype.itemsize != 0
+    return (
+        len(kinds) + splits_elements,
+        splits_elements,
+        abs(theory.shift or 0),
+        kinds,
+        len(cure.steps),
+        len(theory.source.flipped + theory.target.flipped),
+        bool(theory.source.flipped),
+    )
+
+
+def _simplest_proven(theories: Iterable[Theory], got: Array, expected: Array) -> Diagnosis | None:
+    """The simplest cure that restores everything or, failing that, all that was read."""
+    cures = [Cure(theory, got, expected) for theory in itertools.islice(theories, _THEORIES_RANKED)]
+    cures = sorted((cure for cure in cures if cure.mistakes), key=_complexity)
+    proofs = min(_MOST_PROOFS, max(3, _PROOF_BYTES // expected.nbytes))
+    partial = None
+    for cure in cures[:proofs]:
+        diagnosis = _prove(cure, got, expected)
+        if diagnosis and not diagnosis.lost:
+            return diagnosis
+        partial = partial or diagnosis
+    return partial
+
+
+def _evidence_needed(cure: Cure) -> int:
+    theory = cure.theory
+    if theory.shift is not None:
+        return _FOR_A_SHIFT
+    if len(cure.mistakes) > 2:
+        return _FOR_THREE_MISTAKES
+    return _FOR_TWO_MOVES if theory.source.cost + theory.target.cost > 1 else 0
+
+
+def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
+    """Run the cure on the whole array, and word the result if it holds."""
+    theory = cure.theory
+    cured = got
+    for step in cure.steps:
+        cured = step.apply(cured)
+    right = same(cured, expected)
+    lost = right.size - int(np.count_nonzero(right))
+    witnesses = expected
+    if theory.shift is not None:
+        read = slice(*theory.overlap(got, expected))
+        if lost and not theory.target.of(right).reshape(-1)[read].all():
+            return None
+        witnesses = theory.target.of(expected).reshape(-1)[read]
+    elif lost:
+        return None
+    bits = evidence(witnesses)
+    if bits < _evidence_needed(cure):
+        return None
+    if not bits and theory.reading.retyped and not any(got.flat[:1].tobytes()):
+        return None  # zeros are zeros in every dtype
+
+    kinds, sentences = zip(*cure.mistakes, strict=True)
+    line = line_of(cure.steps)
+    lines = [*sentences, f"Cure: {line}"]
+    if lost:
+        lines.append(
+            f"That restores all but {counted(lost, 'element')} of {expected.size:,}. What was "
+            "never read is lost: read the data again, from the right start to its end."
+        )
+        if difference := _constant_difference(got, expected):
+            lines.append(f"It may instead be arithmetic: {difference}.")
+    if bits < _FOR_TWO_MOVES and expected.size > 1:
+        lines.append("The values are so much alike that another mistake could look the same.")
+    if cured.dtype.newbyteorder("=") != expected.dtype.newbyteorder("="):
+        lines.append(f"The values then agree, as {cured.dtype} where {expected.dtype} is expected.")
+    return Diagnosis(False, kinds, line, lost, tuple(lines))
+
+
+def _layout(array: Array) -> str:
+    if array.flags.c_contiguous:
+        return "in C order"
+    return "in Fortran order" if array.flags.f_contiguous else "not contiguous"
+
+
+def _words_for_equal(got: Array, expected: Array) -> tuple[str, ...]:
+    lines = ["The arrays are already equal."]
+    if got.dtype != expected.dtype:
+        lines.append(f"The dtype differs: got is {got.dtype}, expected is {expected.dtype}.")
+    if _layout(got) != _layout(expected):
+        lines.append(
+            f"The layout in memory differs: got is {_layout(got)}, expected is {_layout(expected)}."
+        )
+    return tuple(lines)
+
+
+def _are_numbers(*arrays: Array) -> bool:
+    return all(array.dtype.kind in "iuf" for array in arrays)
+
+
+def _constant_difference(got: Array, expected: Array) -> str | None:
+    if got.shape != expected.shape or got.size < 2 or not _are_numbers(got, expected):
+        return None
+    for part in (slice(64), slice(None)):  # a glance first, which nearly always settles it
+        differences = np.subtract(got.flat[part], expected.flat[part], dtype=float)
+        if not differences[0] or (differences != differences[0]).any():
+            return None
+    return f"every value is off by {differences[0]:+g}"
+
+
+def _words_for_no_fit(got: Array, expected: Array) -> tuple[str, ...]:
+    verdict = "Nothing fits: no layout mistake, nor any pair of them, explains the difference."
+    if got.shape != expected.shape:
+        sides = (
+            f"{name} has shape {array.shape} and dtype {array.dtype} "
+            f"({counted(array.size, 'element')}, {counted(array.nbytes, 'byte')})"
+            for name, array in (("got", got), ("expected", expected))
+        )
+        return verdict, "; ".join(sides) + "."
+    right = same(got, expected)
+    first = tuple(int(i) for i in np.unravel_index(right.argmin(), right.shape))
+    lines = [
+        verdict,
+        f"The values differ in {right.size - int(np.count_nonzero(right)):,} of "
+        f"{counted(right.size, 'element')}, first at {list(first)}: "
+        f"got {got[first]!s:.60}, expected {expected[first]!s:.60}.",
+    ]
+    if _are_numbers(got, expected) and "f" in (got.dtype.kind, expected.dtype.kind):
+        parts = (slice(64), slice(None))
+        if all(np.allclose(got.flat[p], expected.flat[p], 1e-3, 0, equal_nan=True) for p in parts):
+            lines.append("All agree to three digits, so this looks like rounding.")
+    if difference := _constant_difference(got, expected):
+        lines.append(f"In fact {difference}.")
+    return tuple(lines)
