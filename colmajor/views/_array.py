@@ -1,0 +1,201 @@
+"""What an array in memory says about itself: its strides, its flags and its owner."""
+
+import ctypes
+import mmap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from colmajor._text import byte_size, counted
+from colmajor.views import _markup as markup
+from colmajor.views import _plain as plain
+from colmajor.views._grid import Index, chosen_indices, value_text
+from colmajor.views._images import image_html, image_text
+from colmajor.views._strip import Layout, Slot, layout_html, layout_text
+from colmajor.views._view import View
+
+_OWNER_SLOTS = 48  # an owner up to this size is drawn whole, with the slots that the view skips
+_READ_BYTES = 32
+
+
+@dataclass(frozen=True)
+class _Owner:
+    """Whose memory an array looks at."""
+
+    holder: object
+    array: NDArray[Any]  # the last array on the way to the holder
+    extent: range  # of that array, in offsets from the view's first element
+
+
+def _address(array: NDArray[Any]) -> int:
+    return int(array.ctypes.data)
+
+
+def _owner(array: NDArray[Any]) -> _Owner:
+    last, holder = array, array
+    # `as_strided` puts an object that is no array between a view and its base.
+    while (base := getattr(holder, "base", None)) is not None:
+        holder = base
+        if isinstance(base, np.ndarray):
+            last = base
+    low, high = byte_bounds(last)
+    return _Owner(holder, last, range(low - _address(array), high - _address(array)))
+
+
+def _reach(array: NDArray[Any]) -> range:
+    """The offsets from an array's lowest byte to its highest."""
+    low, high = byte_bounds(array)
+    return range(low - _address(array), high - _address(array))
+
+
+def _slot(array: NDArray[Any], offset: int, indices: list[Index], owner: _Owner) -> Slot:
+    if offset < owner.extent.start or offset + array.itemsize > owner.extent.stop:
+        return Slot(offset, "?", b"", tuple(indices))  # reading it might crash the process
+    if array.dtype.hasobject:  # the bytes are addresses, which differ from run to run
+        return Slot(offset, value_text(array[indices[0]]), b"", tuple(indices))
+    data = ctypes.string_at(_address(array) + offset, min(array.itemsize, _READ_BYTES))
+    try:
+        value = array[indices[0]] if indices else _item_at(array, offset)
+    except (ValueError, SystemError):  # text that holds no Unicode
+        return Slot(offset, "?", data, tuple(indices))
+    return Slot(offset, value_text(value), data, tuple(indices))
+
+
+def _item_at(array: NDArray[Any], offset: int) -> Any:
+    data = ctypes.string_at(_address(array) + offset, array.itemsize)
+    return np.frombuffer(data, array.dtype)[0]
+
+
+def _layout(array: NDArray[Any], owner: _Owner, around: Index | None) -> Layout:
+    chosen = chosen_indices(array.shape, around)
+    places: dict[int, list[Index]] = {}
+    for index in chosen:
+        offset = sum(i * stride for i, stride in zip(index, array.strides, strict=True))
+        places.setdefault(offset, []).append(index)
+    size = array.itemsize
+    if (
+        len(chosen) == array.size > 0
+        and owner.array.dtype == array.dtype
+        and owner.array.flags.forc
+        and not array.dtype.hasobject
+        and 0 < len(owner.extent) <= _OWNER_SLOTS * size
+        and all((offset - owner.extent.start) % size == 0 for offset in places)
+    ):
+        for offset in owner.extent[::size]:
+            places.setdefault(offset, [])
+    slots = [_slot(array, offset, places[offset], owner) for offset in sorted(places)]
+    return Layout(array.shape, size, slots)
+
+
+def _formula(strides: tuple[int, ...]) -> str:
+    names = "ijklmn" if len(strides) <= 6 else [f"i{axis}" for axis in range(len(strides))]
+    terms = " + ".join(f"{stride}·{name}" for stride, name in zip(strides, names, strict=False))
+    index = ", ".join(names[: len(strides)])
+    return f"[{index}] lies at offset {terms.replace('+ -', '- ')}"
+
+
+def _order(array: NDArray[Any]) -> str:
+    flags = array.flags
+    if flags.c_contiguous and flags.f_contiguous:
+        return "both C- and F-contiguous"
+    if flags.c_contiguous:
+        return "C-contiguous (row-major), not F-contiguous"
+    if flags.f_contiguous:
+        return "F-contiguous (column-major), not C-contiguous"
+    return "neither C- nor F-contiguous"
+
+
+def _ownership(array: NDArray[Any], owner: _Owner) -> str:
+    if array.flags.owndata:
+        return "owns its data"
+    if isinstance(owner.holder, mmap.mmap):
+        whose = "a memory-mapped file"
+    elif isinstance(owner.holder, np.ndarray) and owner.holder.flags.owndata:
+        whose = f"another array's {byte_size(owner.holder.nbytes)}"
+    elif isinstance(owner.holder, bytes | bytearray | memoryview):
+        whose = f"a {type(owner.holder).__name__} object"
+    else:
+        whose = "memory that NumPy does not own"
+    start = -owner.extent.start
+    return f"a view of {whose}" + (f", from byte {start:,}" if start and array.size else "")
+
+
+def _remarks(array: NDArray[Any], layout: Layout) -> list[str]:
+    """What is unusual about this array, in words."""
+    if array.size == 0:
+        return ["It has no elements, and so no bytes."]
+    remarks = []
+    moving = [axis for axis in range(array.ndim) if array.shape[axis] > 1]
+    for axis in moving:
+        if array.strides[axis] < 0:
+            remarks.append(f"Axis {axis} runs backwards through memory.")
+        elif array.strides[axis] == 0 and array.itemsize:
+            remarks.append(f"Axis {axis} has stride 0: its elements share their bytes.")
+    distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides) or ...]
+    if distinct.nbytes > len(_reach(array)):
+        remarks.append("Elements overlap: some bytes belong to more than one.")
+    slowest_first = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+    if not array.flags.forc and array.transpose(slowest_first).flags.c_contiguous:
+        remarks.append(f"Its axes are permuted: .transpose{slowest_first} is C-contiguous.")
+    elif array.ndim > 3 and moving:
+        order = ", ".join(str(axis) for axis in slowest_first if axis in moving)
+        remarks.append(f"From the longest stride to the shortest, the axes are {order}.")
+    if array.dtype.hasobject:
+        remarks.append("The slots hold references; the values themselves lie elsewhere.")
+    shown = sum(len(slot.indices) for slot in layout.slots)
+    if shown < array.size:
+        remarks.append(f"Showing {shown} of {counted(array.size, 'element')}.")
+    return remarks
+
+
+def dtype_text(dtype: np.dtype[Any]) -> str:
+    """A dtype's name, with its byte order in words if that is not the machine's."""
+    if dtype.kind in "iufc" and not dtype.isnative:
+        return f"{'big' if dtype.byteorder == '>' else 'little'}-endian {dtype.name}"
+    return plain.shorten(str(dtype), 120)
+
+
+def _is_image(array: NDArray[Any]) -> bool:
+    return (
+        array.dtype == np.uint8
+        and array.ndim >= 2
+        and array.shape[2:] in ((), (3,))
+        and all(12 <= length <= 4096 for length in array.shape[:2])
+    )
+
+
+def array_view(given: NDArray[Any]) -> View:
+    """Draw an array's facts, its grid and its memory strip."""
+    # Subclasses index in their own ways: a matrix keeps two axes, a masked array hides values.
+    array = np.ndarray.view(given, np.ndarray)
+    owner = _owner(given)
+    reach = _reach(array)
+    strays = array.size and (reach.start < owner.extent.start or reach.stop > owner.extent.stop)
+    image = _is_image(array) and not strays
+    # A picture's corners are usually blank, so show its middle.
+    layout = _layout(array, owner, tuple(length // 2 for length in array.shape) if image else None)
+
+    title = f"{dtype_text(array.dtype)} array, shape {array.shape}, strides {array.strides}"
+    size = f"{counted(array.size, 'element')} of {byte_size(array.itemsize)}"
+    flags = [_order(array), _ownership(given, owner)]
+    flags += ["read-only"] * (not given.flags.writeable) + ["unaligned"] * (not array.flags.aligned)
+    rule = f"{size}; {_formula(array.strides)}" if array.ndim and array.size else size
+    remarks = _remarks(array, layout)
+    danger = "The strides reach outside the owner's memory. Elements there are shown as ?."
+
+    lines = [title, "; ".join(flags), rule, *[f"✗ {danger}"] * bool(strays)]
+    for block in (image_text(array) if image else [], layout_text(layout, plain.PLAIN), remarks):
+        lines += ["", *block] if block else []
+    chip = f"background:{markup.GREY};padding:0 7px;border-radius:9px"
+    html = (
+        markup.heading(title)
+        + markup.abreast((markup.div(markup.escape(flag), chip) for flag in flags), gap=4)
+        + markup.div(markup.escape(rule), "margin:4px 0")
+        + (markup.warning(danger) if strays else "")
+        + layout_html(layout, markup.div(image_html(array, 140, "the array")) if image else "")
+        + markup.note(" ".join(remarks))
+    )
+    return View("\n".join(lines), markup.frame(html))

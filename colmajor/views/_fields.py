@@ -1,0 +1,203 @@
+"""Fields: a table of spans, under a hex view in which each span has its colour."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
+
+from colmajor._text import byte_size
+from colmajor.bytemap._description import SHOWN_BYTES, Fields, Span
+from colmajor.bytemap._hexdump import LINE_BYTES, as_ascii
+from colmajor.views import _markup as markup
+from colmajor.views import _plain as plain
+from colmajor.views import _tables as tables
+from colmajor.views._view import View
+
+_COLUMNS = ("offset", "length", "field", "bytes", "meaning")
+_ROW_BYTES = 8  # in a row of the table
+_HEX_LINES = 24
+_LINES_PER_FIELD = 6
+
+
+@dataclass(frozen=True)
+class _Row:
+    span: Span
+    depth: int
+    hue: int
+
+
+def show_fields(
+    fields: Iterable[tuple[str, bytes, object]], *, offset: int = 0, title: str = ""
+) -> View:
+    r"""Draw bytes that you have taken apart yourself, as `inspect` draws a file's header.
+
+    Parameters
+    ----------
+    fields : sequence of (name, bytes, meaning)
+        The fields, each of which starts where the one before it ends.
+    offset : int, optional
+        Where the first one starts.
+    title : str, optional
+
+    Examples
+    --------
+    >>> from colmajor import views
+    >>> views.show_fields([("tag", b"\x28", "field 5, a varint"), ("label", b"\xac\x02", 300)])
+    offset  length  field  bytes  meaning
+         0       1  tag    28     field 5, a varint
+         1       2  label  ac 02  300
+    """
+    spans = []
+    for name, content, meaning in fields:
+        data = memoryview(content).tobytes()
+        spans.append(Span(offset, len(data), name, str(meaning), data[:SHOWN_BYTES]))
+        offset += len(data)
+    section = Fields(title, tuple(spans))
+    html = markup.heading(title) + fields_html(section)
+    return View(plain.titled(title, fields_text(section, plain.PLAIN)), markup.frame(html))
+
+
+def _walk(spans: Sequence[Span], depth: int = 0) -> Iterator[tuple[Span, int]]:
+    for span in spans:
+        yield span, depth
+        yield from _walk(span.children, depth + 1)
+
+
+def _rows(fields: Fields) -> tuple[list[_Row], list[str]]:
+    """The spans in reading order, and a line about those past the limit."""
+    walk = _walk(fields.spans)
+    rows = [_Row(span, depth, n) for n, (span, depth) in enumerate(islice(walk, tables.MAX_ROWS))]
+    return rows, tables.beyond_limit(len(rows) + sum(1 for _ in walk), "field")
+
+
+def _first_bytes(span: Span) -> str:
+    shown = span.data[:_ROW_BYTES]
+    return shown.hex(" ") + (" …" if shown and span.length > len(shown) else "")
+
+
+def fields_text(fields: Fields, pen: plain.Pen) -> list[str]:
+    """One line for each span."""
+    rows, omitted = _rows(fields)
+    table = [[pen.faint(name) for name in _COLUMNS]]
+    for row, prefix in zip(rows, tables.branches([row.depth for row in rows]), strict=True):
+        span = row.span
+        name, data = plain.shorten(span.name, 120), _first_bytes(span)
+        meaning = plain.shorten(span.meaning, tables.MAX_CELL)
+        if span.damaged:
+            name, data, meaning = pen.alarm(name), pen.alarm(data), pen.alarm(f"✗ {meaning}")
+        else:
+            name, data = pen.hue(name, row.hue), pen.hue(data, row.hue)
+        table.append([str(span.offset), str(span.length), prefix + name, data, meaning])
+    if not any(row.span.data for row in rows):
+        table = [cells[:3] + cells[4:] for cells in table]
+    return plain.aligned(table, right={0, 1}) + omitted
+
+
+def _paint(row: _Row) -> str:
+    if row.span.damaged:
+        return f"background:{markup.RED};border-bottom:2px dotted #e33"
+    return f"background:{markup.GREY if row.span.children else markup.tint(row.hue)}"
+
+
+def fields_html(fields: Fields) -> str:
+    """The hex view, or a map to scale where few bytes are known; then the table."""
+    rows, omitted = _rows(fields)
+    has_bytes = any(row.span.data for row in rows)
+    body = []
+    for link, prefix in enumerate(tables.branches([row.depth for row in rows])):
+        span = rows[link].span
+        name = markup.escape(plain.shorten(span.name, 120))
+        meaning = markup.escape(plain.shorten(span.meaning, tables.MAX_CELL))
+        chip = markup.tag("span", f"&nbsp;{name}&nbsp;", _paint(rows[link]))
+        cells = [
+            str(span.offset),
+            str(span.length),
+            markup.tag("nobr", (tables.twig_html(prefix) if prefix else "") + chip),
+            *[tables.twig_html(_first_bytes(span))] * has_bytes,
+            f"<b>✗ {meaning}</b>" if span.damaged else meaning,
+        ]
+        body.append(tables.row_html(cells, {0, 1}, link=link))
+    columns = [name for name in _COLUMNS if has_bytes or name != "bytes"]
+    unseen = sum(not row.span.data and not row.span.children for row in rows)
+    picture = _map_html(rows) if 2 * unseen > len(rows) else _hex_html(rows)
+    table = tables.rows_html(columns, body, {0, 1})
+    families = {
+        link: range(link + 1, min(len(rows), link + 1 + sum(1 for _ in _walk(row.span.children))))
+        for link, row in enumerate(rows)
+        if row.span.children
+    }
+    content = picture + table + "".join(map(markup.note, omitted))
+    return markup.linked(content, range(len(rows)), families)
+
+
+def _map_html(rows: Sequence[_Row]) -> str:
+    """A bar that stands for the file, with each span at its place."""
+    start = min(row.span.offset for row in rows)
+    end = max(row.span.offset + row.span.length for row in rows)
+    if end <= start:
+        return ""
+    pieces = []
+    for link, row in enumerate(rows):
+        span = row.span
+        if span.length and not span.children:
+            left, width = (100 * n / (end - start) for n in (span.offset - start, span.length))
+            place = f"position:absolute;left:{left:.2f}%;width:{width:.2f}%;min-width:2px"
+            style = f"{place};height:100%;overflow:hidden;{_paint(row)}"
+            name = plain.shorten(span.name, 60)
+            label = markup.escape(name) if width > 6 else ""
+            title = f"{name}: {byte_size(span.length)}"
+            pieces.append(markup.div(label, style, link=link, title=title))
+    style = "position:relative;height:26px;line-height:26px;text-align:center;white-space:pre"
+    bar = markup.div("".join(pieces), f"{style};border:1px solid {markup.RULE}")
+    ends = markup.div(f"byte {start:,}") + markup.div(f"{end:,}")
+    scale = markup.div(ends, f"display:flex;justify-content:space-between;{markup.FAINT}")
+    return markup.div(bar + scale, "max-width:720px;margin-bottom:6px")
+
+
+def _hex_html(rows: Sequence[_Row]) -> str:
+    """The known bytes as `hexdump -C` would lay them out, with a break where some are missing."""
+    values: dict[int, int] = {}
+    owners: dict[int, int] = {}
+    for row in rows:
+        room = _HEX_LINES if row.span.children else _LINES_PER_FIELD
+        # A long field stops at the end of a line.
+        shown = min(row.span.length, room * LINE_BYTES - row.span.offset % LINE_BYTES)
+        values.update(enumerate(row.span.data[:shown], row.span.offset))
+    lines = sorted({offset // LINE_BYTES for offset in values})
+    offsets = [offset for offset in values if offset // LINE_BYTES in lines[:_HEX_LINES]]
+    for link, row in enumerate(rows):  # children come after their parent, and so win
+        extent = range(row.span.offset, row.span.offset + row.span.length)
+        owners.update((offset, link) for offset in offsets if offset in extent)
+    if not owners:
+        return ""
+    out = []
+    for number, line in enumerate(lines[:_HEX_LINES]):
+        if number and line != lines[number - 1] + 1:
+            out.append("⋮")
+        out.append(_hex_line(line * LINE_BYTES, values, owners, rows))
+    if max(row.span.offset + row.span.length for row in rows) > max(owners) + 1:
+        out.append("⋮")
+    return markup.div("\n".join(out), f"{markup.MONO};white-space:pre;margin-bottom:6px")
+
+
+def _hex_line(
+    start: int, values: dict[int, int], owners: dict[int, int], rows: Sequence[_Row]
+) -> str:
+    digits, letters = [], []
+    for link, group in groupby(range(start, start + LINE_BYTES), owners.get):
+        run = list(group)
+        data = bytes(values.get(offset, 0) for offset in run)
+        pairs = ["  " if link is None else f"{byte:02x}" for byte in data]
+        middle = start + LINE_BYTES // 2
+        if middle in run[1:]:
+            pairs.insert(run.index(middle), "")
+        text = " ".join(pairs)
+        if link is None:
+            characters = " " * len(run)
+        else:
+            paint, name = _paint(rows[link]), plain.shorten(rows[link].span.name, 60)
+            text = markup.tag("span", text, paint, link=link, title=name)
+            characters = markup.tag("span", markup.escape(as_ascii(data)), paint, link=link)
+        digits.append(" " * (run[0] == middle) + text)
+        letters.append(characters)
+    address = markup.tag("span", f"{start:08x}", markup.FAINT)
+    return f"{address}  {' '.join(digits)}  |{''.join(letters)}|"

@@ -1,0 +1,175 @@
+"""An array as you index it: rows and columns of cells, one plane beside the next."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from colmajor.views import _markup as markup
+from colmajor.views import _plain as plain
+
+Index = tuple[int, ...]
+
+_WHOLE_ELEMENTS = 64  # an array up to this size is drawn whole
+_WHOLE_AXIS = 24
+_VALUE_CHARACTERS = 18
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One element in a grid."""
+
+    text: str
+    hue: int | None = None  # None is grey
+    link: int = -1
+    title: str = ""
+    wrong: bool = False
+
+
+def index_text(index: Sequence[object]) -> str:
+    """An index as one types it."""
+    return f"[{', '.join(map(str, index))}]" if index else "[()]"
+
+
+def value_text(value: Any) -> str:
+    """A value in a few characters, whatever NumPy's print options, and never with an address."""
+    return plain.shorten(_spelt(value), _VALUE_CHARACTERS)
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, np.void) and value.dtype.names is not None:
+        return f"({', '.join(_spelt(value[name]) for name in value.dtype.names[:8])})"
+    if isinstance(value, np.void):
+        return value.tobytes()[:_VALUE_CHARACTERS].hex()
+    if isinstance(value, np.ndarray):
+        return f"[{', '.join(map(_spelt, value.flat[:6]))}]" if value.dtype != object else "<array>"
+    if isinstance(value, float | np.floating):
+        text = f"{float(value):.4g}" if not 1e4 <= abs(float(value)) < 1e7 else f"{value:.1f}"
+        return text + ".0" * text.lstrip("-").isdigit()
+    if isinstance(value, complex | np.complexfloating):
+        return f"{complex(value):.3g}"
+    if isinstance(value, str):
+        return repr(str(value[:_VALUE_CHARACTERS]))
+    if isinstance(value, bytes):
+        return repr(bytes(value[:_VALUE_CHARACTERS]))
+    if isinstance(value, np.datetime64) and np.datetime_data(value.dtype)[0] == "generic":
+        return "NaT"
+    if isinstance(value, int) and value.bit_length() > 256:
+        return "<int>"
+    if value is None or isinstance(value, int | np.generic):
+        return str(value)
+    return f"<{type(value).__name__}>"
+
+
+def chosen_indices(shape: Sequence[int], around: Index | None = None) -> list[Index]:
+    """The elements to draw: all of a small array; of a large one its corners, or those `around`."""
+    if 0 in shape:
+        return []
+    if prod(shape) <= _WHOLE_ELEMENTS and max(shape, default=0) <= _WHOLE_AXIS:
+        return list(np.ndindex(*shape))
+    room = [12] if len(shape) == 1 else [4, 6] if len(shape) == 2 else [3, 4]
+    planes = 1
+    for length in reversed(shape[:-2]):
+        room.insert(0, min(length, 4 // planes, 3 if length == 3 else 2))
+        planes *= room[0]
+    axes: list[Sequence[int]] = []
+    for axis, (length, count) in enumerate(zip(shape, room, strict=True)):
+        if length <= count:
+            axes.append(range(length))
+        elif around is not None:
+            first = min(max(around[axis] - (count - 1) // 2, 0), length - count)
+            axes.append(range(first, first + count))
+        else:
+            axes.append([*range(count - 1), length - 1] if count > 1 else [0])
+    return list(product(*axes))
+
+
+def _with_breaks(positions: set[int], length: int) -> list[int | None]:
+    """Positions along an axis, with None wherever some are left out."""
+    out: list[int | None] = []
+    following = 0
+    for position in sorted(positions):
+        out += [position] if position == following else [None, position]
+        following = position + 1
+    return out if following >= length else [*out, None]
+
+
+_Plane = tuple[str, list[str], list[tuple[str, list[Cell | str]]]]
+
+
+def _planes(shape: Sequence[int], cells: Mapping[Index, Cell]) -> Iterator[_Plane]:
+    """Each plane's caption, column labels, and labelled rows. A str marks what is left out."""
+    if not shape:
+        yield "", [""], [("", [cells[()]])]
+        return
+    columns = _with_breaks({index[-1] for index in cells}, shape[-1])
+    labels = ["" if column is None else str(column) for column in columns]
+
+    def line(prefix: Index) -> list[Cell | str]:
+        return ["…" if j is None else cells.get((*prefix, j), "") for j in columns]
+
+    if len(shape) == 1:
+        yield "", labels, [("", line(()))]
+        return
+    rows = _with_breaks({index[-2] for index in cells}, shape[-2])
+    dots: list[Cell | str] = ["" if column is None else "⋮" for column in columns]
+    for plane in sorted({index[:-2] for index in cells}):
+        caption = index_text([*plane, ":", ":"]) if plane else ""
+        yield (
+            caption,
+            labels,
+            [("", dots) if i is None else (str(i), line((*plane, i))) for i in rows],
+        )
+
+
+def grid_text(shape: Sequence[int], cells: Mapping[Index, Cell], pen: plain.Pen) -> list[str]:
+    """The planes as columns of text. A star marks a wrong cell."""
+
+    def text(cell: Cell | str) -> str:
+        if isinstance(cell, str):
+            return cell
+        shown = "*" * cell.wrong + cell.text
+        return shown if cell.hue is None else pen.hue(shown, cell.hue)
+
+    blocks = []
+    for caption, labels, rows in _planes(shape, cells):
+        table = [["", *(pen.faint(f"[{label}]" if label else "") for label in labels)]]
+        table += [[pen.faint(f"[{i}]" if i else ""), *map(text, row)] for i, row in rows]
+        if len(shape) < 2:
+            table = [row[1:] for row in table[not shape :]]
+        blocks.append([caption] * bool(caption) + plain.aligned(table, right=range(99)))
+    return plain.abreast(blocks)
+
+
+def _cell_html(cell: Cell | str) -> str:
+    if isinstance(cell, str):
+        return markup.div(cell)
+    if cell.wrong:
+        style = f"background:{markup.RED};outline:2px dashed #e33;font-weight:bold"
+    else:
+        style = f"background:{markup.GREY if cell.hue is None else markup.tint(cell.hue)}"
+    return markup.div(markup.escape(cell.text), style, link=cell.link, title=cell.title)
+
+
+def grid_html(shape: Sequence[int], cells: Mapping[Index, Cell]) -> str:
+    """The planes as grids, with indices along their edges."""
+    longest = max(
+        max(plain.width(cell.text) for cell in cells.values()), len(str(max([0, *shape])))
+    )
+    width = max(32, round(longest * 13 * markup.CHARACTER_EM) + 12)
+    blocks = []
+    for caption, labels, rows in _planes(shape, cells):
+        edge = len(shape) > 1
+        parts = ["<i></i>"] * edge + [f"<small>{label}</small>" for label in labels if shape]
+        for label, row in rows:
+            parts += [f"<small>{label}&nbsp;</small>"] * edge + [_cell_html(cell) for cell in row]
+        style = (
+            f"display:grid;grid-template-columns:{'auto ' * edge}repeat({len(labels)},{width}px);"
+            "gap:2px;text-align:center;line-height:26px;white-space:pre"
+        )
+        label = markup.div(caption, "text-align:center") if caption else ""
+        blocks.append(markup.div(label + markup.div("".join(parts), style)))
+    return markup.div("".join(blocks), f"display:flex;flex-wrap:wrap;gap:6px 20px;{markup.MONO}")

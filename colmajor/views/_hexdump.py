@@ -1,0 +1,131 @@
+"""`cm.hexdump`."""
+
+import io
+import operator
+import os
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+
+from colmajor._paths import as_path
+from colmajor._text import counted
+from colmajor.bytemap import _hexdump as dump
+from colmajor.views import _markup as markup
+from colmajor.views._view import View
+
+_SHOWN_BYTES = 64 * dump.LINE_BYTES
+_KEPT_BYTES = 16 << 20  # up to this, a dump keeps its bytes, and outlives changes to the file
+
+
+class _Hexdump(View):
+    """A view whose picture is bounded and whose `str` is whole."""
+
+    def __init__(self, head: bytes, start: int, size: int, whole: Callable[[], list[str]]) -> None:
+        lines = list(dump.format_blocks(iter([head]), start)) if head else whole()
+        omitted = ""
+        if size > len(head):
+            lines.pop()  # the offset of an end that is not the end
+            omitted = (
+                f"{counted(size - len(head), 'more byte')} not shown: "
+                f"go on with offset={start + len(head)}, or print() this to see all"
+            )
+        rows = (
+            markup.tag("span", address, markup.FAINT) + space + markup.escape(rest)
+            for address, space, rest in (line.partition(" ") for line in lines)
+        )
+        html = markup.div("\n".join(rows), f"{markup.MONO};white-space:pre") + markup.note(omitted)
+        text = "\n".join([*lines, f"… {omitted}"] if omitted else lines)
+        super().__init__(text, markup.frame(html))
+        self._whole = whole
+
+    def __str__(self) -> str:
+        return "\n".join([*self._whole(), ""])
+
+
+def hexdump(path_or_bytes: Any, *, offset: int = 0, length: int | None = None) -> View:
+    """Show bytes in hexadecimal and as ASCII, sixteen to a line.
+
+    `str()` of the result is exactly what `hexdump -Cv -s offset -n length` prints.
+    In Jupyter and at the prompt you see the first 1,024 bytes, and how many are left out.
+
+    Parameters
+    ----------
+    path_or_bytes : str, os.PathLike, bytes-like or array
+        A file, or the bytes themselves. A contiguous array gives its bytes as they lie in memory.
+    offset : int, optional
+        The first byte to show.
+    length : int, optional
+        How many bytes to show. By default, all the rest.
+
+    Returns
+    -------
+    colmajor.views.View
+
+    Examples
+    --------
+    >>> import colmajor as cm
+    >>> cm.hexdump(b"column-major")
+    00000000  63 6f 6c 75 6d 6e 2d 6d  61 6a 6f 72              |column-major|
+    0000000c
+    """
+    offset = operator.index(offset)
+    length = None if length is None else operator.index(length)
+    dump.check_range(offset, length)
+    if length == 0:
+        start, data = 0, b""  # hexdump then prints nothing, not even an offset
+        if _is_path(path_or_bytes):
+            as_path(path_or_bytes).stat()
+    elif _is_path(path_or_bytes):
+        path = as_path(path_or_bytes).absolute()
+        with as_path(path_or_bytes).open("rb") as file:
+            start = dump.skip(file, offset)
+            size = os.fstat(file.fileno()).st_size - start
+            size = size if length is None else min(size, length)
+            if size > _KEPT_BYTES:
+
+                def stream() -> list[str]:
+                    with path.open("rb") as again:
+                        return list(dump.lines(again, offset=offset, length=length))
+
+                return _Hexdump(file.read(_SHOWN_BYTES), start, size, stream)
+            data = _read_rest(file, length)
+    else:
+        memory = _memory_of(path_or_bytes)
+        start = min(offset, len(memory))
+        data = memory[start:][:length].tobytes()
+
+    def whole() -> list[str]:
+        return list(dump.format_blocks(dump.blocks(io.BytesIO(data), None), start))
+
+    return _Hexdump(data[:_SHOWN_BYTES], start, len(data), whole)
+
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _read_rest(file: IO[bytes], length: int | None) -> bytes:
+    """A pipe or a device gives no size, and may have no end."""
+    data = file.read(_KEPT_BYTES + 1 if length is None else min(length, _KEPT_BYTES + 1))
+    if len(data) > _KEPT_BYTES:
+        raise ValueError(f"{file.name} is a stream: give a length of at most {_KEPT_BYTES:,}")
+    return data
+
+
+def _memory_of(source: Any) -> memoryview:
+    if isinstance(source, np.ndarray | np.generic):
+        array = np.asarray(source)
+        if array.dtype.hasobject:
+            raise TypeError("an array of objects holds addresses, not its values' bytes")
+        if not array.flags.forc:
+            raise ValueError(
+                "this array is not contiguous, so its bytes are not in one piece: "
+                "see them with inspect(array), or dump array.tobytes()"
+            )
+        return array.ravel("K").view(np.uint8).data if array.nbytes else memoryview(b"")
+    try:
+        memory = memoryview(source)
+    except TypeError:
+        raise TypeError(f"hexdump takes a path or bytes, not {type(source).__name__}") from None
+    return memory.cast("B") if memory.c_contiguous and memory.nbytes else memoryview(bytes(memory))

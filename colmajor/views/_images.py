@@ -1,0 +1,158 @@
+"""Sheets of small pictures."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from colmajor._text import counted
+from colmajor.bytemap._description import Images
+from colmajor.views import _markup as markup
+from colmajor.views import _plain as plain
+from colmajor.views._png import data_uri
+from colmajor.views._view import View
+
+MAX_IMAGES = 100
+_SHADES = " .:+#@"
+_TEXT_IMAGES = 3
+_TEXT_COLUMNS = 30
+
+
+def show_images(
+    images: ArrayLike | Iterable[ArrayLike],
+    captions: Iterable[object] | None = None,
+    *,
+    title: str = "",
+) -> View:
+    """Draw a sheet of images, such as digits.
+
+    Parameters
+    ----------
+    images : array or sequence of arrays
+        Each image is height × width (grey) or height × width × 3 (RGB). One array with two axes
+        is one image; with more, its first axis counts images, so pass one RGB image as `[image]`.
+        Integers from 0 to 255 and floats from 0 to 1 run from black to white. Other values are
+        stretched to that range.
+    captions : sequence, optional
+        One for each image.
+    title : str, optional
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from colmajor import views
+    >>> views.show_images([np.eye(3), np.eye(3)[::-1]], ["eye", "flipped"])
+    eye         flipped
+    |@@    |    |    @@|
+    |  @@  |    |  @@  |
+    |    @@|    |@@    |
+    """
+    given: Any = images
+    if isinstance(given, np.ndarray) and given.ndim <= 2:
+        given = [given]
+    elif not isinstance(given, np.ndarray):
+        given = list(given)
+    labels = [""] * len(given) if captions is None else [str(caption) for caption in captions]
+    if len(labels) != len(given):
+        raise ValueError(f"{counted(len(given), 'image')}, but {counted(len(labels), 'caption')}")
+    shown = tuple(as_pixels(image) for image in given[:MAX_IMAGES])
+    left_out = len(given) - len(shown)
+    omitted = f"{counted(left_out, 'more image')} not shown" if left_out else ""
+    sheet = Images(title, shown, tuple(labels[: len(shown)]), omitted)
+    text = plain.titled(title, [*images_text(sheet), *filter(None, [omitted])])
+    html = markup.heading(title) + images_html(sheet) + markup.note(omitted)
+    return View(text, markup.frame(html))
+
+
+def as_pixels(image: ArrayLike) -> NDArray[np.uint8]:
+    """An image as bytes from black to white."""
+    values = np.asarray(image)
+    if values.ndim == 3 and values.shape[2] == 1:
+        values = values[:, :, 0]
+    if values.ndim < 2 or values.shape[2:] not in ((), (3,)):
+        cure = "; move the channels last, with transpose(1, 2, 0)" if values.ndim == 3 else ""
+        raise ValueError(
+            f"an image is height × width or height × width × 3, not {values.shape}{cure}"
+        )
+    if values.dtype.kind not in "buif":
+        raise TypeError(f"an image holds real numbers, not {values.dtype}")
+    if values.dtype == np.uint8 or values.size == 0:
+        return values.astype(np.uint8, copy=False)
+    finite = np.where(np.isfinite(values), values, 0).astype(np.float64)
+    low, high = finite.min(), finite.max()
+    white = 255 if values.dtype.kind in "ui" else 1
+    if low >= 0 and high <= white:
+        low, high = 0, white
+    # Halved, so that the difference of the largest floats does not overflow.
+    fraction = (finite / 2 - low / 2) / ((high / 2 - low / 2) or 1)
+    pixels: NDArray[np.uint8] = np.rint(fraction * 255).astype(np.uint8)
+    return pixels
+
+
+def thumbnail(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+    """Every n-th row and column, so that neither side is longer than `side`."""
+    step = -(-max(pixels.shape[:2]) // side)
+    return pixels[::step, ::step]
+
+
+def image_html(pixels: NDArray[np.uint8], side: int, description: str) -> str:
+    """One image, scaled so that its longer side is about `side` pixels."""
+    if pixels.size == 0:
+        return markup.note("no pixels")
+    pixels = thumbnail(pixels, side)
+    zoom = max(1, side // max(pixels.shape[:2]))
+    height, width = (zoom * length for length in pixels.shape[:2])
+    if zoom >= 4:  # an untrusted notebook drops `image-rendering`, and would show a blur
+        pixels = pixels.repeat(zoom, axis=0).repeat(zoom, axis=1)
+    return (
+        f"<img src='{data_uri(pixels)}' width={width} height={height}"
+        f" alt='{markup.escape(description)}'"
+        f" style='image-rendering:pixelated;outline:1px solid {markup.RULE}'>"
+    )
+
+
+def images_html(sheet: Images) -> str:
+    """A sheet in HTML. The more images, the smaller each."""
+    images = sheet.images[:MAX_IMAGES]
+    side = 140 if len(images) <= 4 else 84 if len(images) <= 10 else 56
+    figures = []
+    for pixels, caption in zip(images, _captions(sheet), strict=False):
+        label = markup.div(markup.escape(caption), f"max-width:{side + 40}px") if caption else ""
+        figures.append(markup.div(image_html(pixels, side, caption or "image") + label))
+    style = "display:flex;flex-wrap:wrap;gap:8px;text-align:center;overflow-wrap:break-word"
+    return markup.div("".join(figures), style)
+
+
+def image_text(pixels: NDArray[np.uint8]) -> list[str]:
+    """One image in characters, which are about twice as tall as they are wide."""
+    if pixels.size == 0:
+        return ["no pixels"]
+    grey = thumbnail(pixels, _TEXT_COLUMNS).astype(np.int64)
+    if grey.ndim == 3:
+        grey = grey.sum(axis=2) // 3
+    if max(grey.shape) <= _TEXT_COLUMNS // 2:
+        grey = grey.repeat(2, axis=1)
+    else:
+        grey = np.pad(grey, ((0, len(grey) % 2), (0, 0)), mode="edge")
+        grey = (grey[::2] + grey[1::2]) // 2
+    return ["|" + "".join(_SHADES[v * len(_SHADES) // 256] for v in row) + "|" for row in grey]
+
+
+def images_text(sheet: Images) -> list[str]:
+    """The first images of a sheet in characters, and the captions of the others."""
+    captions = _captions(sheet)
+    blocks = [
+        [plain.shorten(caption, _TEXT_COLUMNS)] * any(captions) + image_text(pixels)
+        for pixels, caption in zip(sheet.images[:_TEXT_IMAGES], captions, strict=False)
+    ]
+    lines = plain.abreast(blocks)
+    if others := captions[_TEXT_IMAGES:]:
+        names = ": " + ", ".join(others) if any(others) else ""
+        lines.append(plain.shorten(f"and {len(others):,} more{names}", plain.LINE_WIDTH))
+    return lines
+
+
+def _captions(sheet: Images) -> list[str]:
+    given = [plain.shorten(caption, 80) for caption in sheet.captions[: len(sheet.images)]]
+    return given + [""] * (len(sheet.images) - len(given))

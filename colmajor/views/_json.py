@@ -1,0 +1,97 @@
+"""Any description of a file, as data for scripts. Bytes are hex, and text is as the file has it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from colmajor.bytemap._description import (
+    Description,
+    Element,
+    Elements,
+    Fields,
+    Histogram,
+    Section,
+    Span,
+    Table,
+)
+from colmajor.views._images import thumbnail
+from colmajor.views._png import data_uri
+
+_IMAGE_SIDE = 64
+
+
+def as_json(description: Description) -> dict[str, Any]:
+    """What `colmajor inspect --json` prints: only types that strict JSON has."""
+    return {
+        "name": description.name,
+        "kind": description.kind,
+        "facts": dict(description.facts),
+        "problems": list(description.problems),
+        "sections": [
+            {
+                "type": type(section).__name__.lower(),
+                "title": section.title,
+                **_content(section),
+                "omitted": section.omitted,
+            }
+            for section in description.sections
+        ],
+    }
+
+
+def _content(section: Section) -> dict[str, Any]:
+    if isinstance(section, Fields):
+        return {"spans": [_span(span) for span in section.spans]}
+    if isinstance(section, Elements):
+        return {
+            "shape": [int(length) for length in section.shape],
+            "dtype": str(section.dtype) if section.dtype.names else section.dtype.str,
+            "start": int(section.start),
+            "elements": [_element(element, section.dtype) for element in section.elements],
+        }
+    if isinstance(section, Table):
+        return {
+            "columns": list(section.columns),
+            "rows": [list(row) for row in section.rows],
+            "depths": list(section.depths),
+        }
+    if isinstance(section, Histogram):
+        return {"counts": {label: int(count) for label, count in section.counts.items()}}
+    return {
+        "captions": list(section.captions),
+        "images": [
+            {
+                "shape": list(image.shape),
+                "png": data_uri(thumbnail(image, _IMAGE_SIDE)) if image.size else None,
+            }
+            for image in section.images
+        ],
+    }
+
+
+def _span(span: Span) -> dict[str, Any]:
+    return {
+        "offset": int(span.offset),
+        "length": int(span.length),
+        "name": span.name,
+        "meaning": span.meaning,
+        "bytes": span.data.hex(),
+        "damaged": bool(span.damaged),
+        "children": [_span(child) for child in span.children],
+    }
+
+
+def _element(element: Element, dtype: np.dtype[Any]) -> dict[str, Any]:
+    value: object = None  # for what is no plain number: the bytes say it all
+    if dtype.kind in "biuf" and len(element.data) == dtype.itemsize:
+        number = np.frombuffer(element.data, dtype)[0]
+        value = float(number) if dtype.kind == "f" else number.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            value = str(value)
+    return {
+        "index": [int(position) for position in element.index],
+        "offset": int(element.offset),
+        "bytes": element.data.hex(),
+        "value": value,
+    }

@@ -1,0 +1,91 @@
+"""The HTML that all pictures share.
+
+JupyterLab strips `<style>`, `var()` and SVG from a notebook that it does not trust yet, so a
+picture is complete with inline styles alone; a style sheet only adds the highlight on hover.
+Backgrounds are translucent and text inherits its colour, so one picture suits light and dark
+themes. Pictures are saved in notebooks, so the markup is terse.
+"""
+
+import html
+from collections.abc import Iterable, Mapping
+
+from colmajor._text import printable
+
+# Blue, orange, green, purple, yellow, cyan, pink: neighbours differ for colour-blind readers too.
+_HUES = ("#38f", "#f80", "#1b7", "#a5f", "#cb0", "#0cd", "#e5a")
+GREY = "#8882"
+RULE = "#8886"
+RED = "#f334"
+
+MONO = "font-family:Menlo,Consolas,DejaVu Sans Mono,monospace"
+CHARACTER_EM = 0.61  # the width of a character in those fonts, rounded up
+FAINT = "opacity:.72"
+_LIT = "{outline:2px solid;outline-offset:-1px;background:#fc06!important}"
+
+
+def tint(number: int, strength: int = 4) -> str:
+    """The `number`-th background colour, with an opacity of `strength` fifteenths."""
+    return f"{_HUES[number % len(_HUES)]}{strength:x}"
+
+
+def escape(text: str) -> str:
+    """Text that stays text, between tags and in an attribute."""
+    return html.escape(printable(text))
+
+
+def tag(name: str, content: str = "", style: str = "", *, link: int = -1, title: str = "") -> str:
+    """An element around `content`, which is HTML. Those with the same `link` light up together."""
+    attributes = f" class=e{link}" if link >= 0 else ""
+    if style:
+        attributes += f" style='{style}'" if " " in style else f" style={style}"
+    if title:
+        attributes += f" title='{escape(title)}'"
+    return f"<{name}{attributes}>{content}</{name}>"
+
+
+def div(content: str = "", style: str = "", *, link: int = -1, title: str = "") -> str:
+    """A block."""
+    return tag("div", content, style, link=link, title=title)
+
+
+def heading(text: str) -> str:
+    """The title of a picture or of one of its parts."""
+    return div(escape(text), "font-weight:600;margin:8px 0 3px") if text else ""
+
+
+def note(text: str) -> str:
+    """Small print."""
+    return div(escape(text), f"{FAINT};margin:3px 0") if text else ""
+
+
+def warning(text: str) -> str:
+    """Something is wrong."""
+    style = "background:#f332;border-left:3px solid #e33;padding:3px 8px;margin:4px 0"
+    return div(f"✗ {escape(text)}", style)
+
+
+def abreast(parts: Iterable[str], gap: int = 24) -> str:
+    """Blocks in a row that wraps."""
+    return div("".join(parts), f"display:flex;flex-wrap:wrap;gap:6px {gap}px")
+
+
+def linked(content: str, links: Iterable[int], also: Mapping[int, range] | None = None) -> str:
+    """Make the elements of `content` that share a link light up when one of them is hovered.
+
+    Hovering a link in `also` lights that range of links too. `:has()` asks each picture about
+    its own descendants, so pictures need no ids to keep apart, as long as they do not nest.
+    """
+    rules = [f".cm:has(.e{link}:hover) .e{link}" for link in links]
+    # A parent has its own class, as other pictures' rules for `.e3` apply to this one too.
+    for parent, children in (also or {}).items():
+        name = f"p{parent}-{children.stop}"
+        content = content.replace(f"<tr class=e{parent}>", f"<tr class='e{parent} {name}'>")
+        rules.append(f".cm:has(.{name}:hover) :is({','.join(f'.e{n}' for n in children)})")
+    sheet = f"<style>{','.join(rules)}{_LIT}</style>" if rules else ""
+    return f"<div class=cm>{sheet}{content}</div>"
+
+
+def frame(content: str) -> str:
+    """The outermost element of a view. Its classes keep MathJax away from `$` in a file's text."""
+    style = "font-size:13px;line-height:1.45;overflow-x:auto;padding:2px"
+    return f"<div class='mathjax_ignore tex2jax_ignore' style={style}>{content}</div>"

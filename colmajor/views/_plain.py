@@ -1,0 +1,98 @@
+"""The plain text that all pictures share: widths, columns and terminal colours."""
+
+import re
+import unicodedata
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from colmajor._text import printable
+
+LINE_WIDTH = 100  # fixed, so that a notebook's saved text does not depend on a window
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_HUES = ("94", "33", "32", "35", "36")
+
+
+@dataclass(frozen=True)
+class Pen:
+    """Colours text for a terminal, or leaves it alone."""
+
+    colour: bool = False
+
+    def _paint(self, text: str, code: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if self.colour and text else text
+
+    def hue(self, text: str, number: int) -> str:
+        return self._paint(text, _HUES[number % len(_HUES)])
+
+    def bold(self, text: str) -> str:
+        return self._paint(text, "1")
+
+    def faint(self, text: str) -> str:
+        return self._paint(text, "2")
+
+    def alarm(self, text: str) -> str:
+        return self._paint(text, "1;31")
+
+
+PLAIN = Pen()
+
+
+def shorten(text: str, limit: int) -> str:
+    """Printable text of at most `limit` characters."""
+    text = printable(text[: limit + 1])
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def width(text: str) -> int:
+    """How many columns of a terminal `text` takes. Chinese and Japanese characters take two."""
+    text = _COLOUR_CODE.sub("", text)
+    if text.isascii():
+        return len(text)
+    visible = (c for c in text if not unicodedata.combining(c))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)
+
+
+def pad(text: str, columns: int, *, right: bool = False) -> str:
+    """Fill with spaces to a width."""
+    spaces = " " * (columns - width(text))
+    return spaces + text if right else text + spaces
+
+
+def aligned(
+    rows: Sequence[Sequence[str]], *, right: Container[int] = (), gap: int = 2, widest: int = 48
+) -> list[str]:
+    """Rows as lines, in columns. A cell past `widest` pushes only its own row out of line."""
+    widths = [0] * max(map(len, rows), default=0)
+    for row in rows:
+        for column, cell in enumerate(row):
+            if widths[column] < (size := width(cell)) <= widest:
+                widths[column] = size
+    return [
+        (" " * gap).join(pad(c, widths[n], right=n in right) for n, c in enumerate(row)).rstrip()
+        for row in rows
+    ]
+
+
+def abreast(blocks: Sequence[Sequence[str]], gap: int = 4) -> list[str]:
+    """Blocks of lines next to each other, as many as fit on a line, and the rest below."""
+    done: list[str] = []
+    band: list[str] = []
+    for block in blocks:
+        left = max(map(width, band), default=-gap) + gap
+        if band and left + max(map(width, block), default=0) > LINE_WIDTH:
+            done += [*band, ""]
+            band, left = [], 0
+        band += [""] * (len(block) - len(band))
+        for row, line in enumerate(block):
+            band[row] = (pad(band[row], left) + line).rstrip()
+    return done + band
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    """Lines moved two columns to the right."""
+    return [f"  {line}" if line else "" for line in lines]
+
+
+def titled(title: str, lines: Sequence[str]) -> str:
+    """The text of a view."""
+    return "\n".join([printable(title), *lines] if title else lines)

@@ -1,0 +1,89 @@
+"""PNG files that are the same, byte for byte, on every machine.
+
+zlib's output changes between versions and vendors, which would change every saved notebook.
+So the pixels are deflated here (RFC 1951), with greedy matches and the fixed Huffman codes.
+"""
+
+import base64
+import struct
+import zlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+_WINDOW = 32768
+_SHORTEST_MATCH, _LONGEST_MATCH = 3, 258
+_END_OF_BLOCK = 256
+
+
+def data_uri(pixels: NDArray[np.uint8]) -> str:
+    """An image of height × width, or height × width × 3, as the `src` of an `<img>`."""
+    return "data:image/png;base64," + base64.b64encode(encode(pixels)).decode("ascii")
+
+
+def encode(pixels: NDArray[np.uint8]) -> bytes:
+    """The bytes of a PNG file."""
+    height, width = pixels.shape[:2]
+    colour_type = 0 if pixels.ndim == 2 else 2
+    rows = b"".join(b"\0" + row.tobytes() for row in pixels)  # 0: this row is not filtered
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0))
+        + _chunk(b"IDAT", b"\x78\x01" + _deflate(rows) + struct.pack(">I", zlib.adler32(rows)))
+        + _chunk(b"IEND", b"")
+    )
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def _fixed_code(symbol: int) -> str:
+    if symbol < 144:
+        return f"{0x30 + symbol:08b}"
+    if symbol < 256:
+        return f"{0x190 + symbol - 144:09b}"
+    return f"{symbol - 256:07b}" if symbol < 280 else f"{0xC0 + symbol - 280:08b}"
+
+
+_CODES = [_fixed_code(symbol) for symbol in range(286)]
+
+
+def _bucket(value: int, precision: int) -> tuple[int, str]:
+    """Deflate spells a number as a bucket, then the bits that its leading bits leave open."""
+    extra = max(0, value.bit_length() - precision - 1)
+    low_bits_first = f"{value:016b}"[::-1][:extra]
+    return (extra << precision) + (value >> extra), low_bits_first
+
+
+def _match_bits(length: int, distance: int) -> str:
+    code, extra = (28, "") if length == _LONGEST_MATCH else _bucket(length - _SHORTEST_MATCH, 2)
+    distance_code, distance_extra = _bucket(distance - 1, 1)
+    return f"{_CODES[257 + code]}{extra}{distance_code:05b}{distance_extra}"
+
+
+def _deflate(data: bytes) -> bytes:
+    bits = ["110"]  # the last block; fixed codes
+    seen: dict[bytes, int] = {}
+    at = 0
+    while at < len(data):
+        longest = min(_LONGEST_MATCH, len(data) - at)
+        length = distance = 0
+        # The long key finds a repeated row; the short key and the last byte find short repeats.
+        keys = data[at : at + 48], data[at : at + _SHORTEST_MATCH]
+        for earlier in (at - 1, seen.get(keys[0], -1), seen.get(keys[1], -1)):
+            if earlier >= 0 and at - earlier <= _WINDOW:
+                same = 0
+                while same < longest and data[earlier + same] == data[at + same]:
+                    same += 1
+                if same > length:
+                    length, distance = same, at - earlier
+        seen[keys[0]] = seen[keys[1]] = at
+        if length >= _SHORTEST_MATCH:
+            bits.append(_match_bits(length, distance))
+            at += length
+        else:
+            bits.append(_CODES[data[at]])
+            at += 1
+    stream = "".join([*bits, _CODES[_END_OF_BLOCK]])
+    return int(stream[::-1], 2).to_bytes(-(-len(stream) // 8), "little")

@@ -1,0 +1,207 @@
+"""Tables, trees and bar charts."""
+
+import math
+import re
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from colmajor._text import byte_size, counted
+from colmajor.bytemap._description import Table
+from colmajor.views import _markup as markup
+from colmajor.views import _plain as plain
+from colmajor.views._view import View
+
+MAX_ROWS = 500
+MAX_CELL = 300
+_NUMBER = re.compile(r"[-+]?[\d,.]*( (bytes?|[KMGTPE]iB))?")
+_BAR_CHARACTERS = 40
+
+
+def show_table(
+    rows: Iterable[Iterable[object]], columns: Iterable[str] = (), *, title: str = ""
+) -> View:
+    """Draw a table.
+
+    Parameters
+    ----------
+    rows : sequence of sequences
+        Each cell is shown as `str` gives it.
+    columns : sequence of str, optional
+        The headings.
+    title : str, optional
+
+    Examples
+    --------
+    >>> from colmajor import views
+    >>> views.show_table([("C", (32, 8)), ("F", (8, 24))], ["order", "strides"])
+    order  strides
+    C      (32, 8)
+    F      (8, 24)
+    """
+    return _table_view(Table(title, tuple(columns), tuple(tuple(map(str, row)) for row in rows)))
+
+
+def show_tree(paths: Iterable[str] | Mapping[str, object], *, title: str = "") -> View:
+    """Draw paths such as "dense/kernel" as a tree.
+
+    Parameters
+    ----------
+    paths : sequence of str, or mapping
+        A mapping gives each path a remark: its shape, say, or its turn in a walk.
+    title : str, optional
+
+    Examples
+    --------
+    >>> from colmajor import views
+    >>> views.show_tree({"dense/kernel": (784, 10), "dense/bias": (10,)})
+    dense
+    ├ kernel  (784, 10)
+    └ bias    (10,)
+    """
+    remarks = paths if isinstance(paths, Mapping) else dict.fromkeys(paths, "")
+    nodes: dict[tuple[str, ...], str] = {}
+    for path, remark in remarks.items():
+        parts = tuple(filter(None, path.split("/")))
+        if "/" in remarks:
+            parts = ("/", *parts)
+        for depth in range(1, len(parts)):
+            nodes.setdefault(parts[:depth], "")
+        nodes[parts or ("/",)] = str(remark)
+    turn = {node: number for number, node in enumerate(nodes)}
+    ordered = sorted(nodes, key=lambda node: [turn[node[: n + 1]] for n in range(len(node))])
+    rows = tuple((node[-1], nodes[node]) for node in ordered)
+    return _table_view(Table(title, (), rows, tuple(len(node) - 1 for node in ordered)))
+
+
+def show_bars(values: Mapping[str, float], *, unit: str = "", title: str = "") -> View:
+    """Draw a bar for each number: timings, sizes or counts.
+
+    Parameters
+    ----------
+    values : mapping of str to number
+        None may be negative.
+    unit : str, optional
+        Written after each number. "s" and "bytes" are scaled to ms, MiB and so on.
+    title : str, optional
+
+    Examples
+    --------
+    >>> from colmajor import views
+    >>> views.show_bars({"by rows": 0.002, "by columns": 0.016}, unit="s")
+    by rows      2 ms  █████
+    by columns  16 ms  ████████████████████████████████████████
+    """
+    for label, value in values.items():
+        if not 0 <= value < math.inf:
+            raise ValueError(f"a bar needs a finite number from 0 up, but {label!r} is {value}")
+    text = plain.titled(title, bars_text(values, unit, plain.PLAIN))
+    return View(text, markup.frame(markup.heading(title) + bars_html(values, unit)))
+
+
+def _table_view(table: Table) -> View:
+    html = markup.heading(table.title) + table_html(table)
+    return View(plain.titled(table.title, table_text(table, plain.PLAIN)), markup.frame(html))
+
+
+def branches(depths: Sequence[int]) -> list[str]:
+    """The lines that join each row of a tree to its parent."""
+    prefixes = []
+    continues: set[int] = set()  # the depths at which a later sibling follows
+    for depth in reversed(depths):
+        trunk = "".join("│ " if level in continues else "  " for level in range(1, min(depth, 32)))
+        prefixes.append(trunk + ("├ " if depth in continues else "└ ") if depth else "")
+        continues = {level for level in continues if level < depth} | {depth}
+    return prefixes[::-1]
+
+
+def beyond_limit(count: int, noun: str) -> list[str]:
+    """A line that owns up to the rows past MAX_ROWS, if there are any."""
+    return [f"{counted(count - MAX_ROWS, 'more ' + noun)} not shown"] if count > MAX_ROWS else []
+
+
+def _cells(table: Table) -> tuple[list[list[str]], set[int]]:
+    """The rows as printable text, and which columns hold numbers."""
+    rows = [[plain.shorten(cell, MAX_CELL) for cell in row] for row in table.rows[:MAX_ROWS]]
+    numeric = set(range(max(map(len, rows), default=0)))
+    for row, prefix in zip(rows, branches(table.depths), strict=False):
+        row[:1] = [prefix + cell for cell in row[:1]]
+    for row in rows:
+        numeric -= {column for column, cell in enumerate(row) if not _NUMBER.fullmatch(cell)}
+    return rows, numeric
+
+
+def table_text(table: Table, pen: plain.Pen) -> list[str]:
+    """A table in columns of text."""
+    rows, numeric = _cells(table)
+    head = [[pen.faint(plain.shorten(name, MAX_CELL)) for name in table.columns]]
+    lines = plain.aligned(head * bool(table.columns) + rows, right=numeric)
+    return lines + beyond_limit(len(table.rows), "row")
+
+
+def row_html(cells: Iterable[str], right: Container[int], *, link: int = -1) -> str:
+    """A row of cells, which are HTML. Jupyter aligns cells to the right unless each objects."""
+    opening = ("<td style=text-align:left>", "<td align=right nowrap>")
+    content = "".join(opening[column in right] + cell for column, cell in enumerate(cells))
+    return markup.tag("tr", content, link=link)
+
+
+def rows_html(columns: Sequence[str], rows: Iterable[str], right: Container[int]) -> str:
+    """A table around rows from `row_html`."""
+    names = "".join(
+        f"<th style=text-align:{'right' if column in right else 'left'}>{markup.escape(name)}"
+        for column, name in enumerate(columns)
+    )
+    head = f"<thead><tr>{names}</thead>" if columns else ""
+    style = "border-collapse:collapse;margin:0;table-layout:auto"
+    return f"<table cellpadding=5 style={style}>{head}<tbody>{''.join(rows)}</tbody></table>"
+
+
+def twig_html(text: str) -> str:
+    """A cell of a tree's first column, whose spaces and lines must keep their width."""
+    return markup.tag("tt", markup.escape(text), "white-space:pre")
+
+
+def table_html(table: Table) -> str:
+    """A table in HTML."""
+    rows, numeric = _cells(table)
+    first = twig_html if table.depths else markup.escape
+    body = (row_html([*map(first, row[:1]), *map(markup.escape, row[1:])], numeric) for row in rows)
+    notes = map(markup.note, beyond_limit(len(table.rows), "row"))
+    return rows_html(table.columns, body, numeric) + "".join(notes)
+
+
+def _quantity(value: float, unit: str) -> str:
+    if unit == "bytes":
+        return byte_size(round(value))
+    if unit == "s" and 0 < value < 1:
+        power = min(3, -math.floor(math.log10(value) / 3))
+        value, unit = value * 1000**power, ("s", "ms", "µs", "ns")[power]
+    number = f"{round(value):,}" if value >= 100 else f"{value:.3g}"
+    return plain.shorten(f"{number}{'' if unit in ('', '×', '%') else ' '}{unit}", 40)
+
+
+def _bars(values: Mapping[str, float], unit: str) -> list[tuple[str, str, float]]:
+    shown = list(values.items())[:MAX_ROWS]
+    longest = max((value for _, value in shown), default=0) or 1
+    return [(plain.shorten(str(k), 60), _quantity(v, unit), v / longest) for k, v in shown]
+
+
+def bars_text(values: Mapping[str, float], unit: str, pen: plain.Pen) -> list[str]:
+    """Bars of block characters."""
+    rows = [
+        (label, amount, pen.hue("█" * round(share * _BAR_CHARACTERS) or "▏" * (share > 0), 0))
+        for label, amount, share in _bars(values, unit)
+    ]
+    return plain.aligned(rows, right={1}) + beyond_limit(len(values), "bar")
+
+
+def bars_html(values: Mapping[str, float], unit: str) -> str:
+    """Bars with their numbers at their ends."""
+    cells = []
+    for label, amount, share in _bars(values, unit):
+        length = max(round(share * 320), share > 0)
+        bar = markup.div("", f"width:{length}px;background:{markup.tint(0, 11)};margin-right:6px")
+        cells.append(markup.div(markup.escape(label), "text-align:right"))
+        cells.append(markup.div(bar + markup.escape(amount), "display:flex;white-space:pre"))
+    style = "display:grid;grid-template-columns:auto auto;justify-content:start;gap:3px 8px"
+    notes = map(markup.note, beyond_limit(len(values), "bar"))
+    return markup.div("".join(cells), style) + "".join(notes)
