@@ -1,5 +1,186 @@
+"""The commands that look at, compare and rewrite files."""
+
+import argparse
+import json
+import os
+import re
+import sys
+
+from colmajor._paths import as_path
+from colmajor._text import counted
 from colmajor.cli._types import Commands
+from colmajor.errors import FormatError
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        return commands.add_parser(name, help=summary, description=description, epilog=epilog)
+
+    inspect = command("inspect", "show what the bytes of a file mean")
+    inspect.add_argument("file", help=".npy, .npz, IDX, HDF5, a Keras file or a Caffe database")
+    inspect.add_argument("-d", "--dataset", metavar="NAME", help="one array of an HDF5 or .npz")
+    inspect.set_defaults(run=_inspect)
+
+    locate = command("locate", "find the bytes of one element")
+    locate.add_argument("file", help=".npy, .npz, IDX or HDF5")
+    locate.add_argument("index", nargs="*", type=_positions, help="such as 2 3, or 2,3")
+    locate.add_argument("-d", "--dataset", metavar="NAME", help="which array of an HDF5 or .npz")
+    locate.set_defaults(run=_locate)
+
+    sizes = "Numbers may be decimal, hexadecimal (0x80), octal (0200) or have a unit (4K, 2MiB)."
+    hexdump = command("hexdump", "print bytes as `hexdump -C` does", sizes)
+    hexdump.add_argument(
+        "file", nargs="?", default="-", help="a file; - or none for standard input"
+    )
+    hexdump.add_argument(
+        "-s", "--skip", type=_byte_count, default=0, metavar="OFFSET", help="begin at this byte"
+    )
+    hexdump.add_argument("-n", "--length", type=_byte_count, help="show only this many bytes")
+    hexdump.add_argument(
+        "-v", "--no-squeezing", action="store_true", help="show repeated lines in place of a *"
+    )
+    hexdump.add_argument("-C", "--canonical", action="store_true", help="always on, as in hd")
+    hexdump.set_defaults(run=_hexdump)
+
+    codes = "Exits with 0 if the files are the same, 1 if they differ, and 2 on trouble."
+    diff = command("diff", "say how two files differ, and whether their arrays are equal", codes)
+    diff.add_argument("file_a")
+    diff.add_argument("file_b")
+    diff.add_argument(
+        "-d",
+        "--dataset",
+        action="append",
+        metavar="NAME",
+        help="compare only this array of an HDF5 or .npz; give it twice if the names differ",
+    )
+    diff.add_argument(
+        "--values", action="store_true", help="exit with 0 if the arrays are equal, however stored"
+    )
+    diff.set_defaults(run=_diff)
+
+    reorder = command("reorder", "rewrite a .npy with its payload in C or Fortran order")
+    reorder.add_argument("src", help="a .npy file")
+    reorder.add_argument("dst", help="the file to write; with --overwrite it may be src")
+    reorder.add_argument(
+        "--order",
+        type=str.upper,
+        choices=("C", "F"),
+        default="C",
+        help="C for row-major (the default), F for column-major",
+    )
+    reorder.add_argument("--memory", type=_byte_count, metavar="BYTES", help="scratch, such as 16M")
+    reorder.add_argument("--overwrite", action="store_true", help="replace dst if it exists")
+    reorder.set_defaults(run=_reorder)
+
+    for parser in (inspect, locate, hexdump, diff, reorder):
+        parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def _inspect(arguments: argparse.Namespace) -> int:
+    from colmajor.formats._describe import describe
+    from colmajor.views._json import as_json
+    from colmajor.views._terminal import render
+
+    description = describe(arguments.file, dataset=arguments.dataset)
+    if arguments.json:
+        _print_json(as_json(description))
+    else:
+        print(render(description, colour=_wants_colour()))
+    if description.problems:
+        sys.stdout.flush()  # so that the verdict comes last where both streams go to one place
+        first, *rest = description.problems
+        more = f"; and {counted(len(rest), 'more problem')}" if rest else ""
+        raise FormatError(arguments.file, first + more)
+    return 0
+
+
+def _locate(arguments: argparse.Namespace) -> int:
+    from colmajor.formats._locate import locate
+
+    index = tuple(position for group in arguments.index for position in group)
+    location = locate(arguments.file, index, dataset=arguments.dataset)
+    if arguments.json:
+        _print_json(vars(location))
+    else:
+        print(location)
+    return 0
+
+
+def _hexdump(arguments: argparse.Namespace) -> int:
+    from colmajor.bytemap._hexdump import lines
+
+    squeeze = not (arguments.no_squeezing or arguments.json)
+    with sys.stdin.buffer if arguments.file == "-" else as_path(arguments.file).open("rb") as file:
+        dump = lines(file, offset=arguments.skip, length=arguments.length, squeeze=squeeze)
+        if not arguments.json:
+            sys.stdout.writelines(f"{line}\n" for line in dump)
+            return 0
+        # Written piece by piece, since the file may be larger than memory.
+        sys.stdout.write(f'{{"offset": {arguments.skip}, "hex": "')
+        sys.stdout.writelines("".join(line.partition("|")[0].split()[1:]) for line in dump)
+        print('"}')
+    return 0
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    from colmajor.formats._diff import diff
+    from colmajor.formats._difference import as_json
+
+    names = arguments.dataset or [None]
+    if len(names) > 2:
+        raise ValueError("give --dataset once, or once for each file")
+    dataset = names[0] if len(names) == 1 else tuple(names)
+    difference = diff(arguments.file_a, arguments.file_b, dataset=dataset)
+    if arguments.json:
+        _print_json(as_json(difference))
+    else:
+        print(difference)
+    return 0 if difference.identical or (arguments.values and difference.values_equal) else 1
+
+
+def _reorder(arguments: argparse.Namespace) -> int:
+    from colmajor.npy import read_header, reorder
+
+    options = {"memory": arguments.memory, "overwrite": arguments.overwrite}
+    reorder(arguments.src, arguments.dst, arguments.order, **options)
+    if arguments.json:
+        header = read_header(arguments.dst)
+        _print_json({"file": arguments.dst, **vars(header), "dtype": str(header.dtype)})
+    return 0
+
+
+def _print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def _wants_colour() -> bool:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stdout.isatty() and not plain
+
+
+def _positions(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.strip("[]()").replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no index, such as 2,3") from None
+
+
+def _byte_count(text: str) -> int:
+    """Read a number of bytes as hexdump does.
+
+    >>> [_byte_count(text) for text in ("128", "0x80", "0200", "4k", "2MiB", "2MB")]
+    [128, 128, 128, 4096, 2097152, 2000000]
+    """
+    match = re.fullmatch(r"(0x[0-9a-f]+|0[0-7]*|[1-9][0-9]*)(?:([kmgt])(ib|b)?)?", text.lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is no number of bytes, such as 128, 0x80 or 4K")
+    digits, prefix, suffix = match.groups("")
+    base = 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10
+    unit = 1000 ** list(_UNITS).index(prefix) if suffix == "b" else _UNITS[prefix]
+    count: int = int(digits, base) * unit
+    if count > sys.maxsize:
+        raise argparse.ArgumentTypeError(f"{text!r} is more bytes than any file holds")
+    return count

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from colmajor.npy._descr import in_words
 from colmajor.npy._header import (
     MAGIC,
     Header,
+    Stream,
     check_payload,
     order_of,
     parse_header,
@@ -40,7 +41,7 @@ def describe(path: Path) -> Description:
         return describe_stream(file, path.stat().st_size, path.name)
 
 
-def describe_stream(stream: BinaryIO, size: int, name: str, reach: float = math.inf) -> Description:
+def describe_stream(stream: Stream, size: int, name: str, reach: float = math.inf) -> Description:
     """Describe the `size` bytes of a .npy. Nothing past byte `reach` is read."""
 
     def read(offset: int, length: int) -> bytes:

@@ -34,7 +34,7 @@ import math
 import os
 import sys
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 
@@ -51,6 +51,13 @@ _VERSIONS = {(1, 0): (2, "Latin-1"), (2, 0): (4, "Latin-1"), (3, 0): (4, "UTF-8"
 _KEYS = ("descr", "fortran_order", "shape")
 _ALIGNMENT = 64
 _ROOM_TO_GROW = 21  # digits that NumPy keeps free, so that a file can be appended to in place
+
+
+class Stream(Protocol):
+    """An open file, or a member of a .npz."""
+
+    def read(self, count: int, /) -> bytes: ...
+    def seek(self, position: int, /) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -136,7 +143,7 @@ def check_payload(header: Header, file_size: int, name: str) -> None:
         raise FormatError(name, cause, file_size, expected, f"{held:,}")
 
 
-def parse_header(stream: BinaryIO, name: str, spans: list[Span] | None = None) -> Header:
+def parse_header(stream: Stream, name: str, spans: list[Span] | None = None) -> Header:
     """Read up to the payload. Each field joins `spans` once it is understood.
 
     So after a FormatError, `spans` holds all that could be read.
@@ -228,7 +235,7 @@ def _padding_in_words(data_offset: int) -> str:
     return "blank; the payload is not aligned"
 
 
-def _take(stream: BinaryIO, offset: int, length: int, field: str, name: str) -> bytes:
+def _take(stream: Stream, offset: int, length: int, field: str, name: str) -> bytes:
     data = stream.read(length)
     if len(data) < length:
         raise _cut_off(name, field, offset, length, len(data))
