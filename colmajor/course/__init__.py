@@ -1,1 +1,29 @@
-__all__: list[str] = []
+"""What the lessons call: the checker, its hints, sample files and two measuring tools.
+
+``%load_ext colmajor.course`` adds a ``%%cython`` cell magic that builds in a scratch folder and,
+where there is no C compiler, says so and goes on.
+
+>>> from colmajor.course import check
+>>> def from_big_endian(data):
+...     return sum(byte * 256**place for place, byte in enumerate(reversed(data)))
+>>> check(from_big_endian)
+✓ from_big_endian passed.
+"""
+
+from colmajor.course._check import check, hint, mystery
+from colmajor.course._cython import load_ipython_extension
+from colmajor.course._folders import sample, scratch
+from colmajor.course._measure import best_time, peak_memory
+from colmajor.course._parts import available
+
+__all__ = [
+    "available",
+    "best_time",
+    "check",
+    "hint",
+    "load_ipython_extension",
+    "mystery",
+    "peak_memory",
+    "sample",
+    "scratch",
+]

@@ -1,0 +1,120 @@
+"""The student's side of the exercises."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from colmajor._text import close_names
+from colmajor.course._exercise import Exercise
+from colmajor.course._folders import scratch
+from colmajor.course._lessons import all_exercises, find_exercise
+from colmajor.course._trial import seeded
+from colmajor.course._verdict import UNANSWERED, Hints, Verdict
+
+_hints_asked: Counter[str] = Counter()
+
+
+def check(answer: Callable[..., Any] | str) -> Verdict:
+    """Try an answer, and explain the first thing that is wrong with it.
+
+    The inputs are random but the same every time, and never square. Whatever the answer does,
+    `check` does not raise.
+
+    Parameters
+    ----------
+    answer : function or str
+        The function, whose name says which exercise it answers, or that name.
+
+    Returns
+    -------
+    verdict
+        Shows itself as text or, in Jupyter, with a picture. Its ``passed`` is True or False.
+
+    Examples
+    --------
+    >>> from colmajor.course import check
+    >>> def from_big_endian(data):
+    ...     return sum(byte * 256**place for place, byte in enumerate(data))
+    >>> check(from_big_endian)  # doctest: +ELLIPSIS
+    ✗ from_big_endian: the bytes are read as little-endian.
+    ...
+    """
+    name = _name_of(answer)
+    exercise = find_exercise(name)
+    if exercise is None:
+        return Verdict(name, "no exercise has this name", _advice(name))
+    notebook = sys._getframe(1).f_globals
+    return judge(exercise, notebook.get(name) if isinstance(answer, str) else answer, notebook)
+
+
+def judge(exercise: Exercise, answer: object, notebook: Mapping[str, object]) -> Verdict:
+    """Check an answer from the notebook that has these global variables."""
+    if (verdict := exercise.unavailable()) is not None:
+        return verdict
+    if not callable(answer):
+        detail = f"There is no function `{exercise.name}`. Run the cell that defines it."
+        return Verdict(exercise.name, UNANSWERED, detail)
+    return exercise.judge(answer, str(notebook.get("STUDENT", "")))
+
+
+def hint(answer: Callable[..., Any] | str) -> Hints:
+    """Give one more of an exercise's three hints each time it is called.
+
+    Parameters
+    ----------
+    answer : function or str
+        The function, or its name.
+
+    Examples
+    --------
+    >>> from colmajor.course import hint
+    >>> hint("swap32")  # doctest: +ELLIPSIS
+    Hint 1 of 3 for swap32. Run this again for the next.
+    ...
+    """
+    name = _name_of(answer)
+    exercise = find_exercise(name)
+    if exercise is None:
+        return Hints(f"No exercise is called {name}.", (_advice(name),))
+    _hints_asked[name] += 1
+    steps, total = exercise.hints[: _hints_asked[name]], len(exercise.hints)
+    more = " Run this again for the next." if len(steps) < total else ""
+    return Hints(
+        f"Hint {len(steps)} of {total} for {name}.{more}",
+        tuple(f"{number}. {step}" for number, step in enumerate(steps, 1)),
+    )
+
+
+def mystery(name: str, student: str) -> Path:
+    """Write one student's puzzle into a scratch folder, and return its path.
+
+    Parameters
+    ----------
+    name : str
+        An exercise of the last lesson.
+    student : str
+        The student's name. The same name always gives the same file.
+
+    Raises
+    ------
+    KeyError
+        If no exercise of that name comes with a file.
+    """
+    exercise = find_exercise(name)
+    if exercise is None or exercise.mystery is None:
+        names = [other.name for other in all_exercises() if other.mystery]
+        raise KeyError(f"no mystery is called {name!r}; {close_names(name, names)}")
+    return exercise.mystery(seeded(name, str(student)), scratch())[0]
+
+
+def _name_of(answer: object) -> str:
+    if isinstance(answer, str):
+        return answer
+    return str(getattr(answer, "__name__", f"this {type(answer).__name__}"))
+
+
+def _advice(name: str) -> str:
+    names = close_names(name, (exercise.name for exercise in all_exercises()))
+    return f"Pass the function itself, without calling it, under the name it was given; {names}."

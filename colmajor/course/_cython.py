@@ -1,0 +1,151 @@
+"""Compile a notebook cell with Cython, for the `%%cython` magic and for the grader.
+
+A module that uses typed memoryviews carries some 25,000 lines of C to support them. From version
+3.1 Cython can put those in one shared module, so that only the first such cell pays for them.
+"""
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import io
+import os
+import re
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from colmajor.course._folders import scratch
+from colmajor.course._parts import available
+
+_SHARED = "_colmajor_cython_shared"
+_MEMORYVIEW = re.compile(r"\w\s*\[\s*:")
+_SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+
+
+class CompileError(Exception):
+    """A cell does not compile. The text is the compiler's."""
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """Register ``%%cython``. IPython calls this on ``%load_ext colmajor.course``.
+
+    A cell with options, such as ``%%cython --annotate``, goes to Cython's own magic.
+
+    Parameters
+    ----------
+    ipython : IPython.InteractiveShell
+    """
+
+    def cython(line: str, cell: str) -> object:
+        """Compile this cell with Cython and import what it defines."""
+        if not available("compiler"):
+            return None
+        if line.strip():
+            magics = importlib.import_module("Cython.Build.IpythonMagic").CythonMagics(ipython)
+            return magics.cython(line, cell)
+        try:
+            ipython.push(exports(build(cell)))
+        except CompileError as error:
+            print(error, file=sys.stderr)
+        return None
+
+    ipython.register_magic_function(cython, "cell")
+
+
+def exports(module: ModuleType) -> dict[str, object]:
+    return {name: value for name, value in vars(module).items() if not name.startswith("_")}
+
+
+def build(source: str, *, optimise: bool = True, shared: Path | None = None) -> ModuleType:
+    """Compile and import the body of a cell. `shared` is a ready result of `build_shared`."""
+    name = "_cell_" + hashlib.sha256(f"{optimise}{source}".encode()).hexdigest()[:16]
+    if name in sys.modules:
+        return sys.modules[name]
+    options = {}
+    if _MEMORYVIEW.search(source) and _can_share():
+        if _SHARED not in sys.modules:
+            _load(_SHARED, shared or build_shared(_workshop()))
+        options["shared_utility_qualified_name"] = _SHARED
+    pyx = _workshop() / f"{name}.pyx"
+    # The empty line stands for `%%cython`, so that line numbers are those of the cell.
+    pyx.write_text("\n" + source, encoding="utf-8")
+    _translate(pyx, options)
+    module = _load(name, _compile(pyx.with_suffix(".c"), optimise=optimise))
+    vars(module)["__source__"] = "\n" + source  # for the checker, which quotes lines
+    return module
+
+
+def build_shared(folder: Path) -> Path | None:
+    """Compile the support code of memoryviews into `folder`, if this Cython can."""
+    if not _can_share():
+        return None
+    source = folder / f"{_SHARED}.c"
+    options = _compiler().CompilationOptions(language_level=3, shared_c_file_path=str(source))
+    importlib.import_module("Cython.Build.SharedModule").generate_shared_module(options)
+    return _compile(source, optimise=False)
+
+
+def can_compile() -> bool:
+    """Try the whole chain on a small cell."""
+    try:
+        return bool(build("def answer():\n    return 6 * 7\n", optimise=False).answer() == 42)
+    except (CompileError, ImportError):
+        return False
+
+
+@functools.cache
+def _workshop() -> Path:
+    return scratch()
+
+
+def _compiler() -> Any:
+    return importlib.import_module("Cython.Compiler.Main")
+
+
+def _can_share() -> bool:
+    return importlib.util.find_spec("Cython.Build.SharedModule") is not None
+
+
+def _translate(pyx: Path, options: dict[str, str]) -> None:
+    """Turn Cython into C."""
+    complaints = io.StringIO()
+    with contextlib.redirect_stderr(complaints):
+        settings = _compiler().CompilationOptions(language_level=3, **options)
+        failed = _compiler().compile(str(pyx), settings).num_errors
+    if failed:
+        text = re.sub(rf"(?m)^.*{pyx.name}:(\d+):\d+:", r"line \1:", complaints.getvalue())
+        raise CompileError(text.strip())
+
+
+def _compile(source: Path, *, optimise: bool) -> Path:
+    """Turn C into an extension module beside it."""
+    import numpy as np
+
+    setuptools = importlib.import_module("setuptools")
+    flags = [] if sys.platform == "win32" else ["-O2" if optimise else "-O0", "-g0", "-w"]
+    extension = setuptools.Extension(
+        source.stem, [str(source)], include_dirs=[np.get_include()], extra_compile_args=flags
+    )
+    command = setuptools.Distribution({"ext_modules": [extension]}).get_command_obj("build_ext")
+    command.build_lib = command.build_temp = str(source.parent)
+    command.ensure_finalized()
+    with importlib.import_module("Cython.Utils").captured_fd(2) as complaints:
+        try:
+            command.run()
+        except (setuptools.errors.CCompilerError, setuptools.errors.BaseError) as error:
+            text = complaints().decode(errors="replace") or str(error)
+            raise CompileError(text.replace(f"{source.parent}{os.sep}", "").strip()) from None
+    return source.with_name(source.stem + _SUFFIX)
+
+
+def _load(name: str, path: Path | None) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"cannot load {path}")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    sys.modules[name] = module
+    return module

@@ -1,0 +1,54 @@
+"""Where the course's own files are, and where a lesson may write."""
+
+import atexit
+import errno
+import shutil
+import tempfile
+from pathlib import Path
+
+from colmajor._text import close_names
+
+_BUNDLE = Path(__file__).with_name("_bundled")  # in a wheel; a checkout has the folders at its top
+_HOME = _BUNDLE if _BUNDLE.is_dir() else Path(__file__).resolve().parents[2]
+NOTEBOOKS = _HOME / "notebooks"
+DATA = _HOME / "data"
+
+
+def sample(name: str) -> Path:
+    """Return the path of a sample file that comes with the course. Read it; do not change it.
+
+    Parameters
+    ----------
+    name : str
+        The file's name.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no such sample. The message lists close names.
+
+    Examples
+    --------
+    >>> from colmajor.course import sample
+    >>> sample("digits-labels-idx1-ubyte.gz").is_file()
+    True
+    """
+    path = DATA / name
+    if not path.exists():
+        known = sorted(entry.name for entry in DATA.iterdir())
+        raise FileNotFoundError(errno.ENOENT, f"no such sample; {close_names(name, known)}", name)
+    return path
+
+
+def scratch() -> Path:
+    """Make a new, empty folder that is removed when Python exits.
+
+    Examples
+    --------
+    >>> from colmajor.course import scratch
+    >>> list(scratch().iterdir())
+    []
+    """
+    folder = tempfile.mkdtemp(prefix="colmajor-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

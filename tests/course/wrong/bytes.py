@@ -1,0 +1,100 @@
+import numpy as np
+from support.wrong_answers import wrong
+
+NAMES = ("from_big_endian", "signed_big_endian", "swap32", "relabel", "to_native", "read_int24")
+
+
+def unsigned(data):
+    return sum(byte << 8 * place for place, byte in enumerate(data[::-1]))
+
+
+@wrong("from_big_endian", "the bytes are read as little-endian")
+def first_byte_counts_least(data):
+    return sum(byte * 256**place for place, byte in enumerate(data))
+
+
+@wrong("from_big_endian", "the base is 256, not 255")
+def base_255(data):
+    return sum(byte * 255**place for place, byte in enumerate(data[::-1]))
+
+
+@wrong("from_big_endian", "this one is to be built by hand", says="from_bytes")
+def asks_python(data):
+    return int.from_bytes(data, "big")
+
+
+@wrong("signed_big_endian", "the sign is ignored")
+def never_negative(data):
+    return unsigned(data)
+
+
+@wrong("signed_big_endian", "the top bit is not a minus sign")
+def sign_and_magnitude(data):
+    return -unsigned(bytes([data[0] - 128]) + data[1:]) if data[0] >= 128 else unsigned(data)
+
+
+@wrong("signed_big_endian", "it works for one byte only")
+def always_subtracts_256(data):
+    return unsigned(data) - 256 * (unsigned(data) >= 128)
+
+
+@wrong("signed_big_endian", "the lowest negative number comes out positive")
+def strict_threshold(data):
+    return unsigned(data) - 256 ** len(data) * (unsigned(data) > 256 ** len(data) // 2)
+
+
+@wrong("swap32", "the result has more than 32 bits")
+def no_masks(x):
+    return x << 24 | x << 8 | x >> 8 | x >> 24
+
+
+@wrong("swap32", "the halves are swapped, but not their bytes", says="0x03040102")
+def halves(x):
+    return (x & 0xFFFF) << 16 | x >> 16
+
+
+@wrong("relabel", "the result is a copy, not a view")
+def swaps_the_bytes(a):
+    return a.byteswap()
+
+
+@wrong("relabel", "the wrong values are kept")
+def converts(a):
+    return a.astype(a.dtype.newbyteorder())
+
+
+@wrong("relabel", "it works for one dtype only")
+def always_int32(a):
+    return a.view(">i4")
+
+
+@wrong("relabel", "the answer changes its input")
+def swaps_in_place(a):
+    return a.byteswap(inplace=True)
+
+
+@wrong("to_native", "the values are scrambled")
+def only_relabels(a):
+    return a.view(a.dtype.newbyteorder("="))
+
+
+@wrong("to_native", "the result is not in native byte order")
+def always_flips(a):
+    return a.byteswap().view(a.dtype.newbyteorder())
+
+
+@wrong("to_native", "a native array is copied needlessly")
+def always_copies(a):
+    return a.astype(a.dtype.newbyteorder("="))
+
+
+@wrong("read_int24", "the high bytes are lost")
+def shifts_bytes(data):
+    b = np.frombuffer(data, "u1").reshape(-1, 3)
+    return (b[:, 0] | b[:, 1] << 8 | b[:, 2] << 16).astype("i4")
+
+
+@wrong("read_int24", "the sign is ignored")
+def unsigned_samples(data):
+    b = np.frombuffer(data, "u1").reshape(-1, 3).astype("i4")
+    return b[:, 0] | b[:, 1] << 8 | b[:, 2] << 16
