@@ -1,1 +1,34 @@
-__all__: list[str] = []
+"""Pictures of arrays and bytes, to teach and explain with.
+
+Each `show_` function returns a `View`: a picture in Jupyter, and text everywhere else.
+Each `explore_` function returns a picture with sliders, and needs a running kernel.
+To see an array's memory or a file's bytes, start with `colmajor.inspect`.
+"""
+
+from colmajor.views._arrange import show_grid, show_steps, side_by_side
+from colmajor.views._bytes import show_bytes
+from colmajor.views._explore import explore_chunks, explore_hyperslab, explore_strides
+from colmajor.views._fields import show_fields
+from colmajor.views._hyperslab import show_hyperslab
+from colmajor.views._images import show_images
+from colmajor.views._order import show_order
+from colmajor.views._tables import show_bars, show_table, show_tree
+from colmajor.views._view import View
+
+__all__ = [
+    "View",
+    "explore_chunks",
+    "explore_hyperslab",
+    "explore_strides",
+    "show_bars",
+    "show_bytes",
+    "show_fields",
+    "show_grid",
+    "show_hyperslab",
+    "show_images",
+    "show_order",
+    "show_steps",
+    "show_table",
+    "show_tree",
+    "side_by_side",
+]

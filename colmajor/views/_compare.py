@@ -18,7 +18,7 @@ _BYTES_PER_LINE = 8
 
 
 def side_by_side(got: object, expected: object) -> str:
-    """An HTML fragment that draws two arrays, byte strings or other values, and marks differences."""
+    """An HTML fragment of two arrays, byte strings or other values, with differences marked."""
     if isinstance(got, bytes | bytearray) and isinstance(expected, bytes | bytearray):
         panels, summary = _bytes(bytes(got), bytes(expected))
     elif isinstance(got, np.ndarray) and isinstance(expected, np.ndarray):

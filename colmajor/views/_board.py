@@ -1,0 +1,122 @@
+"""A board of squares, some of them marked, ruled into chunks or tiles."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from colmajor.views import _markup as markup
+from colmajor.views import _plain as plain
+
+Position = tuple[int, int]
+
+MAX_ROWS, MAX_COLUMNS = 32, 48
+_MARGIN = 24  # pixels for the row numbers
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What is on a square."""
+
+    text: str
+    hue: int = 0
+    link: int = -1
+    starred: bool = False
+
+
+@dataclass(frozen=True)
+class Board:
+    """Rows and columns of squares."""
+
+    rows: int
+    columns: int
+    marks: Mapping[Position, Mark]
+    blocks: Position | None = None  # heavy lines cut the board into blocks of this shape
+    shaded: Collection[Position] = field(default_factory=frozenset)  # blocks, by their position
+    length: int | None = None  # a board with one axis: this many squares, in lines of `columns`
+
+    def label(self, row: int) -> str:
+        """What stands to the left of a row."""
+        if self.length is None:
+            return str(row)
+        return str(row * self.columns) if self.rows > 1 else ""
+
+    def width_of(self, row: int) -> int:
+        """How many squares a row has."""
+        if self.length is None:
+            return self.columns
+        return min(self.columns, self.length - row * self.columns)
+
+
+def board_text(board: Board) -> list[str]:
+    """Dots for empty squares, and colons for those in shaded blocks."""
+    texts = {at: "*" * mark.starred + mark.text for at, mark in board.marks.items()}
+    width = max(map(len, texts.values()), default=1)
+    height, breadth = board.blocks or (board.rows, board.columns)
+    margin = len(board.label(board.rows - 1))
+    lines = []
+    for row in range(board.rows):
+        squares = []
+        for column in range(board.width_of(row)):
+            if column and column % breadth == 0:
+                squares.append("|")
+            empty = ":" if (row // height, column // breadth) in board.shaded else "."
+            squares.append(texts.get((row, column), empty).rjust(width))
+        if row and row % height == 0 and board.length is None:
+            rule = "-".join("+" if square == "|" else "-" * width for square in squares)
+            lines.append(" " * (margin + 2) + rule)
+        label = plain.pad(board.label(row), margin, right=True) + "  " * bool(margin)
+        lines.append(label + " ".join(squares))
+    return lines
+
+
+def _ruling(colour: str, thickness: int, width: int, height: int) -> str:
+    """Lines drawn as a repeating background, so that an empty square needs no style."""
+    stops = f"{colour} {thickness}px,#0000 0"
+    return (
+        f"background:linear-gradient({stops}),linear-gradient(90deg,{stops});"
+        f"background-size:{width}px {height}px"
+    )
+
+
+def _square(mark: Mark | None) -> str:
+    if mark is None:
+        return "<i></i>"
+    text = f"<b><u>{mark.text}</u></b>" if mark.starred else mark.text
+    return markup.div(text, f"background:{markup.tint(mark.hue, 5)}", link=mark.link)
+
+
+def board_html(board: Board) -> str:
+    """The board, with numbers along its edges."""
+    longest = max((len(mark.text) for mark in board.marks.values()), default=1)
+    side = 26 if max(board.rows, board.columns) <= 24 or longest > 2 else 18
+    width, height = board.columns * side, board.rows * side
+    cover = "position:absolute;box-sizing:border-box"
+    layers = []
+    if board.blocks:
+        tall, wide = (side * length for length in board.blocks)
+        for row, column in sorted(board.shaded):
+            place = f"top:{row * tall}px;left:{column * wide}px;width:{wide}px;height:{tall}px"
+            layers.append(markup.div("", f"{cover};{place};background:#f803;border:2px solid #e70"))
+        layers.append(
+            markup.div("", f"{cover};width:100%;height:100%;{_ruling('#888', 2, wide, tall)}")
+        )
+    if missing := board.columns - board.width_of(board.rows - 1):
+        place = f"right:0;bottom:0;width:{missing * side}px;height:{side}px"
+        layers.append(markup.div("", f"{cover};{place};background:#888"))
+    last = max(board.marks, default=(0, -1))
+    squares = "".join(
+        _square(board.marks.get(divmod(n, board.columns)))
+        for n in range(last[0] * board.columns + last[1] + 1)
+    )
+    tracks = f"display:grid;grid-template-columns:repeat({board.columns},{side}px)"
+    ruled = _ruling("#8885", 1, side, side)
+    style = f"position:relative;{tracks};grid-auto-rows:{side}px;height:100%;{ruled}"
+    layers.append(markup.div(squares, style))
+    box = f"position:relative;flex:none;width:{width}px;height:{height}px;overflow:hidden"
+    area = markup.div("".join(layers), f"{box};outline:1px solid #888")
+
+    numbers = "".join(markup.div(str(column)) for column in range(board.columns))
+    top = markup.div(numbers, f"{tracks};margin-left:{_MARGIN}px;font-size:10px;line-height:16px")
+    labels = "<br>".join(map(board.label, range(board.rows)))
+    left = markup.div(labels, f"flex:none;width:{_MARGIN}px;font-size:10px")
+    style = f"{markup.MONO};font-size:12px;text-align:center;line-height:{side}px"
+    return markup.div(top + markup.div(left + area, "display:flex"), style)

@@ -1,0 +1,159 @@
+"""Pictures with sliders. Each needs a running kernel, and a cell of its own."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from colmajor.views._array import array_view
+from colmajor.views._board import MAX_COLUMNS, MAX_ROWS
+from colmajor.views._hyperslab import lengths, show_hyperslab
+from colmajor.views._view import View
+
+if TYPE_CHECKING:
+    from colmajor.views._widgets import Explorer, Slider
+
+_BUFFER_ITEMS = 24
+_ITEM_BYTES = 8
+
+
+def _explorer(
+    name: str, sliders: Mapping[str, "Slider"], draw: Callable[[Mapping[str, int]], View]
+) -> "Explorer":
+    from colmajor.views._widgets import Explorer  # ipywidgets loads IPython
+
+    return Explorer(name, sliders, draw)
+
+
+def _pair(values: Mapping[str, int], name: str) -> tuple[int, int]:
+    return values[f"{name}[0]"], values[f"{name}[1]"]
+
+
+def _drawable(shape: tuple[int, int]) -> tuple[int, ...]:
+    rows, columns = lengths("shape", shape, 2)
+    if rows > MAX_ROWS or columns > MAX_COLUMNS:
+        raise ValueError(f"at most {MAX_ROWS} × {MAX_COLUMNS} can be drawn, not {rows} × {columns}")
+    return rows, columns
+
+
+def explore_strides() -> Any:
+    """Lay a shape and strides of your choice over the numbers 0 to 23, and see what they pick.
+
+    Returns
+    -------
+    ipywidgets.Widget
+
+    Examples
+    --------
+    >>> from colmajor import views
+    >>> views.explore_strides()
+    Strides explorer: run this cell in JupyterLab to move its sliders.
+    """
+    memory = np.arange(_BUFFER_ITEMS, dtype=np.int64)
+
+    def draw(values: Mapping[str, int]) -> View:
+        shape, strides, start = _pair(values, "shape"), _pair(values, "strides"), values["start"]
+        reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+        low = start + sum(min(reach, 0) for reach in reaches)
+        high = start + sum(max(reach, 0) for reach in reaches)
+        if low < 0 or high >= memory.nbytes:
+            cure = "Move the start to the right" if low < 0 else "Shorten a stride or the shape"
+            raise ValueError(
+                f"this view would read at byte {low if low < 0 else high}, "
+                f"but the memory runs from byte 0 to {memory.nbytes - 1}. {cure}"
+            )
+        return array_view(as_strided(memory[start // _ITEM_BYTES :], shape, strides))
+
+    step = _ITEM_BYTES
+    sliders = {
+        "shape[0]": (3, 1, 6, 1),
+        "shape[1]": (4, 1, 8, 1),
+        "strides[0]": (4 * step, -8 * step, 8 * step, step),
+        "strides[1]": (step, -8 * step, 8 * step, step),
+        "start": (0, 0, memory.nbytes - step, step),
+    }
+    return _explorer("Strides", sliders, draw)
+
+
+def explore_hyperslab(
+    shape: tuple[int, int] = (8, 12), *, chunks: tuple[int, int] | None = None
+) -> Any:
+    """Move the start, stride, count and block of a hyperslab, and see what it selects.
+
+    Parameters
+    ----------
+    shape : (int, int), optional
+        The dataset's shape, at most 32 × 48.
+    chunks : (int, int), optional
+        Its chunks, if it is to have any.
+
+    Returns
+    -------
+    ipywidgets.Widget
+
+    Examples
+    --------
+    >>> from colmajor import views
+    >>> views.explore_hyperslab()
+    Hyperslab explorer: run this cell in JupyterLab to move its sliders.
+    """
+    size = _drawable(shape)
+    chunk = None if chunks is None else lengths("chunks", chunks, 2)
+
+    def draw(values: Mapping[str, int]) -> View:
+        start, stride, count, block = (_pair(values, name) for name in first)
+        return show_hyperslab(size, start, count, stride=stride, block=block, chunks=chunk)
+
+    first = {"start": (1, 1), "stride": (3, 4), "count": (2, 3), "block": (2, 2)}
+    if size[0] < 6 or size[1] < 11:  # no room for that
+        first = {"start": (0, 0), "stride": (1, 1), "count": (1, size[1]), "block": (1, 1)}
+    sliders = {
+        f"{name}[{axis}]": (pair[axis], int(name != "start"), size[axis] - (name == "start"), 1)
+        for name, pair in first.items()
+        for axis in (0, 1)
+    }
+    return _explorer("Hyperslab", sliders, draw)
+
+
+def explore_chunks(shape: tuple[int, int] = (12, 16)) -> Any:
+    """Change the chunks of a dataset and the block that you read, and see what the read touches.
+
+    Parameters
+    ----------
+    shape : (int, int), optional
+        The dataset's shape, at most 32 × 48.
+
+    Returns
+    -------
+    ipywidgets.Widget
+
+    Examples
+    --------
+    >>> from colmajor import views
+    >>> views.explore_chunks()
+    Chunks explorer: run this cell in JupyterLab to move its sliders.
+    """
+    size = _drawable(shape)
+
+    def draw(values: Mapping[str, int]) -> View:
+        start = _pair(values, "start")
+        # Like a slice, the block stops at the edge.
+        count = [
+            min(n, end - at) for n, at, end in zip(_pair(values, "count"), start, size, strict=True)
+        ]
+        return show_hyperslab(size, start, count, chunks=_pair(values, "chunks"))
+
+    sliders = {}
+    for axis, length in enumerate(size):
+        sliders[f"chunks[{axis}]"] = (min(4, length), 1, length, 1)
+    for axis, length in enumerate(size):
+        sliders[f"start[{axis}]"] = (
+            length // 2 - 1 if axis and length > 1 else 0,
+            0,
+            length - 1,
+            1,
+        )
+    for axis, length in enumerate(size):
+        sliders[f"count[{axis}]"] = (1 if axis else length, 1, length, 1)
+    return _explorer("Chunks", sliders, draw)

@@ -1,0 +1,57 @@
+"""Sliders above a picture.
+
+An HTML widget that observers rewrite sends no output of its own, unlike `interact`. So a cell
+that shows one has the same output on every run, and nbval can check it.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ipywidgets
+
+from colmajor.views import _markup as markup
+from colmajor.views._view import View
+
+Slider = tuple[int, int, int, int]  # first value, least, most, step
+
+
+class Explorer(ipywidgets.VBox):  # type: ignore[misc]
+    """Redraws whenever a slider moves. `draw` raises ValueError to say why there is no picture."""
+
+    def __init__(
+        self, name: str, sliders: Mapping[str, Slider], draw: Callable[[Mapping[str, int]], View]
+    ) -> None:
+        self._sentence = f"{name} explorer: run this cell in JupyterLab to move its sliders."
+        self._draw = draw
+        self._sliders = {
+            label: ipywidgets.IntSlider(value, least, most, step, description=label)
+            for label, (value, least, most, step) in sliders.items()
+        }
+        self._picture = ipywidgets.HTML()
+        self._last_good = ""
+        self._redraw()
+        self._first = self._picture.value
+        for slider in self._sliders.values():
+            slider.observe(self._redraw, "value")
+        columns = ipywidgets.Layout(grid_template_columns="repeat(2, max-content)")
+        panel = ipywidgets.GridBox(list(self._sliders.values()), layout=columns)
+        super().__init__([panel, self._picture])
+
+    def _redraw(self, _change: object = None) -> None:
+        values = {label: slider.value for label, slider in self._sliders.items()}
+        try:
+            html = self._last_good = self._draw(values)._repr_html_()
+        except ValueError as refusal:
+            reason = str(refusal)
+            # The last picture stays, faded, so that the page does not jump under the pointer.
+            html = markup.frame(markup.warning(f"{reason[0].upper()}{reason[1:]}."))
+            html += markup.div(self._last_good, "opacity:.3")
+        self._picture.value = markup.div(html, "color:var(--jp-content-font-color1)")
+
+    def __repr__(self) -> str:
+        return getattr(self, "_sentence", "Explorer")
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        # Where widgets cannot run, as on a code host, the first picture stands in.
+        bundle: dict[str, Any] = super()._repr_mimebundle_(**options)
+        return {**bundle, "text/html": self._first + markup.frame(markup.note(self._sentence))}
