@@ -5,12 +5,9 @@ import os
 import stat
 import struct
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import BinaryIO, Self
 
 from colmajor.errors import FormatError
-
-if TYPE_CHECKING:
-    from typing import BinaryIO
 
 _GZIP = b"\x1f\x8b"
 _XZ = b"\xfd7zXZ\0"
@@ -67,11 +64,12 @@ class Unpacked:
         """Fill `buffer`, unless the bytes end first, and return how many there were."""
         filled = 0
         try:
-            while count := self._stream.readinto1(buffer[filled : filled + STEP_BYTES]):
+            while filled < len(buffer):
+                count = self._stream.readinto1(buffer[filled : filled + STEP_BYTES])
+                if not count:
+                    break
                 filled += count
                 self.position += count
-                if filled == len(buffer):
-                    break
         except EOFError:
             raise self._cut_off() from None
         except self._damage as error:
@@ -83,7 +81,7 @@ class Unpacked:
 
     def read(self, count: int) -> bytes:
         buffer = bytearray(count)
-        return bytes(buffer[: self.read_into(memoryview(buffer))]) if count else b""
+        return bytes(buffer[: self.read_into(memoryview(buffer))])
 
     def skip(self, count: int) -> int:
         """Pass over up to `count` bytes without keeping them, and return how many there were."""
@@ -121,7 +119,7 @@ class Unpacked:
         return FormatError(self.path, cause, self.stored_bytes)
 
 
-def _xz_size(file: "BinaryIO", end: int) -> int | None:
+def _xz_size(file: BinaryIO, end: int) -> int | None:
     """Add up the sizes in the index that ends an xz file; None unless it is one sound stream."""
     if end < 32:
         return None

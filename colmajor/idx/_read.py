@@ -2,10 +2,7 @@
 
 import math
 import sys
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from colmajor._limits import MAX_DECOMPRESSED_BYTES
 from colmajor._paths import StrPath, as_path
@@ -14,10 +11,13 @@ from colmajor.errors import FormatError
 from colmajor.idx._header import MAGIC_BYTES
 from colmajor.idx._reader import Reader
 
+if TYPE_CHECKING:  # NumPy loads on first use: the converter, as a command, never needs it
+    from numpy.typing import NDArray
+
 _TRUSTED_BYTES = 64 << 20  # allocated on a header's word alone; MNIST's largest file has 45 MiB
 
 
-def read(path: StrPath) -> NDArray[Any]:
+def read(path: StrPath) -> "NDArray[Any]":
     """Read an IDX file of any type and rank.
 
     Parameters
@@ -47,14 +47,16 @@ def read(path: StrPath) -> NDArray[Any]:
     with Reader(as_path(path)) as reader:
         array = _allocate(reader)
         if array.size:
-            reader.read_into(array.reshape(-1).view(np.uint8).data)
+            reader.read_into(array.reshape(-1).view("u1").data)
         reader.finish()
     if array.itemsize > 1 and sys.byteorder == "little":
         array.byteswap(inplace=True)
     return array
 
 
-def _allocate(reader: Reader) -> NDArray[Any]:
+def _allocate(reader: Reader) -> "NDArray[Any]":
+    import numpy as np
+
     header, source = reader.header, reader.source
     if (source.packing or source.stored_bytes is None) and (
         header.data_bytes > MAX_DECOMPRESSED_BYTES

@@ -2,19 +2,20 @@
 
 import io
 from contextlib import AbstractContextManager, nullcontext
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import TYPE_CHECKING
 
 from colmajor._paths import StrPath, as_path
 from colmajor._staging import staged
 from colmajor.idx._header import MAX_LENGTH, TYPES, Header
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 _CODE_OF_TYPE = {element.name: code for code, element in TYPES.items()}
 _BLOCK_ELEMENTS = 1 << 18
 
 
-def write(path: StrPath, array: ArrayLike, *, overwrite: bool = False) -> None:
+def write(path: StrPath, array: "ArrayLike", *, overwrite: bool = False) -> None:
     """Write an array as an IDX file, which appears whole or not at all.
 
     Parameters
@@ -41,6 +42,8 @@ def write(path: StrPath, array: ArrayLike, *, overwrite: bool = False) -> None:
     >>> Path("tiny").read_bytes().hex(" ")
     '00 00 0b 01 00 00 00 02 00 07 01 00'
     """
+    import numpy as np
+
     target, array = as_path(path), np.asarray(array)
     if array.dtype.name not in _CODE_OF_TYPE:
         known = ", ".join(_CODE_OF_TYPE)

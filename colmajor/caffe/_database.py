@@ -1,0 +1,163 @@
+"""Either kind of database as one read-only mapping."""
+
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from pathlib import Path
+from typing import Self
+
+from colmajor._paths import StrPath, as_path
+from colmajor._staging import last_whole
+from colmajor._text import counted, printable
+from colmajor.caffe._datum import Datum, parse_record
+from colmajor.caffe._folder import kind_of, lmdb_file
+from colmajor.caffe._leveldb import LevelDbReader
+from colmajor.caffe._lmdb_reader import LmdbReader
+from colmajor.errors import FormatError
+
+Store = LmdbReader | LevelDbReader
+
+
+def open(db: StrPath) -> "Database":
+    """Open an LMDB or LevelDB database of Datums for reading.
+
+    No byte in its folder changes and no file is added, so the folder may be read-only, and may be
+    open any number of times at once. It takes no lock: do not use it on a database that another
+    program is changing in place.
+
+    Parameters
+    ----------
+    db : str or os.PathLike
+        The folder, or LMDB's ``data.mdb`` itself. Its content tells which kind it is.
+
+    Returns
+    -------
+    Database
+        A mapping from str to `Datum`, in the order of the keys, and a context manager.
+
+    Raises
+    ------
+    colmajor.FormatError
+        If it is no database, or a damaged one. A value that is no Datum raises when it is read.
+    ImportError
+        For LevelDB, if plyvel is not installed.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> cm.idx.write("images", np.zeros((2, 28, 28), np.uint8))
+    >>> cm.idx.write("labels", np.array([7, 2], np.uint8))
+    >>> _ = cm.caffe.convert_mnist("images", "labels", "digits_lmdb")
+    >>> with cm.caffe.open("digits_lmdb") as db:
+    ...     for key, datum in db.items():
+    ...         print(key, datum.label, datum.array.shape)
+    00000000 7 (1, 28, 28)
+    00000001 2 (1, 28, 28)
+    """
+    return Database(db)
+
+
+def open_store(path: Path) -> Store:
+    path = last_whole(path)
+    path.stat()  # a missing path gets the system's own error
+    kind = kind_of(path)
+    if kind == "LMDB":
+        return LmdbReader(lmdb_file(path))
+    if kind == "LevelDB":
+        return LevelDbReader(path)
+    if lmdb_file(path).exists():
+        raise FormatError(lmdb_file(path), "not an LMDB database: it lacks LMDB's magic number")
+    raise FormatError(path, "not a database: it has neither LMDB's data.mdb nor LevelDB's CURRENT")
+
+
+def key_text(key: bytes) -> str:
+    """Keys are bytes. Those that are not UTF-8 are spelt as Python spells such file names."""
+    return key.decode("utf-8", "surrogateescape")
+
+
+class Database(Mapping[str, Datum]):
+    """What `open` returns: the records of a database, read when they are asked for."""
+
+    def __init__(self, db: StrPath) -> None:
+        self._open_store: Store | None = None
+        self._path = as_path(db)
+        self._open_store = open_store(self._path)
+
+    def close(self) -> None:
+        """Let go of the files. Datums that were read stay usable."""
+        if self._open_store is not None:
+            self._open_store.close()
+            self._open_store = None
+
+    __del__ = close
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return self._store.count()
+
+    def __iter__(self) -> Iterator[str]:
+        for key in self._store.keys():  # noqa: SIM118 (not a dict)
+            yield key_text(key)
+
+    def __contains__(self, key: object) -> bool:
+        return self._value(key) is not None
+
+    def __getitem__(self, key: str) -> Datum:
+        value = self._value(key)
+        if value is not None:
+            return self._datum(key, value)
+        first = next(iter(self), None)
+        hint = "it is empty" if first is None else f"keys are strings, and the first is {first!r}"
+        raise KeyError(f"{self._path}: no record {key!r}; {hint}")
+
+    def items(self) -> ItemsView[str, Datum]:
+        """The keys and Datums. Iterating reads the database once, from start to end."""
+        return _Items(self)
+
+    def values(self) -> ValuesView[Datum]:
+        """The Datums. Iterating reads the database once, from start to end."""
+        return _Values(self)
+
+    def __repr__(self) -> str:
+        name, store = printable(self._path.name), self._open_store
+        if store is None:
+            return f"<Caffe database {name}, closed>"
+        size = f", {counted(store.count(), 'record')}" if isinstance(store, LmdbReader) else ""
+        return f"<Caffe database {name}: {store.kind}{size}>"
+
+    @property
+    def _store(self) -> Store:
+        if self._open_store is None:
+            raise ValueError(f"{self._path}: the database is closed")
+        return self._open_store
+
+    def _value(self, key: object) -> bytes | None:
+        if not isinstance(key, str):
+            return None
+        return self._store.get(key.encode("utf-8", "surrogateescape"))
+
+    def _datum(self, key: str, value: bytes) -> Datum:
+        return parse_record(value, f"{self._path}, record {key!r}")
+
+    def _scan(self) -> Iterator[tuple[str, Datum]]:
+        for raw_key, value in self._store.items():
+            key = key_text(raw_key)
+            yield key, self._datum(key, value)
+
+
+class _Items(ItemsView[str, Datum]):
+    _mapping: Database
+
+    def __iter__(self) -> Iterator[tuple[str, Datum]]:
+        return self._mapping._scan()
+
+
+class _Values(ValuesView[Datum]):
+    _mapping: Database
+
+    def __iter__(self) -> Iterator[Datum]:
+        return (datum for _, datum in self._mapping._scan())

@@ -1,0 +1,227 @@
+"""Caffe's one record type: an image and its label. `_wire` has its bytes."""
+
+import math
+import operator
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from colmajor._text import counted
+from colmajor.caffe import _wire
+from colmajor.errors import FormatError
+
+if TYPE_CHECKING:  # NumPy loads on first use: the converter, as a command, never needs it
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+
+class _Fields(NamedTuple):
+    """None is a field that is absent. It reads as zero, but is not written as one."""
+
+    channels: int | None
+    height: int | None
+    width: int | None
+    data: bytes | None
+    label: int | None
+    floats: bytes
+    encoded: bool | None
+    unknown: bytes
+
+
+class Datum:
+    """One record of a Caffe database. It cannot be changed, and equals any with the same bytes.
+
+    Parameters
+    ----------
+    channels, height, width, data, label, float_data, encoded
+        The fields of ``caffe.Datum``. As in protobuf, one that is not given is not written and
+        reads as zero or empty. `from_array` fills them in from an image.
+
+    Examples
+    --------
+    >>> import colmajor as cm
+    >>> datum = cm.caffe.Datum(channels=1, height=1, width=2, data=b"\\x00\\xff", label=300)
+    >>> datum.to_bytes().hex(" ")
+    '08 01 10 01 18 02 22 02 00 ff 28 ac 02'
+    >>> cm.caffe.Datum.from_bytes(datum.to_bytes()).array
+    array([[[  0, 255]]], dtype=uint8)
+    """
+
+    __slots__ = ("_fields", "_origin")
+
+    def __init__(
+        self,
+        *,
+        channels: int | None = None,
+        height: int | None = None,
+        width: int | None = None,
+        data: bytes | None = None,
+        label: int | None = None,
+        float_data: "ArrayLike | None" = None,
+        encoded: bool | None = None,
+    ) -> None:
+        floats = b""
+        if float_data is not None:
+            import numpy as np
+
+            floats = np.asarray(float_data, "<f4").tobytes()
+        self._origin = "Datum"  # what error messages call it
+        self._fields = _Fields(
+            _int32("channels", channels),
+            _int32("height", height),
+            _int32("width", width),
+            None if data is None else bytes(memoryview(data)),
+            _int32("label", label),
+            floats,
+            None if encoded is None else bool(encoded),
+            unknown=b"",
+        )
+
+    @classmethod
+    def from_array(cls, array: "ArrayLike", label: int | None = None) -> Self:
+        """Make a Datum of an image: channels × height × width, or height × width for grey.
+
+        uint8 goes into `data`, and any other real type into `float_data`, as float32.
+
+        >>> import numpy as np
+        >>> import colmajor as cm
+        >>> cm.caffe.Datum.from_array(np.zeros((28, 28), np.uint8), label=7)
+        Datum(channels=1, height=28, width=28, data=<784 bytes>, label=7)
+        """
+        import numpy as np
+
+        image = np.asarray(array)
+        if image.ndim not in (2, 3) or image.dtype.kind not in "biuf":
+            raise ValueError(
+                "a Datum holds real numbers as channels × height × width or as height × width, "
+                f"not {image.dtype} of shape {image.shape}"
+            )
+        channels, height, width = (1, *image.shape)[-3:]
+        data, floats = (image.tobytes(), None) if image.dtype == np.uint8 else (None, image)
+        return cls(
+            channels=channels, height=height, width=width, data=data, label=label, float_data=floats
+        )
+
+    @classmethod
+    def from_bytes(cls, message: bytes | bytearray | memoryview) -> Self:
+        """Parse a serialised Datum, or raise `colmajor.FormatError`. Unknown fields are kept.
+
+        >>> import colmajor as cm
+        >>> cm.caffe.Datum.from_bytes(bytes.fromhex("28 07"))
+        Datum(label=7)
+        """
+        return cls._parse(bytes(memoryview(message)), "Datum")
+
+    @classmethod
+    def _parse(cls, message: bytes, origin: str) -> Self:
+        datum = cls.__new__(cls)
+        datum._origin = origin
+        try:
+            datum._fields = _Fields._make(_wire.decode(message))
+        except _wire.WireError as error:
+            cause, offset = error.args
+            raise FormatError(origin, f"not a Caffe Datum: {cause}", offset) from None
+        return datum
+
+    def to_bytes(self) -> bytes:
+        """Serialise it, to the bytes that Caffe would write. ``bytes(datum)`` does the same."""
+        return _wire.encode(*self._fields)
+
+    __bytes__ = to_bytes
+
+    @property
+    def channels(self) -> int:
+        """The number of colour planes; usually 0 in an encoded image."""
+        return self._fields.channels or 0
+
+    @property
+    def height(self) -> int:
+        """The number of rows; usually 0 in an encoded image."""
+        return self._fields.height or 0
+
+    @property
+    def width(self) -> int:
+        """The number of columns; usually 0 in an encoded image."""
+        return self._fields.width or 0
+
+    @property
+    def data(self) -> bytes:
+        """The pixels in C order or, if `encoded`, a whole image file such as a PNG."""
+        return self._fields.data or b""
+
+    @property
+    def label(self) -> int:
+        """The class."""
+        return self._fields.label or 0
+
+    @property
+    def float_data(self) -> "NDArray[np.float32]":
+        """The pixels of a Datum that has no `data`, flat and read-only."""
+        import numpy as np
+
+        return np.frombuffer(self._fields.floats, "<f4")
+
+    @property
+    def encoded(self) -> bool:
+        """Whether `data` is an image file rather than raw pixels."""
+        return bool(self._fields.encoded)
+
+    @property
+    def array(self) -> "NDArray[Any]":
+        """The image as a new array, channels × height × width: uint8, or float32 from `float_data`.
+
+        An encoded image is decoded as Caffe decodes it, with its colours in the order BGR.
+        """
+        import numpy as np
+
+        if self.encoded:
+            from colmajor.caffe._pictures import decode_picture
+
+            return decode_picture(self.data, self._origin)
+        floats = self._fields.floats and not self.data
+        flat = self.float_data if floats else np.frombuffer(self.data, np.uint8)
+        shape = (self.channels, self.height, self.width)
+        if min(shape) < 0 or math.prod(shape) != flat.size:
+            raise FormatError(
+                self._origin,
+                "its sizes do not fit its pixels",
+                expected=" × ".join(map(str, shape)),
+                found=counted(flat.size, "float" if floats else "byte"),
+            )
+        return flat.reshape(shape).copy()
+
+    def __eq__(self, other: object) -> bool:
+        return self._fields == other._fields if isinstance(other, Datum) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._fields)
+
+    def __repr__(self) -> str:
+        channels, height, width, data, label, floats, encoded, unknown = self._fields
+        shown = {
+            "channels": channels,
+            "height": height,
+            "width": width,
+            "data": None if data is None else f"<{counted(len(data), 'byte')}>",
+            "label": label,
+            "float_data": f"<{counted(len(floats) // 4, 'float')}>" if floats else None,
+            "encoded": encoded,
+            "unknown": f"<{counted(len(unknown), 'byte')}>" if unknown else None,
+        }
+        return f"Datum({', '.join(f'{k}={v}' for k, v in shown.items() if v is not None)})"
+
+
+def parse_record(message: bytes, origin: str) -> Datum:
+    """Parse a value from a database. Errors, now or later, begin with `origin`."""
+    datum = Datum._parse(message, origin)
+    # Any protobuf message, and some plain text, parses as a Datum of nothing but unknown fields.
+    if message and len(datum._fields.unknown) == len(message):
+        raise FormatError(origin, "not a Caffe Datum: it has none of a Datum's fields")
+    return datum
+
+
+def _int32(name: str, value: int | None) -> int | None:
+    if value is None:
+        return None
+    number = operator.index(value)
+    if not -(2**31) <= number < 2**31:
+        raise ValueError(f"{name}={number} does not fit the int32 of a Datum")
+    return number

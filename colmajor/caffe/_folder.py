@@ -1,0 +1,51 @@
+"""Tell a database from any other folder, by what is in it."""
+
+import errno
+import re
+from pathlib import Path
+
+LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
+
+_OWN_FILES = {
+    "LMDB": re.compile(r"(data|lock)\.mdb"),
+    "LevelDB": re.compile(r"CURRENT|LOCK|LOG(\.old)?|MANIFEST-\d+|\d+\.(log|ldb|sst|dbtmp)"),
+}
+_LEFT_BY_FILE_BROWSERS = (".DS_Store", "Thumbs.db")
+
+
+def kind_of(path: Path) -> str | None:
+    """Return "LMDB" for its folder or its data file, "LevelDB" for its folder, or else None."""
+    if LMDB_MAGIC in (_start(lmdb_file(path))[at : at + 4] for at in (12, 16, 24)):
+        return "LMDB"  # the magic follows a page header, whose size depends on the version
+    if path.is_dir() and _start(path / "CURRENT").startswith(b"MANIFEST-"):
+        return "LevelDB"
+    return None
+
+
+def lmdb_file(path: Path) -> Path:
+    return path / "data.mdb" if path.is_dir() else path
+
+
+def check_replaceable(path: Path) -> None:
+    """Raise unless replacing `path` would lose a database and nothing else."""
+    cause = "is not a database folder"
+    if path.is_dir():
+        kind = kind_of(path)
+        strangers = sorted(
+            entry.name
+            for entry in path.iterdir()
+            if entry.name not in _LEFT_BY_FILE_BROWSERS
+            and not (kind and entry.is_file() and _OWN_FILES[kind].fullmatch(entry.name))
+        )
+        if not strangers:
+            return
+        if kind:
+            cause = f"holds {strangers[0]!r}, which is no part of a database"
+    raise FileExistsError(errno.EEXIST, f"exists and {cause}, so it is never replaced", str(path))
+
+
+def _start(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(32)
