@@ -1,0 +1,177 @@
+"""Flatten a model's weights for a program that has no HDF5 library."""
+
+import json
+import re
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colmajor._paths import StrPath, as_path
+from colmajor._staging import staged
+from colmajor.keras._catalogue import Catalogue, Layer, unused
+from colmajor.keras._read import load, open_catalogue
+
+_TABLE_KEY = "__table__"
+_FLOAT32 = np.dtype("<f4")
+
+
+def export_weights(
+    path: StrPath,
+    dst: StrPath,
+    *,
+    layers: str | Iterable[str] | None = None,
+    order: Literal["C", "F"] = "C",
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write one flat float32 vector for each layer, with a table of names, shapes and offsets.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        Any file that `read_weights` reads.
+    dst : str or os.PathLike
+        A name ending in `.npz` gets an array for each layer, and the table as JSON text under
+        ``"__table__"``. Any other name, such as `weights.bin`, gets the vectors end to end as raw
+        little-endian float32, and the table beside it in `weights.json`.
+    layers : str or iterable of str, optional
+        Export only these layers.
+    order : {"C", "F"}
+        Flatten each weight with its last index changing fastest (C) or its first (Fortran).
+        The shapes in the table are the same either way.
+    overwrite : bool
+        Replace files that exist.
+
+    Returns
+    -------
+    dict
+        The table. Each of its ``"layers"`` has a ``"name"``, a ``"count"`` of elements, and either
+        the ``"offset"`` of its vector in the raw file or its ``"key"`` in the `.npz`. Each of a
+        layer's ``"weights"`` has a ``"name"``, a ``"shape"``, a ``"count"``, and an ``"offset"``
+        in the layer's vector. Offsets count elements, not bytes.
+
+    Raises
+    ------
+    FileExistsError
+        If a file is in the way and `overwrite` is false.
+    ValueError
+        If a weight is not made of real numbers, or is too large for float32.
+
+    Examples
+    --------
+    >>> import h5py
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> with h5py.File("model.weights.h5", "w") as file:
+    ...     file["layers/dense/vars/0"] = [[1.0, 2.0], [3.0, 4.0]]
+    ...     file["layers/dense/vars/1"] = [5.0, 6.0]
+    >>> table = cm.keras.export_weights("model.weights.h5", "weights.bin", order="F")
+    >>> [(w["name"], w["shape"], w["offset"]) for w in table["layers"][0]["weights"]]
+    [('kernel', [2, 2], 0), ('bias', [2], 4)]
+    >>> np.fromfile("weights.bin", "<f4")
+    array([1., 3., 2., 4., 5., 6.], dtype=float32)
+    """
+    source, target = as_path(path), as_path(dst)
+    if order not in ("C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    if target.suffix.lower() == ".json":
+        raise ValueError(f"{target}: that is the table's name; name the .bin or .npz file instead")
+    outputs = files_written(target)
+    for output in outputs:
+        if output.is_dir():
+            raise ValueError(f"{output}: is a folder; name a file to write")
+        if output.exists() and output.samefile(source):
+            raise ValueError(f"{output}: the export would replace the model itself")
+
+    with open_catalogue(source, verify=layers is None) as catalogue:
+        chosen = catalogue.select(layers)
+        table = _table(catalogue, chosen, order, raw=len(outputs) == 2)
+        vectors = (_flatten(source, layer, order) for layer in chosen)  # one in memory at a time
+        if len(outputs) == 1:
+            with staged(target, overwrite=overwrite) as draft:
+                _write_npz(draft, table, vectors)
+        else:
+            # The table lands last, so that it never describes numbers that are not there yet.
+            with (
+                staged(outputs[1], overwrite=overwrite) as table_draft,
+                staged(target, overwrite=overwrite) as draft,
+            ):
+                # Python's escape for a lone surrogate is also JSON's.
+                table_draft.write_bytes(_as_json(table).encode(errors="backslashreplace"))
+                with draft.open("wb") as file:
+                    file.writelines(vector.data for vector in vectors)
+    return table
+
+
+def files_written(target: Path) -> tuple[Path, ...]:
+    return (target,) if target.suffix.lower() == ".npz" else (target, target.with_suffix(".json"))
+
+
+def _table(catalogue: Catalogue, layers: list[Layer], order: str, *, raw: bool) -> dict[str, Any]:
+    rows = []
+    names, keys = {layer.name for layer in layers}, {_TABLE_KEY}
+    start = 0
+    for number, layer in enumerate(layers):
+        weights = []
+        offset = 0
+        for weight in layer.weights:
+            shape, count = list(weight.shape), weight.count
+            weights.append({"name": weight.name, "shape": shape, "offset": offset, "count": count})
+            offset += count
+        usable = layer.name not in keys and _is_plain_member_name(layer.name)
+        key = layer.name if usable else unused(names, f"layer_{number}")
+        place = {"offset": start} if raw else {"key": key}
+        rows.append({"name": layer.name, **place, "count": offset, "weights": weights})
+        start += offset
+    return {
+        "source": catalogue.path.name,
+        "dtype": "float32",
+        "byte_order": "little",
+        "order": order,
+        "count": start,
+        "layers": rows,
+    }
+
+
+def _is_plain_member_name(name: str) -> bool:
+    """Whether np.load finds it again, and unzipping it writes nothing outside the folder."""
+    steps_down = not {"", ".", ".."} & set(name.split("/"))
+    return steps_down and name.isprintable() and not re.search(r"[\\:]|\.npy$|.{1000}", name)
+
+
+def _flatten(path: Path, layer: Layer, order: Literal["C", "F"]) -> NDArray[np.float32]:
+    vector = np.empty(sum(weight.count for weight in layer.weights), _FLOAT32)
+    offset = 0
+    for weight in layer.weights:
+        array = load(path, weight)
+        subject = f"{path}: the weight {weight.name!r} of layer {layer.name!r}"
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{subject} is {weight.dtype_name}, which float32 cannot hold")
+        place = vector[offset : offset + weight.count].reshape(weight.shape, order=order)
+        try:
+            with np.errstate(over="raise"):
+                place[...] = array
+        except FloatingPointError:
+            raise ValueError(f"{subject} has values too large for float32") from None
+        offset += weight.count
+    return vector
+
+
+def _write_npz(draft: Path, table: dict[str, Any], vectors: Iterable[NDArray[Any]]) -> None:
+    # np.savez would want every layer in memory, and takes "file" for an argument of its own.
+    with zipfile.ZipFile(draft, "w") as archive:
+
+        def add(key: str, array: NDArray[Any]) -> None:
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, array, allow_pickle=False)
+
+        for row, vector in zip(table["layers"], vectors, strict=True):
+            add(row["key"], vector)
+        add(_TABLE_KEY, np.array(_as_json(table)))
+
+
+def _as_json(table: dict[str, Any]) -> str:
+    return json.dumps(table, indent=1, ensure_ascii=False) + "\n"

@@ -1,0 +1,94 @@
+"""The groups of a file in the current format, as a tree, before any meaning is given to them.
+
+Keras walks a model's Python attributes. Each layer becomes a group with its weights in `vars`; each
+list of layers becomes a group with no `vars`, whose members are named after their classes.
+
+    vars/                    the model's own weights
+    layers/
+      dense/vars/0           the first Dense layer, whatever the user called it
+      dense_1/vars/0         the second; newer files have its name in an attribute of `vars`
+      lstm/cell/vars/0
+    encoder/layers/...       `self.encoder` of a subclassed model
+    optimizer/vars/0
+
+Some versions joined the path with backslashes on Windows, which made one group of all its steps.
+"""
+
+import re
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from colmajor.errors import FormatError
+from colmajor.keras._safety import (
+    check_depth,
+    is_group,
+    member,
+    member_names,
+    text_attribute,
+)
+
+
+@dataclass
+class Node:
+    """A layer, an optimizer, a metric, or a list of them."""
+
+    location: str
+    variables: Any = None  # its `vars` group
+    name: str | None = None
+    children: dict[str, "Node"] = field(default_factory=dict)
+
+
+def natural(name: str) -> list[str | tuple[int, str]]:
+    """A key that sorts numbers by their values.
+
+    >>> sorted(["dense_10", "dense_2", "dense"], key=natural)
+    ['dense', 'dense_2', 'dense_10']
+    """
+    pieces = re.split(r"([0-9]+)", name)
+    return [(len(piece), piece) if n % 2 else piece for n, piece in enumerate(pieces)]
+
+
+def is_current(path: Path, group: Any, depth: int = 0) -> bool:
+    """Whether a `vars` group of numbered weights is near the root. Looks at a few groups only."""
+    variables = member(path, group, "vars")
+    if is_group(variables):
+        return all(name.isdigit() for name in islice(member_names(variables), 8))
+    for name in islice(member_names(group), 8 if depth < 4 else 0):
+        if depth or name.startswith(("layers", "_layer_checkpoint_dependencies")):
+            child = member(path, group, name)
+            if is_group(child) and is_current(path, child, depth + 1):
+                return True
+    return False
+
+
+def read_tree(path: Path, root: Any) -> Node:
+    visited = {root.id}
+
+    def visit(group: Any, location: str, node: Node, depth: int) -> None:
+        for name in member_names(group):
+            item, here = member(path, group, name), f"{location}{name}"
+            if not is_group(item):
+                continue
+            if item.id in visited:
+                raise FormatError(path, f"the group {here!r} is linked twice, or in a cycle")
+            visited.add(item.id)
+            steps = name.split("\\")
+            check_depth(path, depth + len(steps))
+            holds_weights = steps[-1] == "vars"
+            below = node
+            for step in steps[:-1] if holds_weights else steps:
+                below = below.children.setdefault(
+                    step, Node(f"{below.location}/{step}".lstrip("/"))
+                )
+            if not holds_weights:
+                visit(item, f"{here}/", below, depth + len(steps))
+            elif below.variables is None:
+                below.variables, below.name = item, text_attribute(item, "name")
+            else:
+                raise FormatError(path, f"two groups hold the weights of {below.location!r}")
+
+    tree = Node("")
+    visit(root, "", tree, 0)
+    return tree
