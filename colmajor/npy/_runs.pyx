@@ -1,0 +1,68 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Move many runs of bytes between a file and a buffer, releasing the GIL once for all of them."""
+
+import os
+
+from libc.errno cimport EINTR, errno
+from libc.stdint cimport int64_t
+
+ctypedef int64_t (*transfer_t)(int fd, void *data, int64_t count, int64_t offset) noexcept nogil
+
+cdef extern from "_runs.h" nogil:
+    int64_t read_at(int fd, void *data, int64_t count, int64_t offset)
+    int64_t write_at(int fd, void *data, int64_t count, int64_t offset)
+    void begin_writeback(int fd)
+
+cdef enum:
+    END_OF_FILE = -1
+
+
+def read_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, int64_t length):
+    """Fill `buffer` with the `length` bytes at each offset. EOFError if the file ends first."""
+    transfer_runs(read_at, fd, buffer, offsets, length)
+
+
+def write_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, int64_t length):
+    """Deal `buffer` out, `length` bytes to each offset."""
+    transfer_runs(write_at, fd, buffer, offsets, length)
+
+
+def start_writeback(int fd):
+    """Let the disk work while we do, so that the last fsync has little left to wait for."""
+    with nogil:
+        begin_writeback(fd)
+
+
+cdef transfer_runs(
+    transfer_t transfer, int fd, unsigned char[::1] buffer, const int64_t[::1] offsets,
+    int64_t length,
+):
+    cdef Py_ssize_t run
+    cdef int failure = 0
+    if length < 1 or offsets.shape[0] > buffer.shape[0] // length:
+        raise ValueError("the runs do not fit the buffer")
+    with nogil:
+        for run in range(offsets.shape[0]):
+            failure = transfer_fully(transfer, fd, &buffer[run * length], length, offsets[run])
+            if failure:
+                break
+    if failure == END_OF_FILE:
+        raise EOFError
+    if failure:
+        raise OSError(failure, os.strerror(failure))
+
+
+cdef int transfer_fully(
+    transfer_t transfer, int fd, unsigned char *data, int64_t length, int64_t offset
+) noexcept nogil:
+    """A system call may do less than it was asked to, or be interrupted. Returns 0 or errno."""
+    cdef int64_t count, done = 0
+    while done < length:
+        count = transfer(fd, data + done, length - done, offset + done)
+        if count > 0:
+            done += count
+        elif count == 0:
+            return END_OF_FILE
+        elif errno != EINTR:
+            return errno
+    return 0
