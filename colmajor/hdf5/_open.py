@@ -74,22 +74,26 @@ def open_dataset(file: h5py.Group, name: str) -> h5py.Dataset:
     try:
         found = file[name]
     except H5PY_ERRORS as error:
-        link = _link(file, name)
-        if isinstance(link, h5py.HardLink):
-            raise FormatError(filename, f"cannot open {name!r}: {reason(error)}") from None
-        if link is None:
-            hint = _hint(file, name)
-            raise KeyError(f"{filename}: no dataset {name!r}; {hint}") from None
-        target = f"{link.path!r}"
-        if isinstance(link, h5py.ExternalLink):
-            target += f" in {link.filename!r}"
-        raise KeyError(f"{filename}: {name!r} links to {target}, which is missing") from None
+        raise why_not(file, name, reason(error)) from None
     if isinstance(found, h5py.Dataset):
         return found
     if isinstance(found, h5py.Group):
         inside = close_names("", dataset_names(found))
         raise KeyError(f"{filename}: {name!r} is a group, not a dataset; in it {inside}")
     raise KeyError(f"{filename}: {name!r} is a named type, not a dataset")
+
+
+def why_not(group: h5py.Group, name: str, cause: str) -> Exception:
+    """The error to raise for a name that would not open."""
+    filename, link = group.file.filename, _link(group, name)
+    if isinstance(link, h5py.HardLink):
+        return FormatError(filename, f"cannot open {name!r}: {cause}")
+    if link is None:
+        return KeyError(f"{filename}: no dataset {name!r}; {_hint(group, name)}")
+    target = repr(link.path)
+    if isinstance(link, h5py.ExternalLink):
+        target += f" in {link.filename!r}"
+    return KeyError(f"{filename}: {name!r} links to {target}, which is missing")
 
 
 def _link(group: h5py.Group, name: str) -> h5py.HardLink | h5py.SoftLink | h5py.ExternalLink | None:
@@ -108,13 +112,14 @@ def _hint(group: h5py.Group, name: str) -> str:
     return close_names(name.lstrip("/"), names)
 
 
-def link_names(group: h5py.h5g.GroupID, limit: int) -> list[bytes]:
+def link_names(group: h5py.h5g.GroupID, limit: int, into: list[bytes] | None = None) -> list[bytes]:
     """Up to `limit` names of a group, sorted.
 
     Asked for names in order, HDF5 first reads and sorts all of them. So we take them as they
-    are stored, and of a larger group get a selection.
+    are stored, and of a larger group get a selection. If the group turns out to be damaged,
+    `into` keeps those that came before.
     """
-    names: list[bytes] = []
+    names = [] if into is None else into
 
     def collect(name: bytes) -> bool | None:
         names.append(name)

@@ -113,6 +113,12 @@ class Superblock:
             raw[-4:] = lookup3(bytes(raw[:-4])).to_bytes(4, "little")
         return bytes(raw)
 
+    def excuse_flags(self, meaning: str) -> None:
+        """The mark of a writer is no fault if we know the writer."""
+        if self.flagged_open:
+            self.faults = [f for f in self.faults if f.offset != self.span("flags").offset]
+            self._reword("flags", meaning)
+
     def span(self, name: str) -> Span:
         return next(span for span in self.spans if span.name == name)
 
@@ -124,7 +130,7 @@ class Superblock:
             Span(self.start + self.length, len(data), name, meaning.format(value), data)
         )
         if len(data) < width:
-            self._mark(name, "cut off within the superblock", byte_size(width), str(len(data)))
+            self.mark(name, "cut off within the superblock", byte_size(width), str(len(data)))
             return False
         self.values[name] = value
         return True
@@ -133,7 +139,7 @@ class Superblock:
         position = max(i for i, span in enumerate(self.spans) if span.name == name)
         self.spans[position] = replace(self.spans[position], meaning=meaning, damaged=damaged)
 
-    def _mark(
+    def mark(
         self, name: str, cause: str, expected: str | None = None, found: str | None = None
     ) -> None:
         contrast = f": expected {expected}, found {found}" if expected else ""
@@ -147,7 +153,7 @@ class Superblock:
             return
         version = self.values["version"]
         if version not in _FIELDS_OF_VERSION:
-            self._mark("version", "unknown superblock version", "0 to 3", str(version))
+            self.mark("version", "unknown superblock version", "0 to 3", str(version))
             return
         for name, kind, meaning in _FIELDS_OF_VERSION[version]:
             width = kind
@@ -159,7 +165,7 @@ class Superblock:
             if kind == _ADDRESS and value == 256**width - 1:
                 self._reword(name, "none")
             if name.endswith("width") and value not in (2, 4, 8, 16, 32):
-                self._mark(name, f"impossible {name}", "2, 4, 8, 16 or 32", str(value))
+                self.mark(name, f"impossible {name}", "2, 4, 8, 16 or 32", str(value))
                 return
         self.complete = True
 
@@ -168,13 +174,13 @@ class Superblock:
             computed, stored = lookup3(self.raw[: self.length - 4]), self.values["checksum"]
             if computed != stored:
                 cause = "the superblock fails its checksum"
-                self._mark("checksum", cause, f"{computed:#010x}", f"{stored:#010x}")
+                self.mark("checksum", cause, f"{computed:#010x}", f"{stored:#010x}")
             self._reword("flags", "no writer has marked the file as open")
         if self.cut_off:
             expected = counted(self.promised_size, "byte")
-            self._mark("end of file", "cut off", expected, f"{self.file_size:,}")
+            self.mark("end of file", "cut off", expected, f"{self.file_size:,}")
         if self.flagged_open:
-            self._mark(
+            self.mark(
                 "flags",
                 "flagged as open for writing: a program is writing it, or stopped without "
                 "closing it (if so, `h5clear -s` clears the flag)",

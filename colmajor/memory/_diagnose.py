@@ -174,7 +174,7 @@ def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
             lines.append(f"It may instead be arithmetic: {difference}.")
     if bits < _FOR_TWO_MOVES and expected.size > 1:
         lines.append("The values are so much alike that another mistake could look the same.")
-    if cured.dtype.newbyteorder("=") != expected.dtype.newbyteorder("="):
+    if cured.dtype.name != expected.dtype.name:
         lines.append(f"The values then agree, as {cured.dtype} where {expected.dtype} is expected.")
     return Diagnosis(False, kinds, line, lost, tuple(lines))
 

@@ -217,9 +217,10 @@ class Cure:
                 words += " With this shape, mixing up C and Fortran order does the same."
         elif axes in _IMAGE_LAYOUTS:
             channel_axis, found, wanted = _IMAGE_LAYOUTS[axes]
-            lead = "The image is" if self._shape[channel_axis] in _CHANNEL_COUNTS else "An image"
-            verb = "" if lead.endswith("is") else " would be"
-            words += f" {lead}{verb} {found} where {wanted} is expected."
+            if self._shape[channel_axis] in _CHANNEL_COUNTS:
+                words += f" The image is {found} where {wanted} is expected."
+            else:
+                words += f" For an image, that is {found} where {wanted} is expected."
         self._add(Transpose(axes), shape)
         self.mistakes.append(("axes", words))
 
@@ -245,6 +246,8 @@ class Cure:
         if old.itemsize != new.itemsize:
             if not (in_place and self._shape):
                 self._ravel_for_view()
+            if new.itemsize < old.itemsize and old.itemsize % new.itemsize:
+                self.steps.append(view(np.dtype(np.uint8)))  # NumPy splits items only evenly
             self._shape = (*self._shape[:-1], self._shape[-1] * old.itemsize // new.itemsize)
         self.steps.append(view(new))
         self._blame_dtype()
