@@ -24,7 +24,7 @@ def main():
 
     rows = [row for label in range(10) for row in np.flatnonzero(labels == label)[:PER_LABEL]]
     rows.sort(key=lambda row: hashlib.sha256(str(row).encode()).digest())
-    # The lessons follow the first digit. A seven shows at a glance when it is flipped or transposed.
+    # The lessons follow the first digit. A seven shows at once when it is flipped or transposed.
     first = next(place for place, row in enumerate(rows) if labels[row] == 7)
     rows.insert(0, rows.pop(first))
 

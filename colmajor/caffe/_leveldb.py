@@ -1,7 +1,7 @@
 """LevelDB, through plyvel.
 
-LevelDB cannot open a folder without rewriting it: it takes a lock, turns its log into a table, starts
-a new manifest and deletes what it finds obsolete. So a reader opens a stand-in, a temporary folder
+LevelDB cannot open a folder without rewriting it: it takes a lock, turns its log into a table,
+starts a new manifest and deletes what is obsolete. So a reader opens a stand-in, a temporary folder
 with copies of the small files that change, and links to the large tables, which never do.
 """
 

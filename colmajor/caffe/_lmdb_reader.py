@@ -1,7 +1,7 @@
 """Read an LMDB file by walking its B+ tree.
 
 The LMDB library maps the file and trusts it, so a cut-off or damaged one kills the process, and it
-refuses to open one file twice in a process. Plain reads have neither problem, and need no lock file.
+refuses to open one file twice in a process. Plain reads have neither problem, and need no lock.
 
 The file is a row of equal pages. All numbers are little-endian.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from colmajor.errors import FormatError
 
@@ -27,7 +27,7 @@ def decode_picture(content: bytes, origin: str) -> NDArray[Any]:
         elif picture.mode not in ("L", "I;16", "I", "F"):
             picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
         pixels = np.asarray(picture)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         cause = f"it is marked as encoded, but its data is none of {', '.join(_FORMATS)}"
         raise FormatError(origin, cause) from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -126,3 +126,8 @@ def _not_idx(path: Path, start: bytes) -> FormatError:
             path, "not IDX: unknown type code", 2, f"one of {known}", magic[2:3].hex()
         )
     return FormatError(path, "not IDX: wrong magic number", 0, "00 00", magic[:2].hex(" "))
+
+
+def without_path(error: FormatError) -> str:
+    """The message as a description shows it: a saved notebook must hold no folder."""
+    return str(FormatError("", *error.args[1:])).removeprefix(": ")
