@@ -102,7 +102,7 @@ class Parser:
         items: list[Literal] = []
         while not self._accept(closer):
             items.append(self._value(depth))
-            if is_list and not isinstance(items[-1].value, tuple | list):
+            if is_list and isinstance(items[-1].value, int):
                 raise self.error("the header has a wrong list", items[-1], "a list of fields")
             if not is_list and len(items) > MAX_RANK:
                 raise FormatError(

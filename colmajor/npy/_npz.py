@@ -30,7 +30,8 @@ def recognises(path: Path) -> bool:
         archive = Archive(file)
         if archive.read(0, len(END_MAGIC)) == END_MAGIC:
             return True
-        members = itertools.islice(_members(archive, []), _MOST_NAMES)
+        listed = itertools.islice(_members(archive, []), _MOST_NAMES)
+        members = itertools.chain(itertools.islice(archive.salvage(), 1), listed)
         return any(member.name.endswith(".npy") for member in members)
 
 

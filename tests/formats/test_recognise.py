@@ -1,0 +1,83 @@
+import gzip
+import io
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+from support.npy import saved
+
+import colmajor as cm
+from colmajor.formats._describe import describe
+from colmajor.formats._recognise import Format, recognise
+
+A = np.arange(6, dtype="u1").reshape(2, 3)
+
+
+def zip_of_text():
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("notes.txt", "hello")
+    return file.getvalue()
+
+
+def test_the_name_is_never_consulted(tmp_path):
+    (tmp_path / "a.h5").write_bytes(saved(A))
+    with (tmp_path / "b.npy").open("wb") as file:
+        np.savez(file, A)
+    cm.idx.write(tmp_path / "c.npz", A)
+    with h5py.File(tmp_path / "d.idx", "w", userblock_size=1024) as file:
+        file["a"] = A
+    kinds = [recognise(path) for path in sorted(tmp_path.iterdir())]
+    assert kinds == [Format.NPY, Format.NPZ, Format.IDX, Format.HDF5]
+
+
+OTHERS = {
+    "empty": b"",
+    "web page": b"\n<!DOCTYPE html><title>404</title>",
+    "PNG": b"\x89PNG\r\n\x1a\n" + bytes(30),
+    "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+    "pickle": pickle.dumps([1]),
+    "gzip": gzip.compress(b"some text"),
+    "zip archive that holds neither": zip_of_text(),
+    "cut off": zip_of_text()[:-30],
+    "text that begins '1,2'": b"1,2\n3,4\n",
+    "zeros": bytes(4096),
+    "bytes fe ed": b"\xfe\xed\x01\x02",
+}
+
+
+@pytest.mark.parametrize(("words", "data"), OTHERS.items(), ids=OTHERS)
+def test_anything_else_is_named(tmp_path, words, data):
+    (tmp_path / "a.npy").write_bytes(data)
+    with pytest.raises(cm.FormatError) as caught:
+        describe(tmp_path / "a.npy")
+    assert words in caught.value.cause
+    assert caught.value.file.endswith("a.npy")
+
+
+def test_a_folder_and_a_missing_file(tmp_path):
+    with pytest.raises(cm.FormatError, match="a folder"):
+        describe(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        describe(tmp_path / "missing")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(cm.FormatError, match="a pipe"):
+        describe(tmp_path / "pipe")
+
+
+def test_a_npy_has_no_datasets_and_needs_no_heavy_library(tmp_path):
+    np.save(tmp_path / "a.npy", A)
+    with pytest.raises(ValueError, match="`dataset` is for"):
+        describe(tmp_path / "a.npy", dataset="x")
+    script = "import sys, colmajor; colmajor.inspect('a.npy'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert not {"h5py", "lmdb", "matplotlib", "IPython"} & set(loaded.split())
