@@ -1,5 +1,133 @@
+"""The commands for teaching: lab, handout, grade and doctor."""
+
+import argparse
+import math
+from pathlib import Path
+
+from colmajor._paths import as_path
+from colmajor._text import counted, printable
 from colmajor.cli._types import Commands
+
+_DEFAULT_FOLDER = "my-lessons"
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    lab = commands.add_parser(
+        "lab",
+        help="open the lessons in JupyterLab",
+        usage="colmajor lab [DIR] [JUPYTER OPTION ...]",
+        description=f"Write the student's notebooks into DIR (./{_DEFAULT_FOLDER} unless given), "
+        "keeping any that are there, and open JupyterLab on them. Further options, such as "
+        "--port 8890, go to Jupyter.",
+        # No word can start with this prefix, so argparse leaves Jupyter's options alone.
+        prefix_chars="\0",
+        add_help=False,
+    )
+    lab.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    lab.set_defaults(run=lambda arguments: _lab(arguments.words, lab))
+
+    handout = commands.add_parser(
+        "handout",
+        help="write the student's notebooks and their data",
+        description="Write the student's notebooks and their data into DIR. A file that is "
+        "already there is never changed.",
+    )
+    handout.add_argument("folder", metavar="DIR", type=as_path)
+    handout.set_defaults(run=lambda arguments: _handout(arguments.folder))
+
+    grade = commands.add_parser(
+        "grade",
+        help="check a class's notebooks",
+        description="Check the answers in a class's notebooks, and list the commonest mistakes. "
+        "This runs the students' code with your rights. It is no sandbox.",
+    )
+    grade.add_argument(
+        "folder", metavar="DIR", type=as_path, help="a folder for each student, or their notebooks"
+    )
+    grade.add_argument("--csv", metavar="FILE", type=as_path, help="write a row for each answer")
+    grade.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    grade.add_argument(
+        "--timeout", metavar="SECONDS", type=_positive, default=10, help="for each exercise (10)"
+    )
+    grade.add_argument(
+        "--memory", metavar="MIB", type=_positive, default=2048, help="for each notebook (2048)"
+    )
+    grade.add_argument(
+        "--jobs", metavar="N", type=_positive, help="notebooks at a time (one for each core)"
+    )
+    grade.set_defaults(run=_grade)
+
+    doctor = commands.add_parser(
+        "doctor",
+        help="check that this machine can run the course",
+        description="Try each part that the course needs, and say how to mend what is missing. "
+        "The exit code is 1 if a required part fails.",
+    )
+    doctor.set_defaults(run=_doctor)
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < 1e9:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a positive number, found {text!r}")
+
+
+def _lab(words: list[str], parser: argparse.ArgumentParser) -> int:
+    if {"-h", "--help"} & set(words):
+        parser.print_help()
+        return 0
+    from colmajor.course._lab import serve
+
+    if not words or words[0].startswith("-"):
+        words = [_DEFAULT_FOLDER, *words]
+    folder = as_path(words[0])
+    _handout(folder)
+    serve(folder, words[1:])
+    return 0
+
+
+def _handout(folder: Path) -> int:
+    from colmajor.course._handout import handout
+
+    written, kept = handout(folder)
+    report = f"{printable(str(folder))}: wrote {counted(len(written), 'file')}"
+    print(f"{report}, and left {len(kept)} as found." if kept else f"{report}.", flush=True)
+    return 0
+
+
+def _grade(arguments: argparse.Namespace) -> int:
+    from contextlib import nullcontext
+
+    from colmajor._staging import staged
+    from colmajor.course._grade import as_csv, grade, summary
+
+    # Staged first, so that a file that cannot be written is refused before the work, not after.
+    table = staged(arguments.csv, overwrite=arguments.overwrite) if arguments.csv else nullcontext()
+    with table as draft:
+        rows = grade(
+            arguments.folder,
+            timeout=arguments.timeout,
+            memory=int(arguments.memory * 2**20),
+            jobs=arguments.jobs and math.ceil(arguments.jobs),
+        )
+        if draft:
+            draft.write_bytes(as_csv(rows))
+    print(*summary(rows), sep="\n")
+    return 0
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from colmajor.course._doctor import examine
+
+    is_ready = True
+    for finding in examine():
+        state = "ok" if finding.works else "FAILED" if finding.required else "missing"
+        print(f"{state:<8}{finding.part}: {printable(finding.remark)}", flush=True)
+        if finding.cure:
+            print(f"{'':<8}To mend it, {finding.cure}.")
+        is_ready &= finding.works or not finding.required
+    print("\nReady for the course." if is_ready else "\nNot ready: mend what FAILED.")
+    return 0 if is_ready else 1

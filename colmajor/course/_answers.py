@@ -82,7 +82,7 @@ class Answers:
             return Verdict(name, "the answer is missing", f"No cell defines `{name}`.")
         if all(step.is_stub for step in own):
             return Verdict(name, UNANSWERED)
-        namespace: dict[str, Any] = {"__name__": "__main__"}
+        namespace: dict[str, Any] = {"__name__": "__main__", "display": print}  # as in Jupyter
         fault = ""
         for step in self._needed({name, "STUDENT"} if exercise.mystery else {name}):
             if (problem := self._run(step, namespace)) and step in own:

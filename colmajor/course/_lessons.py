@@ -25,6 +25,7 @@ class Lesson:
         return [value for value in vars(module).values() if isinstance(value, Exercise)]
 
 
+INDEX = "00-index"
 LESSONS = (
     Lesson("01-bytes", "_bytes"),
     Lesson("02-memory-layouts", "_layouts"),

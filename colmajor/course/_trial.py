@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import tempfile
 import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -87,7 +86,9 @@ class Trial:
         """Write the student's own mystery file, or another's. Return its path and its truth."""
         assert self._make_mystery, "the exercise has no mystery="
         rng = seeded(self.name, self.student if student is None else student)
-        return self._make_mystery(rng, Path(tempfile.mkdtemp(dir=self.folder)))
+        folder = self.folder / f"case-{len(list(self.folder.iterdir()))}"
+        folder.mkdir()
+        return self._make_mystery(rng, folder)
 
     # Calling the answer
 

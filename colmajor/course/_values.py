@@ -12,6 +12,14 @@ from colmajor._text import counted
 from colmajor.course._verdict import Mistake
 
 _LONGEST = 120  # characters of one value in a message
+_HEADLINES = {  # of the mistakes that `diagnose` knows
+    "axes": "the axes are in the wrong order",
+    "order": "C and Fortran order are mixed up",
+    "byteswap": "the byte order is wrong",
+    "dtype": "the bytes are read as the wrong dtype",
+    "flip": "an axis runs backwards",
+    "shift": "the data is read from the wrong offset",
+}
 
 
 def brief(value: object, *, hexadecimal: bool = False) -> str:
@@ -100,7 +108,10 @@ def explain(got: Any, expected: Any, tolerance: float, *, hexadecimal: bool) -> 
         from colmajor.memory._diagnose import diagnose
 
         headline = "the values are wrong" if got.shape == expected.shape else "the shape is wrong"
-        return Mistake(headline, str(diagnose(got, expected)), picture(got, expected))
+        diagnosis = diagnose(got, expected)
+        if len(diagnosis.mistakes) == 1:
+            headline = _HEADLINES.get(diagnosis.mistakes[0], headline)
+        return Mistake(headline, str(diagnosis), picture(got, expected))
     if isinstance(expected, bytes):
         if not isinstance(got, bytes | bytearray):
             return Mistake("the result is not bytes", detail)

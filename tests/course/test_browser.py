@@ -1,0 +1,117 @@
+"""A student's first minutes, in real JupyterLab and a real browser."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from colmajor.course._lessons import LESSONS
+
+playwright = pytest.importorskip("playwright.sync_api")
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+PATIENCE = 90  # seconds
+LESSON = LESSONS[1]
+
+
+def write_json(path, content):
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps(content))
+
+
+@pytest.fixture
+def address(tmp_path):
+    """Start `colmajor lab` with no display, and return the address that it prints."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER") and "JUPYTER" not in name
+    }
+    environment |= {
+        "PATH": os.defpath,  # the environment is not activated
+        "HOME": str(tmp_path),
+        "JUPYTER_DATA_DIR": str(tmp_path / "data"),
+        "JUPYTER_PREFER_ENV_PATH": "0",
+        "JUPYTERLAB_SETTINGS_DIR": str(tmp_path / "settings"),
+    }
+    # Another environment's kernel of the same name must not be the one that starts.
+    stale = {"argv": ["no-such-python"], "display_name": "Stale", "language": "python"}
+    write_json(tmp_path / "data/kernels/python3/kernel.json", stale)
+    # Keep cells that are off the screen in the page, where the test can find them.
+    settings = tmp_path / "settings/@jupyterlab/notebook-extension/tracker.jupyterlab-settings"
+    write_json(settings, {"windowingMode": "none"})
+    log = tmp_path / "log"
+    with log.open("w") as output:
+        line = [sys.executable, "-m", "colmajor", "lab", "--port", "0"]
+        server = subprocess.Popen(line, cwd=tmp_path, env=environment, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        pattern = r"http://127\.0\.0\.1:[1-9]\d*/\S*token=\w+(?=\s)"
+        while not (found := re.search(pattern, log.read_text())):
+            assert server.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield found[0]
+    finally:
+        server.terminate()
+        try:
+            server.wait(20)
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def page():
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        page = browser.new_page(viewport={"width": 1300, "height": 1000})
+        page.set_default_timeout(PATIENCE * 1000)
+        yield page
+        browser.close()
+
+
+def expect_text(locator, text):
+    playwright.expect(locator).to_contain_text(text, timeout=PATIENCE * 1000)
+
+
+def test_run_a_lesson_move_a_slider_and_see_a_mistake_explained(address, page):
+    page.goto(address)
+    page.locator(f".jp-Notebook a[href*='{LESSON.name}']").first.click()  # in the index
+    expect_text(page.locator(".lm-DockPanel-tabBar .jp-mod-current"), LESSON.name)
+    notebook = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+    notebook.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+    expect_text(notebook, f"{LESSON.exercises[-1].name}: not answered yet")
+    last = notebook.locator(".jp-CodeCell .jp-InputPrompt").last
+    expect_text(last, re.compile(r"\[\d+\]"))
+    assert notebook.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
+
+    explorer = notebook.locator(".jp-OutputArea-output", has=page.get_by_role("slider")).first
+    picture = explorer.locator(".widget-html-content").last
+    before = picture.text_content()
+    explorer.get_by_role("slider").first.press("ArrowRight")
+    playwright.expect(picture).not_to_have_text(before, timeout=PATIENCE * 1000)
+
+    from support import wrong_answers
+
+    wrong = wrong_answers.load(LESSON)[1][0]
+    cell = notebook.locator(".jp-CodeCell", has_text=f"def {wrong.exercise}(").first
+    cell.locator(".cm-content").fill(wrong.source())
+    page.keyboard.press("Shift+Enter")  # runs the answer, and moves on to its check
+    page.keyboard.press("Shift+Enter")
+    expect_text(notebook, f"✗ {wrong.exercise}: {wrong.headline.replace('`', '')}")

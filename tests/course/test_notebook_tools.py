@@ -1,0 +1,104 @@
+"""The net that holds the lessons: nbval, and tools/notebooks.py for what nbval lets through."""
+
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook, new_output
+
+from colmajor.course._folders import NOTEBOOKS
+from colmajor.course._lessons import LESSONS
+
+TOOL = NOTEBOOKS.parent / "tools" / "notebooks.py"
+if not TOOL.exists():
+    pytest.skip("needs a checkout", allow_module_level=True)
+tool = runpy.run_path(str(TOOL))
+
+
+def nbval(path, **environment):
+    line = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-q", path.name]
+    return subprocess.run(
+        line, cwd=path.parent, env=os.environ | environment, capture_output=True, text=True
+    )
+
+
+def test_nbval_fails_on_one_wrong_digit_in_a_lesson(tmp_path):
+    notebook = nbformat.read(LESSONS[0].notebook, as_version=4)
+    del notebook.cells[4:]
+    (result,) = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    result.data["text/plain"] = result.data["text/plain"].replace("804847616", "804847617")
+    nbformat.write(notebook, tmp_path / "lesson.ipynb")
+    outcome = nbval(tmp_path / "lesson.ipynb")
+    assert outcome.returncode == 1
+    assert "Cell outputs differ" in outcome.stdout
+    assert "1 failed, 1 passed" in outcome.stdout
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="CC does not choose the compiler there")
+def test_nbval_passes_where_optional_parts_are_missing(tmp_path):
+    sources = [
+        "%load_ext colmajor.course\nfrom colmajor.course import available",
+        "%%cython\ndef f():\n    return 1",
+        'if available("leveldb"):\n    import plyvel',
+    ]
+    cells = [new_code_cell(source, execution_count=n) for n, source in enumerate(sources, 1)]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "lesson.ipynb")
+    shutil.copy(NOTEBOOKS / "conftest.py", tmp_path)
+    (tmp_path / "plyvel.py").write_text("raise ImportError")
+    outcome = nbval(tmp_path / "lesson.ipynb", CC="no-such-compiler", PYTHONPATH=str(tmp_path))
+    assert "3 passed" in outcome.stdout
+
+
+def stream(text, name="stdout"):
+    return {"outputs": [new_output("stream", name=name, text=text)]}
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({}, None),
+        ({"metadata": {"tags": ["timing", "nbval-ignore-output"]}}, None),
+        ({"execution_count": None}, "was not executed"),
+        ({"execution_count": 7}, "out of order"),
+        ({"outputs": [new_output("error", ename="E", evalue="", traceback=[])]}, "an error"),
+        (stream("careful", "stderr"), "a warning"),
+        (stream("✗ swap32: the result is wrong."), "did not pass"),
+        ({"source": "check(swap32)\nNone"}, "did not pass"),
+        (stream("saved in /home/ada/a.npy"), "a machine's path"),
+        (stream(r"C:\Users\ada"), "a machine's path"),
+        (stream("x" * 600_000), "over the limit"),
+        ({"source": "1  # NBVAL_IGNORE_OUTPUT"}, "escapes nbval"),
+        ({"metadata": {"tags": ["nbval-skip"]}}, "escapes nbval"),
+        ({"metadata": {"tags": ["timing", "nbval-skip"]}}, "escapes nbval"),
+    ],
+)
+def test_check_rejects(tmp_path, change, complaint):
+    cell = new_code_cell(**{"source": "x = 1", "execution_count": 1} | change)
+    nbformat.write(new_notebook(cells=[cell], metadata=tool["METADATA"]), tmp_path / "a.ipynb")
+    found = list(tool["problems"](tmp_path / "a.ipynb"))
+    assert [complaint in problem for problem in found] == ([True] if complaint else [])
+
+
+def test_unexecuted_cell_fails_the_command(tmp_path):
+    notebook = nbformat.read(LESSONS[0].notebook, as_version=4)
+    notebook.cells.append(new_code_cell("1 + 1"))
+    nbformat.write(notebook, tmp_path / "a.ipynb")
+    line = [sys.executable, TOOL, "check", tmp_path / "a.ipynb"]
+    result = subprocess.run(line, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "was not executed" in result.stdout
+
+
+def test_running_twice_changes_nothing(tmp_path):
+    sources = ["print(1)\nprint(2)", "1 + 1", "1 + 1", "import ipywidgets\nipywidgets.IntSlider()"]
+    saved = []
+    for name in ("a.ipynb", "b.ipynb"):
+        nbformat.write(new_notebook(cells=list(map(new_code_cell, sources))), tmp_path / name)
+        tool["run"](tmp_path / name)
+        saved.append((tmp_path / name).read_bytes())
+    assert saved[0] == saved[1]
+    assert list(tool["problems"](tmp_path / "a.ipynb")) == []
