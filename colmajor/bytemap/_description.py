@@ -56,6 +56,7 @@ class Elements:
     start: int  # the payload's offset in the file: an element's memory offset counts from here
     elements: tuple[Element, ...]
     omitted: str = ""
+    unpacked: bool = False  # offsets count the bytes of a decompressed stream, not the file's
 
 
 @dataclass(frozen=True)

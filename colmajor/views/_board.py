@@ -20,6 +20,7 @@ class Mark:
     hue: int = 0
     link: int = -1
     starred: bool = False
+    edge: str = ""  # "left" or "top": a line on that side, where a group of squares begins
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,9 @@ def board_text(board: Board) -> list[str]:
 
 def _ruling(colour: str, thickness: int, width: int, height: int) -> str:
     """Lines drawn as a repeating background, so that an empty square needs no style."""
-    stops = f"{colour} {thickness}px,#0000 0"
+    stops = f"{colour} {thickness}px,#0000 {thickness}px"
     return (
-        f"background:linear-gradient({stops}),linear-gradient(90deg,{stops});"
+        f"background-image:linear-gradient({stops}),linear-gradient(90deg,{stops});"
         f"background-size:{width}px {height}px"
     )
 
@@ -81,7 +82,10 @@ def _square(mark: Mark | None) -> str:
     if mark is None:
         return "<i></i>"
     text = f"<b><u>{mark.text}</u></b>" if mark.starred else mark.text
-    return markup.div(text, f"background:{markup.tint(mark.hue, 5)}", link=mark.link)
+    style = f"background:{markup.tint(mark.hue, 5)}"
+    if mark.edge:
+        style += f";border-{mark.edge}:2px solid"
+    return markup.div(text, style, link=mark.link)
 
 
 def board_html(board: Board) -> str:
@@ -95,13 +99,14 @@ def board_html(board: Board) -> str:
         tall, wide = (side * length for length in board.blocks)
         for row, column in sorted(board.shaded):
             place = f"top:{row * tall}px;left:{column * wide}px;width:{wide}px;height:{tall}px"
-            layers.append(markup.div("", f"{cover};{place};background:#f803;border:2px solid #e70"))
+            layers.append(markup.div("", f"{cover};{place};background:#f802;border:2px solid #e70"))
         layers.append(
             markup.div("", f"{cover};width:100%;height:100%;{_ruling('#888', 2, wide, tall)}")
         )
     if missing := board.columns - board.width_of(board.rows - 1):
         place = f"right:0;bottom:0;width:{missing * side}px;height:{side}px"
-        layers.append(markup.div("", f"{cover};{place};background:#888"))
+        hatching = "linear-gradient(45deg,#8880 40%,#888 50%,#8880 60%);background-size:13px 13px"
+        layers.append(markup.div("", f"{cover};{place};background-image:{hatching}"))
     last = max(board.marks, default=(0, -1))
     squares = "".join(
         _square(board.marks.get(divmod(n, board.columns)))

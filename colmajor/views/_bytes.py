@@ -114,16 +114,16 @@ def show_bytes(
 
 def _text(items: list[_Item], labels: list[str], bits: bool) -> list[str]:
     width = 8 if bits else len(str(items[-1].offset + len(items[-1].data) - 1).zfill(2))
-    blocks = [labels]
+    blocks = []
     for item in items:
         rows = [[f"{byte:02x}" for byte in item.data], *[list(map(_bits, item.data))] * bits]
         rows.append([str(item.offset + n) for n in range(len(item.data))])
         blocks.append([item.label, *(" ".join(c.ljust(width) for c in row) for row in rows)])
-    return plain.abreast(blocks, gap=2)
+    return plain.banded(labels, blocks, gap=2)
 
 
 def _html(items: list[_Item], labels: list[str], bits: bool) -> str:
-    width = 68 if bits else 30
+    width = 74 if bits else 30
     boxes = []
     for item in items:
         size = len(item.data)

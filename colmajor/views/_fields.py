@@ -65,7 +65,10 @@ def _walk(spans: Sequence[Span], depth: int = 0) -> Iterator[tuple[Span, int]]:
 def _rows(fields: Fields) -> tuple[list[_Row], list[str]]:
     """The spans in reading order, and a line about those past the limit."""
     walk = _walk(fields.spans)
-    rows = [_Row(span, depth, n) for n, (span, depth) in enumerate(islice(walk, tables.MAX_ROWS))]
+    rows, leaves = [], 0
+    for span, depth in islice(walk, tables.MAX_ROWS):
+        rows.append(_Row(span, depth, leaves))
+        leaves += not span.children
     return rows, tables.beyond_limit(len(rows) + sum(1 for _ in walk), "field")
 
 
@@ -84,7 +87,7 @@ def fields_text(fields: Fields, pen: plain.Pen) -> list[str]:
         meaning = plain.shorten(span.meaning, tables.MAX_CELL)
         if span.damaged:
             name, data, meaning = pen.alarm(name), pen.alarm(data), pen.alarm(f"✗ {meaning}")
-        else:
+        elif not span.children:
             name, data = pen.hue(name, row.hue), pen.hue(data, row.hue)
         table.append([str(span.offset), str(span.length), prefix + name, data, meaning])
     if not any(row.span.data for row in rows):

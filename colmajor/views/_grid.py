@@ -156,9 +156,8 @@ def _cell_html(cell: Cell | str) -> str:
 
 def grid_html(shape: Sequence[int], cells: Mapping[Index, Cell]) -> str:
     """The planes as grids, with indices along their edges."""
-    longest = max(
-        max(plain.width(cell.text) for cell in cells.values()), len(str(max([0, *shape])))
-    )
+    longest = max(plain.width(cell.text) for cell in cells.values())
+    longest = max(longest, *(len(str(index[-1])) - 1 if index else 0 for index in cells))
     width = max(32, round(longest * 13 * markup.CHARACTER_EM) + 12)
     blocks = []
     for caption, labels, rows in _planes(shape, cells):

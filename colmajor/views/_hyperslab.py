@@ -1,4 +1,4 @@
-"""Hyperslabs: the elements that start, stride, count and block select, and the chunks they touch."""
+"""Hyperslabs: what start, stride, count and block select, and which chunks that touches."""
 
 import operator
 from collections.abc import Mapping, Sequence

@@ -48,6 +48,7 @@ def _content(section: Section) -> dict[str, Any]:
             "shape": [int(length) for length in section.shape],
             "dtype": str(section.dtype) if section.dtype.names else section.dtype.str,
             "start": int(section.start),
+            "unpacked": section.unpacked,
             "elements": [_element(element, section.dtype) for element in section.elements],
         }
     if isinstance(section, Table):

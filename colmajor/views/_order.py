@@ -106,19 +106,21 @@ def show_order(
         lines = [slot // line for slot in slots]
         misses = _misses(lines, cache)
         for turn, position in enumerate(path):
-            marks.setdefault(position, Mark(str(turn), lines[turn], lines[turn], misses[turn]))
+            edge = "" if slots[turn] % line else "left" if order == "C" else "top"
+            mark = Mark(str(turn), lines[turn], lines[turn], misses[turn], edge)
+            marks.setdefault(position, mark)
         links = sorted(set(lines))
         summary = [
             f"{counted(sum(misses), 'miss', 'misses')} (*) in {counted(len(path), 'visit')}; "
             f"the cache holds {counted(cache, 'line')} of {counted(line, 'element')}."
         ]
-        legend = "Neighbours of one colour share a cache line."
+        legend = "A bar starts each cache line."
     board = Board(rows, columns, marks, None if tile is None else (height, width))
     words = "".join(
         markup.escape(text).replace("(*)", "(<b><u>underlined</u></b>)") for text in summary
     )
     caption = markup.div(
-        words + markup.note(legend), f"max-width:{max(260, 26 * columns + 24)}px;margin-top:6px"
+        words + markup.note(legend), f"max-width:{max(232, 26 * columns + 24)}px;margin-top:6px"
     )
     html = markup.heading(title) + markup.linked(board_html(board), links) + caption
     return View(plain.titled(title, board_text(board) + summary), markup.frame(html))

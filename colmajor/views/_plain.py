@@ -88,6 +88,20 @@ def abreast(blocks: Sequence[Sequence[str]], gap: int = 4) -> list[str]:
     return done + band
 
 
+def banded(labels: Sequence[str], blocks: Sequence[Sequence[str]], gap: int) -> list[str]:
+    """Blocks in a row that wraps, with `labels` to the left of every band."""
+    bands = [[labels]]
+    used = margin = max(map(width, labels))
+    for block in blocks:
+        needed = gap + max(map(width, block))
+        if used + needed > LINE_WIDTH - 2 and len(bands[-1]) > 1:
+            bands.append([labels])
+            used = margin
+        bands[-1].append(block)
+        used += needed
+    return [line for band in bands for line in ["", *abreast(band, gap)]][1:]
+
+
 def indented(lines: Sequence[str]) -> list[str]:
     """Lines moved two columns to the right."""
     return [f"  {line}" if line else "" for line in lines]

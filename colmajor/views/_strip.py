@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -34,6 +35,12 @@ class Layout:
     itemsize: int
     slots: Sequence[Slot]  # in the order of their offsets
     file_start: int | None = None  # the file byte at offset 0
+    unpacked: bool = False  # the "file" is a decompressed stream
+
+    @property
+    def file_byte(self) -> str:
+        """What a position in the file is called."""
+        return "unpacked byte" if self.unpacked else "file byte"
 
 
 def layout_of(section: Elements) -> Layout:
@@ -47,7 +54,7 @@ def layout_of(section: Elements) -> Layout:
             except (ValueError, SystemError):  # text that holds no Unicode
                 text = "?"
         slots.append(Slot(element.offset - section.start, text, element.data, (element.index,)))
-    return Layout(section.shape, dtype.itemsize, slots, section.start)
+    return Layout(section.shape, dtype.itemsize, slots, section.start, section.unpacked)
 
 
 def _hues(layout: Layout) -> Mapping[Index, int]:
@@ -65,7 +72,7 @@ def _cells(layout: Layout) -> dict[Index, Cell]:
     for link, slot in enumerate(layout.slots):
         place = f"offset {slot.offset}"
         if layout.file_start is not None:
-            place += f", file byte {layout.file_start + slot.offset}"
+            place += f", {layout.file_byte} {layout.file_start + slot.offset}"
         for index in slot.indices:
             cells[index] = Cell(slot.text, hues[index], link, f"{index_text(index)}: {place}")
     return cells
@@ -83,8 +90,10 @@ def _with_gaps(layout: Layout) -> list[tuple[int, Slot] | int]:
 def _owners(slot: Slot) -> str:
     if not slot.indices:
         return "skipped"
-    first = index_text(slot.indices[0]).replace(" ", "")
-    return first if len(slot.indices) == 1 else f"{first}+{len(slot.indices) - 1}"
+    axes = [set(positions) for positions in zip(*slot.indices, strict=True)]
+    if prod(map(len, axes)) == len(slot.indices):  # one element, or whole broadcast axes
+        return index_text([min(axis) if len(axis) == 1 else ":" for axis in axes]).replace(" ", "")
+    return index_text(slot.indices[0]).replace(" ", "") + "…"
 
 
 def _hex_lines(slot: Slot) -> list[str]:
@@ -98,7 +107,7 @@ def _hex_lines(slot: Slot) -> list[str]:
 def _labels(layout: Layout) -> list[str]:
     labels = ["offset", "value", "index"]
     if layout.file_start is not None:
-        labels.insert(0, "file byte")
+        labels.insert(0, layout.file_byte)
     return labels
 
 
@@ -112,8 +121,7 @@ def _strip_text(layout: Layout, pen: plain.Pen) -> list[str]:
     # In text the bytes are worth their width only where they are the point: in a file.
     depth = max(len(_hex_lines(slot)) for slot in layout.slots) * (layout.file_start is not None)
     labels += ["bytes", "", "", ""][:depth]
-    bands = [[pen.faint(label.ljust(len(labels[0]))) for label in labels]]
-    margin = bands[0]
+    columns = []
     for item in _with_gaps(layout):
         if isinstance(item, int):
             column = ["…"] * len(labels)
@@ -123,19 +131,14 @@ def _strip_text(layout: Layout, pen: plain.Pen) -> list[str]:
             column += [*_hex_lines(slot), *[""] * depth][:depth]
             hue = hues[slot.indices[0]] if slot.indices else None
             column = [pen.faint(text) if hue is None else pen.hue(text, hue) for text in column]
-        width = max(map(plain.width, column)) + (2 if depth else 1)
-        if plain.width(bands[-1][0]) + width > plain.LINE_WIDTH - 2:
-            bands.append(margin)
-        bands[-1] = [
-            line + plain.pad(text, width, right=True)
-            for line, text in zip(bands[-1], column, strict=True)
-        ]
-    return [line.rstrip() for band in bands for line in ["", *band]][1:]
+        width = max(map(plain.width, column))
+        columns.append([plain.pad(text, width, right=True) for text in column])
+    return plain.banded(list(map(pen.faint, labels)), columns, gap=2 if depth else 1)
 
 
 def _strip_html(layout: Layout) -> str:
     hues = _hues(layout)
-    slots, longest = [], 7.0
+    slots, longest = [], 5.0
     for item in _with_gaps(layout):
         if isinstance(item, int):
             size = byte_size(item).replace(" ", "\n")
@@ -148,7 +151,7 @@ def _strip_html(layout: Layout) -> str:
         lines = [*offsets, f"<big><b>{value}</b></big>" if slot.indices else f"<big>{value}</big>"]
         lines.append(owners)
         if digits := _hex_lines(slot):
-            longest = max(longest, 0.8 * len(digits[0]))
+            longest = max(longest, 0.76 * len(digits[0]))
             lines.append("<small>" + "\n".join(digits) + "</small>")
         if slot.indices:
             shared = {hues[index] for index in slot.indices}
@@ -156,12 +159,13 @@ def _strip_html(layout: Layout) -> str:
             title = ", ".join(map(index_text, slot.indices)) if len(slot.indices) > 1 else ""
             box = markup.div("\n".join(lines), f"background:{colour}", link=link, title=title)
         else:
-            box = markup.div("\n".join(lines), f"{markup.FAINT};border:1px dashed {markup.RULE}")
+            box = markup.div("\n".join(lines), f"{markup.FAINT};outline:1px dashed #888")
         slots.append(box)
-    width = round(longest * 11 * markup.CHARACTER_EM) + 3
+    width = round(longest * 11 * markup.CHARACTER_EM) + 8
     style = (
         f"display:grid;grid-template-columns:repeat(auto-fill,{width}px);gap:6px 2px;"
-        f"width:{len(slots) * (width + 2)}px;min-width:0;text-align:center;{markup.MONO}"
+        f"width:{len(slots) * (width + 2)}px;min-width:0;text-align:center;"
+        f"word-spacing:-2px;{markup.MONO}"
     )
     labels = _labels(layout) + ["bytes"] * any(slot.data for slot in layout.slots)
     margin = markup.div("\n".join(labels), f"{markup.FAINT};text-align:right")
@@ -172,7 +176,13 @@ def _strip_html(layout: Layout) -> str:
 
 
 def _place(layout: Layout) -> str:
-    return "As it lies in " + ("memory" if layout.file_start is None else "the file")
+    if layout.file_start is None:
+        return "As it lies in memory"
+    return "As it lies in the file" + ", once unpacked" * layout.unpacked
+
+
+def _caption(text: str) -> str:
+    return markup.div(text, f"{markup.FAINT};font-style:italic;margin:10px 0 3px")
 
 
 def layout_text(layout: Layout, pen: plain.Pen) -> list[str]:
@@ -191,6 +201,6 @@ def layout_html(layout: Layout, beside: str = "") -> str:
     grid = grid_html(layout.shape, _cells(layout))
     if beside:
         grid = markup.abreast([grid, beside])
-    content = markup.note("As you index it") + grid + markup.note(_place(layout))
+    content = _caption("As you index it") + grid + _caption(_place(layout))
     links = (link for link, slot in enumerate(layout.slots) if slot.indices)
     return markup.linked(content + _strip_html(layout), links)

@@ -137,22 +137,25 @@ def table_text(table: Table, pen: plain.Pen) -> list[str]:
     return lines + beyond_limit(len(table.rows), "row")
 
 
+def _look(right: bool) -> str:
+    """Jupyter's own style for cells wins over what a table passes down, so each cell says it."""
+    return f"style='text-align:{'right' if right else 'left'};padding:2px 7px'"
+
+
 def row_html(cells: Iterable[str], right: Container[int], *, link: int = -1) -> str:
-    """A row of cells, which are HTML. Jupyter aligns cells to the right unless each objects."""
-    opening = ("<td style=text-align:left>", "<td align=right nowrap>")
-    content = "".join(opening[column in right] + cell for column, cell in enumerate(cells))
+    """A row of cells, which are HTML."""
+    content = "".join(f"<td {_look(n in right)}>{cell}" for n, cell in enumerate(cells))
     return markup.tag("tr", content, link=link)
 
 
 def rows_html(columns: Sequence[str], rows: Iterable[str], right: Container[int]) -> str:
     """A table around rows from `row_html`."""
     names = "".join(
-        f"<th style=text-align:{'right' if column in right else 'left'}>{markup.escape(name)}"
-        for column, name in enumerate(columns)
+        f"<th {_look(column in right)}>{markup.escape(name)}" for column, name in enumerate(columns)
     )
     head = f"<thead><tr>{names}</thead>" if columns else ""
     style = "border-collapse:collapse;margin:0;table-layout:auto"
-    return f"<table cellpadding=5 style={style}>{head}<tbody>{''.join(rows)}</tbody></table>"
+    return f"<table style={style}>{head}<tbody>{''.join(rows)}</tbody></table>"
 
 
 def twig_html(text: str) -> str:

@@ -1,0 +1,158 @@
+"""What a browser makes of the pictures."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import colmajor as cm
+from colmajor import views
+from colmajor.views import _compare, _page
+
+playwright = pytest.importorskip("playwright.sync_api")
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+# JupyterLab's own colours.
+THEMES = {"light": "background:#fff;color:#000000de", "dark": "background:#111;color:#fff"}
+MATRIX = np.arange(12, dtype="<i2").reshape(3, 4)
+
+LIT = """() => [...document.querySelectorAll('.cm [class]')]
+    .filter(element => getComputedStyle(element).outlineStyle == 'solid')
+    .map(element => element.innerText.trim().split(/\\s+/).join(' '))"""
+
+# The WCAG contrast of each piece of text with all the translucent layers behind it.
+WORST_CONTRAST = """() => {
+    const parse = colour => [...colour.match(/[\\d.]+/g).map(Number), 1].slice(0, 4);
+    const over = (top, under, opacity) =>
+        under.map((value, n) => value + (top[n] - value) * top[3] * opacity);
+    const light = rgb => rgb.map(v => v / 255)
+        .map(v => v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4)
+        .reduce((sum, v, n) => sum + v * [0.2126, 0.7152, 0.0722][n], 0.05);
+    const found = [];
+    const visit = (element, behind, opacity) => {
+        const style = getComputedStyle(element);
+        if (style.display == 'none') return;
+        opacity *= style.opacity;
+        behind = over(parse(style.backgroundColor), behind, opacity);
+        if ([...element.childNodes].some(node => node.nodeType == 3 && node.data.trim())) {
+            const ratio = light(over(parse(style.color), behind, opacity)) / light(behind);
+            found.push([Math.max(ratio, 1 / ratio), element.outerHTML.slice(0, 200)]);
+        }
+        for (const child of element.children) visit(child, behind, opacity);
+    };
+    visit(document.body, [255, 255, 255], 1);
+    return found.sort((a, b) => a[0] - b[0])[0];
+}"""
+
+
+@pytest.fixture(scope="module")
+def show():
+    """Puts views and HTML on a page."""
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        page = browser.new_page(viewport={"width": 900, "height": 900})
+
+        def load(*parts, theme="light"):
+            html = "".join(p if isinstance(p, str) else p._repr_html_() for p in parts)
+            page.mouse.move(0, 0)
+            page.set_content(f"<!doctype html><body style='{THEMES[theme]}'>{html}")
+            return page
+
+        yield load
+        browser.close()
+
+
+def gallery(described, text):
+    into = {"shape": 12, "start": 1, "count": 4, "stride": 3}
+    pictures = [
+        cm.inspect(np.arange(16).reshape(8, 2)[::-1, 1:]),
+        cm.inspect(np.array([(text,)], [(text, "U40")])),
+        cm.hexdump(text.encode()),
+        views.show_bytes(np.array([text.encode()[:12]]), title=text),
+        views.show_hyperslab((3, 4), (1, 0), (1, 4), chunks=2, into=into, title=text),
+        views.show_order((8, 8), title=text),
+        views.show_bars({text: 1}, unit=text, title=text),
+        views.show_steps({text: text}, current=text, title=text),
+        views.show_tree({text: text}, title=text),
+        views.side_by_side(views.show_grid([text], title=text), titles=[text]),
+    ]
+    return "".join(
+        [
+            _page.render(described(text)),
+            _compare.side_by_side(MATRIX[::-1], MATRIX),
+            _compare.side_by_side(text, [text]),
+            *(picture._repr_html_() for picture in pictures),
+        ]
+    )
+
+
+def test_an_element_and_its_bytes_light_each_other_in_one_picture_only(show):
+    page = show(views.side_by_side(MATRIX.T, MATRIX.T), cm.inspect(MATRIX))
+    assert page.evaluate(LIT) == []
+    page.get_by_title("[2, 1]: offset 12").first.hover()
+    assert page.evaluate(LIT) == ["6", "12 6 [2,1] 06 00"]
+    page.get_by_text("09 00").first.hover()
+    assert page.evaluate(LIT) == ["9", "18 9 [1,2] 09 00"]
+
+
+def test_a_shared_slot_lights_all_its_elements(show):
+    page = show(cm.inspect(np.broadcast_to(MATRIX[1], (2, 4))))
+    page.get_by_text("05 00").hover()
+    assert page.evaluate(LIT) == ["5", "5", "2 5 [:,1] 05 00"]
+
+
+def test_hover_joins_index_offset_and_file_byte(show, tmp_path):
+    np.save(tmp_path / "a.npy", MATRIX.T)
+    page = show(cm.inspect(tmp_path / "a.npy"))
+    page.get_by_title("[2, 1]:").hover()
+    assert page.evaluate(LIT) == ["6", "140 12 6 [2,1] 06 00"]
+    page.get_by_text("09 00", exact=True).hover()
+    assert page.evaluate(LIT) == ["9", "146 18 9 [1,2] 09 00"]
+
+
+def test_fields_and_their_bytes_light_each_other(show, described):
+    page = show(_page.render(described("x")))
+    page.get_by_title("second").hover()
+    assert page.evaluate(LIT) == ["3e 1b", ">.", "2 2 └ second 3e 1b"]
+    page.get_by_text("whole").hover()
+    assert page.evaluate(LIT)[:2] == ["3c 62", "3e 1b"]
+
+
+def test_a_transfer_links_the_file_to_memory(show):
+    into = {"shape": 12, "start": 1, "count": 4, "stride": 3}
+    page = show(views.show_hyperslab((3, 4), (1, 0), (1, 4), into=into))
+    page.locator(".e2").last.hover()
+    assert page.evaluate(LIT) == ["2", "2"]
+
+
+@pytest.mark.parametrize("theme", THEMES)
+def test_all_text_is_legible(show, described, theme):
+    page = show(gallery(described, "name"), theme=theme)
+    page.locator(".e1").first.hover()
+    ratio, element = page.evaluate(WORST_CONTRAST)
+    assert ratio >= 4.5, element
+
+
+def test_pictures_are_complete_without_style_sheets(show, described):
+    html = gallery(described, "name")
+    assert not re.search(r"var\(|<svg|<script", html)
+    trusted = show(html).screenshot(full_page=True)
+    assert show(re.sub("<style>.*?</style>", "", html)).screenshot(full_page=True) == trusted
+
+
+def test_markup_in_names_stays_text(show, described):
+    name = "<script>ran=1</script>'\"><hr>\x1b"
+    page = show(gallery(described, name))
+    assert page.locator("script, hr").count() == 0
+    assert page.evaluate("window.ran") is None
+    assert name.replace("\x1b", "\\x1b") in page.inner_text("body")
+    assert "\x1b" not in page.content()

@@ -1,0 +1,184 @@
+"""The pictures that lessons draw with, through their text."""
+
+import re
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from colmajor import views
+from colmajor.views._compare import side_by_side as compare
+from colmajor.views._images import as_pixels
+
+
+@st.composite
+def axes(draw):
+    """Length, start, count, stride and block along one axis."""
+    start, count, block = draw(st.integers(0, 2)), draw(st.integers(1, 3)), draw(st.integers(1, 3))
+    stride = block + draw(st.integers(0, 2))
+    return (
+        start + (count - 1) * stride + block + draw(st.integers(0, 2)),
+        start,
+        count,
+        stride,
+        block,
+    )
+
+
+@given(axes(), axes(), st.none() | st.tuples(st.integers(1, 5), st.integers(1, 5)))
+def test_hyperslab_is_numbered_as_hdf5_transfers_it(down, across, chunks):
+    shape, start, count, stride, block = zip(down, across, strict=True)
+    space = h5py.h5s.create_simple(shape)
+    space.select_hyperslab(start, count, stride, block)
+    turns = np.arange(space.get_select_npoints())
+    with h5py.File("slab", "w", driver="core", backing_store=False) as file:
+        dataset = file.create_dataset("x", data=np.full(shape, -1))
+        dataset.id.write(h5py.h5s.create_simple(turns.shape), space, turns)
+        expected = dataset[...]
+    view = views.show_hyperslab(shape, start, count, stride=stride, block=block, chunks=chunks)
+    _, *board, summary = str(view).splitlines()
+    rows = [line.replace("|", "").split()[1:] for line in board if "-" not in line]
+    assert [[-1 if c in ".:" else int(c) for c in row] for row in rows] == expected.tolist()
+    if chunks is None:
+        runs = 1 + np.count_nonzero(np.diff(np.flatnonzero(expected >= 0)) > 1)
+        assert f" in {runs} run" in summary
+    else:
+        touched = len(np.unique(np.argwhere(expected >= 0) // chunks, axis=0))
+        assert f"Touches {touched} of" in summary
+
+
+def test_a_large_hyperslab_is_cropped_but_counted_whole():
+    view = views.show_hyperslab((8192, 8192), (0, 0), (8192, 1), chunks=(256, 256))
+    assert "Touches 32 of 1,024 chunks: 16.0 MiB, 256.0 times as many" in str(view)
+    assert "Only the first 32 × 48" in str(view)
+    assert len(view._repr_html_()) < 20_000
+
+
+@pytest.mark.parametrize(
+    ("options", "misses"),
+    [
+        ({}, 16),
+        ({"visit": "F"}, 64),
+        ({"visit": "F", "order": "F"}, 16),
+        ({"visit": "F", "tile": 4}, 16),
+        ({"visit": "F", "cache": 8}, 16),
+        ({"visit": [(0, 0), (0, 1), (7, 7)]}, 2),
+    ],
+)
+def test_cache_misses(options, misses):
+    *board, summary = str(views.show_order((8, 8), **options)).splitlines()
+    assert summary.startswith(f"{misses} misses")
+    assert "".join(board).count("*") == misses
+
+
+def test_ragged_tiles_visit_every_cell_once():
+    rows = [
+        line.split()[1:] for line in str(views.show_order((3, 3), tile=2, line=None)).splitlines()
+    ]
+    assert rows == [["0", "1", "|", "4"], ["2", "3", "|", "5"], [], ["6", "7", "|", "8"]]
+
+
+@pytest.mark.parametrize("dtype", ["<u4", ">u4", ">f8", "i2", "S3", "c8", "?"])
+@pytest.mark.parametrize("order", "CF")
+def test_bytes_are_shown_as_they_lie(dtype, order):
+    array = np.array([[1, 200], [0, 4]]).astype(dtype, order=order)
+    lines = str(views.show_bytes(array)).splitlines()
+    shown = "".join(line.removeprefix("bytes") for line in lines if line.startswith("bytes"))
+    assert bytes.fromhex(shown) == array.tobytes("A")
+
+
+def test_bits_floats_and_the_limit():
+    assert "10101100  00000010" in str(views.show_bytes(b"\xac\x02", bits=True))
+    assert str(views.show_bytes(np.float32(0.1))).split()[1] == "0.1"
+    assert "872 more bytes not shown" in str(views.show_bytes(bytes(1000)))
+
+
+def test_pixels_are_stretched_only_when_they_must_be():
+    assert as_pixels([[0, 100]]).tolist() == [[0, 100]]
+    assert as_pixels([[0.0, 0.2, np.nan]]).tolist() == [[0, 51, 0]]
+    assert as_pixels([[-2.0, 0.0, 8.0]]).tolist() == [[0, 51, 255]]
+
+
+def test_a_sheet_is_bounded():
+    view = views.show_images(np.zeros((150, 28, 28), "u1"))
+    assert view._repr_html_().count("<img") == 100
+    assert "50 more images not shown" in str(view)
+
+
+def test_a_tree_keeps_children_under_their_parents():
+    text = str(views.show_tree({"/": 0, "a": 1, "b": 2, "a/x": 3, "b/y": 4}))
+    assert text.splitlines() == ["/      0", "├ a    1", "│ └ x  3", "└ b    2", "  └ y  4"]
+
+
+def test_bars_scale_their_units():
+    assert "1.5 MiB" in str(views.show_bars({"a": 3 * 2**19, "b": 0}, unit="bytes"))
+    assert "250 µs" in str(views.show_bars({"a": 0.00025}, unit="s"))
+
+
+@pytest.mark.parametrize(
+    ("draw", "words"),
+    [
+        (lambda: views.show_hyperslab((4, 4), (2, 0), (3, 1)), "reaches index 4"),
+        (lambda: views.show_hyperslab(9, 0, 2, stride=2, block=3), "overlap"),
+        (lambda: views.show_hyperslab((4, 4), (0,), (1, 1)), "one for each axis"),
+        (lambda: views.show_hyperslab((2, 2, 2), 0, 1), "one or two axes"),
+        (lambda: views.show_hyperslab(4, 0, 2, into={"shape": 4, "start": 0, "count": 3}), "equal"),
+        (lambda: views.show_hyperslab(4, 0, 2, into={"size": 4}), "keys"),
+        (lambda: views.show_order((99, 2)), "at most"),
+        (lambda: views.show_order((2, 2), "K"), "visit must be"),
+        (lambda: views.show_bars({"a": float("nan")}), "finite"),
+        (lambda: views.show_images([np.zeros((3, 8, 8))]), "channels last"),
+        (lambda: views.show_images([np.eye(2)], ["a", "b"]), "2 captions"),
+        (lambda: views.show_steps(["a"], current="b"), "not one of"),
+        (lambda: views.side_by_side(np.eye(2), titles=[]), "0 titles"),
+    ],
+)
+def test_refusals(draw, words):
+    with pytest.raises(ValueError, match=words):
+        draw()
+
+
+def test_compare_marks_exactly_the_cells_that_differ():
+    expected = np.array([[1.0, 2.0], [3.0, np.nan]])
+    assert re.findall(r"dashed[^>]*>(.*?)<", compare(expected.T, expected)) == ["3.0", "2.0"]
+    assert "shapes differ" in compare(np.zeros(2), np.zeros(3))
+    assert re.findall(r"dashed[^>]*>(.*?)<", compare(b"abc", b"aBc")) == ["62"]
+    assert "&lt;object&gt;" in compare(object(), expected)
+
+
+def test_compare_goes_to_the_first_difference():
+    expected = np.zeros((100, 100), int)
+    got = expected.copy()
+    got[40, 70] = 9
+    assert re.findall(r"dashed[^>]*>(.*?)<", compare(got, expected)) == ["9"]
+
+
+EXPLORERS = [views.explore_strides, views.explore_hyperslab, views.explore_chunks]
+
+
+@pytest.mark.parametrize("explore", EXPLORERS)
+def test_explorers_show_the_same_on_every_run(explore):
+    first, second = (explore()._repr_mimebundle_() for _ in "ab")
+    for kind in ("text/plain", "text/html"):
+        assert first[kind] == second[kind]
+    assert "✗" not in first["text/html"]
+
+
+@pytest.mark.parametrize("explore", EXPLORERS)
+def test_every_slider_redraws(explore):
+    panel, picture = explore().children
+    for slider in panel.children:
+        before, home = picture.value, slider.value
+        for end in {slider.min, slider.max} - {home}:
+            slider.value = end
+            assert picture.value != before, slider.description
+        slider.value = home
+        assert picture.value == before
+
+
+def test_an_explorer_explains_what_it_cannot_draw():
+    panel, picture = views.explore_strides().children
+    panel.children[2].value = -32
+    assert "would read at byte -64" in picture.value
