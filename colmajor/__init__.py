@@ -6,9 +6,9 @@
 (8, 16)
 """
 
-import importlib as _importlib
 import typing as _typing
 
+from colmajor._lazy import lazy_exports as _lazy_exports
 from colmajor.errors import FormatError
 
 if _typing.TYPE_CHECKING:
@@ -19,6 +19,17 @@ if _typing.TYPE_CHECKING:
     from colmajor.memory._diagnose import diagnose
     from colmajor.views._hexdump import hexdump
     from colmajor.views._inspect import inspect
+else:
+    # Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
+    __getattr__, __dir__ = _lazy_exports(
+        __name__,
+        copy=".memory._copy",
+        diagnose=".memory._diagnose",
+        diff=".formats._diff",
+        hexdump=".views._hexdump",
+        inspect=".views._inspect",
+        locate=".formats._locate",
+    )
 
 __version__ = "0.1.0"
 
@@ -38,29 +49,3 @@ __all__ = [
     "npy",
     "views",
 ]
-
-# Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
-_MODULE_OF_FUNCTION = {
-    "copy": "memory._copy",
-    "diagnose": "memory._diagnose",
-    "diff": "formats._diff",
-    "hexdump": "views._hexdump",
-    "inspect": "views._inspect",
-    "locate": "formats._locate",
-}
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
-
-
-if not _typing.TYPE_CHECKING:  # or a type checker would accept any misspelt name
-
-    def __getattr__(name: str) -> object:
-        if name in _MODULE_OF_FUNCTION:
-            module = _importlib.import_module(f"colmajor.{_MODULE_OF_FUNCTION[name]}")
-            globals()[name] = getattr(module, name)
-            return globals()[name]
-        if name in __all__:
-            return _importlib.import_module(f"colmajor.{name}")
-        raise AttributeError(f"module 'colmajor' has no attribute {name!r}")

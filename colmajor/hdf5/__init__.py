@@ -1,1 +1,41 @@
-__all__: list[str] = []
+"""HDF5 datasets in and out of column-major memory, in blocks, without a second copy.
+
+HDF5 stores every dataset in row-major order. Two different wishes are easily confused:
+
+- The same shape, in column-major memory: `cm.hdf5.read(dataset)`. The elements move.
+- The axes reversed, as a MATLAB or Julia file needs: `cm.hdf5.read(dataset, order="C").T`.
+  Nothing moves, and the result is column-major too.
+"""
+
+import typing as _typing
+
+from colmajor._lazy import lazy_exports as _lazy_exports
+
+if _typing.TYPE_CHECKING:
+    from colmajor.hdf5._explain import explain
+    from colmajor.hdf5._fortran import read_direct_fortran, read_row_by_row
+    from colmajor.hdf5._iterate import dask_array, iter_blocks
+    from colmajor.hdf5._read import read
+    from colmajor.hdf5._write import write
+else:
+    # The inspector asks this package whether a file is HDF5. A "no" should not cost loading h5py.
+    __getattr__, __dir__ = _lazy_exports(
+        __name__,
+        dask_array="._iterate",
+        explain="._explain",
+        iter_blocks="._iterate",
+        read="._read",
+        read_direct_fortran="._fortran",
+        read_row_by_row="._fortran",
+        write="._write",
+    )
+
+__all__ = [
+    "dask_array",
+    "explain",
+    "iter_blocks",
+    "read",
+    "read_direct_fortran",
+    "read_row_by_row",
+    "write",
+]

@@ -38,7 +38,7 @@ cdef enum:
     LONG_RUN = 4096  # bytes that are worth fetching for their own sake
 
 cdef ptrdiff_t COLUMN_BYTES = 1024
-cdef ptrdiff_t ROW_BYTES = 512
+cdef ptrdiff_t ROW_BYTES = 2048
 cdef ptrdiff_t TILE_BYTES = 256 * 1024
 def tune(a, b, c):
     global COLUMN_BYTES, ROW_BYTES, TILE_BYTES

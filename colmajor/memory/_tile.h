@@ -16,6 +16,8 @@
 
 #include "_vector.h"
 
+enum { ROWS_AHEAD = 16, COLUMNS_AHEAD = 8 }; /* how early to prefetch */
+
 typedef struct {
     ptrdiff_t item_size, n_rows, n_columns;
     /* Item (i, j) goes from source + rows[i] + j * source_step
@@ -76,9 +78,16 @@ INLINE void prefetch_rows(const Tile *t, ptrdiff_t size, ptrdiff_t top, ptrdiff_
             prefetch(t->source + t->rows[i] + at);
 }
 
-#ifndef AHEAD
-#define AHEAD 16
-#endif
+INLINE void write_columns(const Tile *t, ptrdiff_t pitch, ptrdiff_t length) {
+    for (ptrdiff_t j = 0; j < t->n_columns; j++) {
+        if (j + COLUMNS_AHEAD < t->n_columns) { /* a line that is written in part must be fetched */
+            const char *first = t->target + t->columns[j + COLUMNS_AHEAD], *end = first + length;
+            if ((uintptr_t)first % CACHE_LINE) prefetch(first);
+            if ((uintptr_t)end % CACHE_LINE) prefetch(end - 1);
+        }
+        write_run(t->target + t->columns[j], t->buffer + j * pitch, length, t->stream);
+    }
+}
 
 INLINE void transpose_sized(const Tile *tile, ptrdiff_t size) {
     const Tile t = *tile; /* a copy that no store can alias, so its fields stay in registers */
@@ -88,16 +97,14 @@ INLINE void transpose_sized(const Tile *tile, ptrdiff_t size) {
     if (size < VECTOR_BYTES && VECTOR_BYTES % size == 0 && t.source_step == size && t.target_step == size) {
         const ptrdiff_t lanes = VECTOR_BYTES / size;
         for (; top + lanes <= t.n_rows; top += lanes) {
-            if (AHEAD) prefetch_rows(&t, size, top + AHEAD, top + AHEAD + lanes);
+            prefetch_rows(&t, size, top + ROWS_AHEAD, top + ROWS_AHEAD + lanes);
             move_items(&t, size, pitch, top, top + lanes, move_squares(&t, size, pitch, top));
         }
     }
 #endif
     for (; top < t.n_rows; top += 8)
         move_items(&t, size, pitch, top, top + 8 < t.n_rows ? top + 8 : t.n_rows, 0);
-    if (t.buffer)
-        for (ptrdiff_t j = 0; j < t.n_columns; j++)
-            write_run(t.target + t.columns[j], t.buffer + j * pitch, t.n_rows * size, t.stream);
+    if (t.buffer) write_columns(&t, pitch, t.n_rows * size);
 }
 
 /* Naming each common size lets the compiler turn memcpy into one move, and unroll the riffles. */

@@ -1,0 +1,137 @@
+"""Fill a column-major matrix from a block of a dataset: in tiles, or in the classic way."""
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import h5py
+import numpy as np
+from h5py import defs, h5s, h5t
+from h5py._objects import phil
+
+from colmajor._paths import StrPath
+from colmajor.hdf5 import _rowloop
+from colmajor.hdf5._engine import prepare
+from colmajor.hdf5._failures import label
+from colmajor.hdf5._library import explained
+from colmajor.hdf5._open import open_dataset, open_file
+from colmajor.hdf5._read import read
+from colmajor.hdf5._request import check_dataset
+from colmajor.hdf5._selection import as_index
+from colmajor.memory._copy import Array
+
+
+def read_direct_fortran(
+    file_name: StrPath, dataset_name: str, data: Array, offset_x: int = 0, offset_y: int = 0
+) -> None:
+    """Fill a column-major matrix from a block of a two-dimensional dataset, with no second copy.
+
+    Parameters
+    ----------
+    file_name : path
+    dataset_name : str
+    data : ndarray
+        A writable, F-contiguous matrix. Its shape is the block's, and the values are converted
+        to its dtype.
+    offset_x, offset_y : int
+        The row and the column at which the block starts.
+
+    Raises
+    ------
+    ValueError, KeyError
+        For a wrong order or a block out of range, and for a missing dataset. `data` is untouched.
+
+    Examples
+    --------
+    >>> import h5py
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> with h5py.File("grid.h5", "w") as file:
+    ...     file["grid"] = np.arange(12).reshape(3, 4)
+    >>> data = np.empty((2, 2), order="F")
+    >>> cm.hdf5.read_direct_fortran("grid.h5", "grid", data, 1, 2)
+    >>> data.tolist()
+    [[6.0, 7.0], [10.0, 11.0]]
+    """
+    with _block(file_name, dataset_name, data, offset_x, offset_y) as (dataset, rows, columns):
+        if data.size:
+            read(dataset, (as_index(rows), as_index(columns)), out=data)
+
+
+def read_row_by_row(
+    file_name: StrPath, dataset_name: str, data: Array, offset_x: int = 0, offset_y: int = 0
+) -> None:
+    """Do what `read_direct_fortran` does, by the classic and much slower method.
+
+    A compiled loop selects one row of the file and every `num_rows`-th slot of memory, and calls
+    `H5Dread`, once for each row. It is here to be studied and timed. It reads numbers only, and
+    HDF5 converts them, which clips where NumPy would wrap round.
+
+    Examples
+    --------
+    >>> import h5py
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> with h5py.File("grid.h5", "w") as file:
+    ...     file["grid"] = np.arange(12).reshape(3, 4)
+    >>> data = np.empty((2, 2), order="F")
+    >>> cm.hdf5.read_row_by_row("grid.h5", "grid", data, 1, 2)
+    >>> data.ravel(order="K").tolist()
+    [6.0, 10.0, 7.0, 11.0]
+    """
+    with _block(file_name, dataset_name, data, offset_x, offset_y) as (dataset, rows, columns):
+        if data.dtype.kind not in "biufc" or dataset.dtype.kind not in "biufc":
+            raise TypeError(f"{label(dataset)}: the row loop reads numbers into numbers only")
+        if not data.size:
+            return
+        prepare(dataset, (rows, columns))
+        slots = np.asarray(data).reshape(-1, order="F")
+        if dataset.id.get_create_plist().get_fill_time() == h5py.h5d.FILL_TIME_NEVER:
+            slots[:] = 0  # HDF5 would leave the places of unwritten data as they are
+        try:
+            _read_rows(dataset, slots, rows, columns)
+        except OSError as error:
+            raise explained(dataset, (rows, columns), error) from error
+
+
+def _read_rows(dataset: h5py.Dataset, slots: Array, rows: range, columns: range) -> None:
+    item_type = h5t.py_create(slots.dtype)
+    file_space, memory_space = dataset.id.get_space(), h5s.create_simple(slots.shape)
+    with phil:
+        if _rowloop.bind(getattr(defs, "__pyx_capi__", {})):
+            handles = dataset.id.id, item_type.id, file_space.id, memory_space.id
+            block = len(rows), len(columns), rows.start, columns.start
+            _rowloop.read_rows(*handles, slots.view(np.uint8), *block)
+            return
+        for slot, row in enumerate(rows):  # the same calls, through h5py's Python wrappers
+            file_space.select_hyperslab((row, columns.start), (1, len(columns)))
+            memory_space.select_hyperslab((slot,), (len(columns),), (len(rows),))
+            dataset.id.read(memory_space, file_space, slots, item_type)
+
+
+@contextmanager
+def _block(
+    file_name: StrPath, dataset_name: str, data: Array, offset_x: int, offset_y: int
+) -> Iterator[tuple[h5py.Dataset, range, range]]:
+    """Open the dataset and check everything. A low-level read would not check the buffer's size."""
+    if not isinstance(data, np.ndarray):
+        raise TypeError(f"data must be a NumPy array, not {type(data).__name__}")
+    if data.ndim != 2:
+        raise ValueError(f"data must be a matrix, but has shape {data.shape}")
+    if not data.flags.f_contiguous:
+        raise ValueError('data must be in Fortran order: make it with np.empty(shape, order="F")')
+    if not data.flags.writeable:
+        raise ValueError("data is read-only")
+    top, left = operator.index(offset_x), operator.index(offset_y)
+    with open_file(file_name) as file:
+        dataset = open_dataset(file, dataset_name)
+        check_dataset(dataset)
+        if dataset.ndim != 2:
+            raise ValueError(f"{label(dataset)} is not a matrix: its shape is {dataset.shape}")
+        rows, columns = range(top, top + data.shape[0]), range(left, left + data.shape[1])
+        if min(top, left) < 0 or rows.stop > dataset.shape[0] or columns.stop > dataset.shape[1]:
+            raise ValueError(
+                f"{label(dataset)} has shape {dataset.shape}: a block of shape {data.shape} "
+                f"at row {top}, column {left} is out of range"
+            )
+        yield dataset, rows, columns

@@ -1,0 +1,151 @@
+"""Read any selection of any dataset into the layout that is asked for."""
+
+from typing import Any, Literal
+
+import h5py
+import numpy as np
+from numpy.typing import DTypeLike
+
+from colmajor.hdf5._engine import fill, prepare
+from colmajor.hdf5._failures import label, missing_filter, unreadable
+from colmajor.hdf5._plan import DEFAULT_MEMORY
+from colmajor.hdf5._request import (
+    Request,
+    check_dataset,
+    check_order,
+    only_h5py_understands,
+    result_dtype,
+    understand,
+)
+from colmajor.hdf5._small import read_small
+from colmajor.memory._blocks import blocks, budget, fit_block
+from colmajor.memory._copy import Array, check_out, copy_into
+from colmajor.memory._workers import thread_count
+
+
+def read(
+    dataset: h5py.Dataset,
+    selection: object = ...,
+    *,
+    order: Literal["C", "F"] = "F",
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    memory: int | None = None,
+    threads: int | None = None,
+) -> Any:
+    """Return `dataset[selection]` in column-major memory, without a second copy.
+
+    Parameters
+    ----------
+    dataset : h5py.Dataset
+    selection : index, optional
+        NumPy's basic indexing (write it with `np.s_`), negative steps included, or whatever
+        else h5py takes: an ascending list or a mask on one axis, a mask of the whole dataset,
+        names of fields.
+    order : {"F", "C"}
+        The layout of the result. The shape and the values are the same for both.
+    dtype : dtype, optional
+        Convert block by block, as `astype` does.
+    out : ndarray, optional
+        A writable array of the result's shape to fill, in whatever layout and dtype it has:
+        a slice of a larger array, say, or an `np.memmap`.
+    memory : int, optional
+        The scratch budget in bytes, 20 MiB by default. One decoded chunk is the floor.
+    threads : int, optional
+        The most threads to use. The default is one a core, up to eight.
+
+    Returns
+    -------
+    ndarray
+        Or, as in h5py, a scalar for one element and `h5py.Empty` for a null dataspace.
+
+    Raises
+    ------
+    FormatError
+        If a chunk is corrupt or the file is cut off. `out` may then be partly filled.
+    OSError
+        If a filter plugin or an external file is missing.
+
+    Examples
+    --------
+    >>> import h5py
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> with h5py.File("grid.h5", "w") as file:
+    ...     file["grid"] = np.arange(12).reshape(3, 4)
+    ...     block = cm.hdf5.read(file["grid"], np.s_[1:, ::-2])
+    >>> block.tolist(), block.flags.f_contiguous
+    ([[7, 5], [11, 9]], True)
+    """
+    check_order(order)
+    if out is None and memory is None and threads is None and isinstance(dataset, h5py.Dataset):
+        small = read_small(dataset, selection)
+        if small is not None:
+            return _arranged(small, order, dtype)
+
+    check_dataset(dataset)
+    memory, threads = budget(memory, DEFAULT_MEMORY), thread_count(threads)
+    if isinstance(out, np.ndarray) and dtype is not None and np.dtype(dtype) != out.dtype:
+        raise TypeError(f"dtype is {np.dtype(dtype)}, but out holds {out.dtype}")
+    if only_h5py_understands(dataset, selection):
+        prepare(dataset)
+        return _read_whole(dataset, selection, order, dtype, out)
+
+    request = understand(dataset, selection, getattr(out, "dtype", dtype))
+    if out is not None:
+        check_out(out, request.shape)
+    prepare(dataset, request.selection.axes)
+    result = np.empty(request.shape, request.dtype, order) if out is None else out
+    if request.mask is not None:
+        _fill_masked(dataset, request, request.mask, np.asarray(result), memory, threads)
+        return result
+    target = np.asarray(result)[request.selection.view]
+    fill(dataset, request.selection.axes, request.fields, target, memory, threads)
+    return result[()] if out is None and not result.ndim else result
+
+
+def _arranged(value: Any, order: Literal["C", "F"], dtype: DTypeLike | None) -> Any:
+    if isinstance(value, np.ndarray):
+        return np.asarray(value, dtype, order)
+    return value if dtype is None else np.asarray(value).astype(dtype)[()]
+
+
+def _read_whole(
+    dataset: h5py.Dataset,
+    selection: object,
+    order: Literal["C", "F"],
+    dtype: DTypeLike | None,
+    out: Array | None,
+) -> Any:
+    try:
+        value = dataset[selection]
+    except OSError as error:
+        raise missing_filter(dataset) or unreadable(dataset, error) from error
+    if isinstance(value, h5py.Empty):
+        if out is not None:
+            raise ValueError(f"{label(dataset)} has a null dataspace: there is nothing to read")
+        return h5py.Empty(result_dtype(value.dtype, dtype))
+    if out is None:
+        return _arranged(value, order, dtype)
+    check_out(out, np.shape(value))
+    out[...] = value
+    return out
+
+
+def _fill_masked(
+    dataset: h5py.Dataset, request: Request, mask: Array, result: Array, memory: int, threads: int
+) -> None:
+    """A mask picks in row-major order, so go through the dataset in that order, band by band."""
+    item_shape = result.shape[1:]
+    item_bytes = max(result[:1].nbytes, dataset.dtype.itemsize)
+    most = max(memory // 4 // item_bytes, 1)
+    band_shape = fit_block(mask.shape, most, (reversed(range(mask.ndim)), most))
+    stored = understand(dataset, request.fields, None).dtype
+    filled = 0
+    for band in blocks(mask.shape, band_shape):
+        if count := int(np.count_nonzero(mask[band])):
+            values = np.empty(mask[band].shape + item_shape, stored)
+            axes = tuple(range(part.start, part.stop) for part in band)
+            fill(dataset, axes, request.fields, values, -(-memory // 2), threads)
+            copy_into(result[filled : filled + count], values[mask[band]])
+            filled += count

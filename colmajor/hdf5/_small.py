@@ -1,0 +1,80 @@
+"""A shortcut for a few elements, where making a plan would take longer than the read.
+
+h5py reads them, and its chunk cache serves a loop of such reads.
+"""
+
+import itertools
+import math
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import h5py
+
+from colmajor.hdf5._decode import ChunkDecoder
+from colmajor.hdf5._open import H5PY_ERRORS
+from colmajor.hdf5._plan import DECODED_AT_ONCE
+from colmajor.hdf5._routes import filter_codes, obstacle_to_chunks, stored_as_in_memory
+
+_SMALL_BYTES = 64 << 10
+_CHUNKS_REMEMBERED = 4096
+
+
+class _Facts:
+    """What does not change while a dataset is open. Asking h5py costs microseconds each time."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self.most = 0 if dataset.is_virtual else _SMALL_BYTES // dataset.dtype.itemsize
+        self.chunks = dataset.chunks
+        # HDF5 does not notice a chunk that inflates to the wrong size, so we look at each once.
+        self.must_check = bool(
+            filter_codes(dataset)
+            and stored_as_in_memory(dataset)
+            and not obstacle_to_chunks(dataset)
+        )
+        self.checked: set[tuple[int, ...]] = set()
+        if self.must_check and math.prod(self.chunks) * dataset.dtype.itemsize > DECODED_AT_ONCE:
+            self.most = 0  # too large for h5py's cache, and we decode it in less memory
+
+
+_facts: WeakKeyDictionary[Any, _Facts] = WeakKeyDictionary()
+
+
+def read_small(dataset: h5py.Dataset, selection: object) -> Any:
+    """Return `dataset[selection]` if that is a small box and all goes well, else None."""
+    entries = selection if type(selection) is tuple else (selection,)
+    try:
+        facts = _facts.get(dataset.id) or _facts.setdefault(dataset.id, _Facts(dataset))
+        shape = dataset.shape
+        box = list(map(range, shape))
+        span = 1
+        for axis, entry in enumerate(entries):
+            if type(entry) is slice:
+                box[axis] = box[axis][entry]
+            elif type(entry) is int:
+                box[axis] = box[axis][entry:][:1]
+            elif entry is not Ellipsis or axis != len(entries) - 1:
+                return None
+        for indices in box:
+            span *= indices.stop - indices.start
+        if not 0 < span <= facts.most:
+            return None
+        if facts.must_check:
+            _check_chunks(dataset, facts, box)
+        return dataset[selection]
+    except (*H5PY_ERRORS, IndexError, AttributeError):
+        return None  # the general route will say what is wrong, or do what h5py cannot
+
+
+def _check_chunks(dataset: h5py.Dataset, facts: _Facts, box: list[range]) -> None:
+    starts = [
+        range(indices.start - indices.start % side, indices.stop, side)
+        for indices, side in zip(box, facts.chunks, strict=True)
+    ]
+    decoder = None
+    for corner in itertools.product(*starts):
+        if corner not in facts.checked:
+            decoder = decoder or ChunkDecoder(dataset)
+            decoder.decode(corner)
+            if len(facts.checked) == _CHUNKS_REMEMBERED:
+                facts.checked.clear()
+            facts.checked.add(corner)

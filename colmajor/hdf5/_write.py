@@ -1,0 +1,97 @@
+"""Store an array of any layout, a block at a time."""
+
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import ArrayLike
+
+from colmajor._text import printable
+from colmajor.hdf5._plan import DEFAULT_MEMORY, make_plan
+from colmajor.memory._blocks import budget, fastest_first
+from colmajor.memory._copy import Array, copy_into
+
+
+def write(
+    group: h5py.Group,
+    name: str,
+    array: ArrayLike,
+    *,
+    memory: int | None = None,
+    **create_dataset_options: Any,
+) -> h5py.Dataset:
+    """Do what `group.create_dataset(name, data=array)` does, without its row-major copy.
+
+    The dataset gets its name only once it is complete, so a failed write leaves none behind.
+
+    Parameters
+    ----------
+    group : h5py.Group or h5py.File
+    name : str
+        It must not exist yet. Missing groups on the way are made.
+    array : array_like
+        In any layout: column-major, strided, or an `np.memmap`.
+    memory : int, optional
+        The scratch budget in bytes, 20 MiB by default. One chunk is the floor.
+    **create_dataset_options
+        For `create_dataset`: `chunks`, `compression`, `dtype` and so on.
+
+    Examples
+    --------
+    >>> import h5py
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> with h5py.File("grid.h5", "w") as file:
+    ...     grid = cm.hdf5.write(file, "grid", np.eye(2, 3, order="F"), compression="gzip")
+    ...     grid[...].tolist()
+    [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
+    if not isinstance(group, h5py.Group):
+        raise TypeError(f"group must be an h5py.Group or h5py.File, not {type(group).__name__}")
+    if not group.id.valid:
+        raise ValueError("the group's file is closed")
+    memory = budget(memory, DEFAULT_MEMORY)
+    where = printable(f"{group.file.filename}: {name!r}")
+    if group.file.mode == "r":
+        raise ValueError(f"{where} cannot be written: the file is open for reading only")
+    if name in group:
+        raise ValueError(f"{where} already exists, and is not overwritten")
+    source = np.asarray(array)
+    options = dict(create_dataset_options)
+    if "data" in options or tuple(options.pop("shape", source.shape)) != source.shape:
+        raise TypeError(f"{where} takes its data and its shape from the array")
+    if options.get("dtype") is None:
+        # h5py looks at the items of an object array to tell text from bytes.
+        guessed = h5py._hl.base.guess_dtype(source) if source.dtype == object else None
+        options["dtype"] = guessed or source.dtype
+
+    # HDF5 deletes a dataset that has no name when its last handle is closed.
+    draft = group.create_dataset(None, shape=source.shape, **options)
+    try:
+        if source.size:
+            _write_blocks(draft, source, memory)
+        draft.flush()  # a full disk shows now, not when the chunk cache is emptied later
+        group[name] = draft
+    finally:
+        draft.id.close()
+    return group[name]
+
+
+def _write_blocks(dataset: h5py.Dataset, source: Array, memory: int) -> None:
+    if not source.ndim:
+        dataset[()] = source[()]
+        return
+    axes = tuple(map(range, source.shape))
+    # HDF5 fetches and rewrites 64 KiB of file around any shorter run, so runs must be long.
+    plan = make_plan(
+        dataset, axes, fastest_first(source.strides), source.dtype, memory, 1, ("library", "")
+    )
+    buffer = np.empty(0, source.dtype)
+    for block in plan.blocks():
+        part = source[block]
+        if not part.flags.c_contiguous:
+            if len(buffer) < part.size:
+                buffer = np.empty(part.size, source.dtype)
+            part = buffer[: part.size].reshape(part.shape)
+            copy_into(part, source[block])
+        dataset[block] = part
