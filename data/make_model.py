@@ -33,7 +33,7 @@ def read_digits():
 
 
 def build(library):
-    """Read a digit row by row, downwards and upwards. No two sizes are alike, to tell axes apart."""
+    """Read a digit row by row, downwards and upwards. Unlike sizes tell the axes apart."""
     layers = library.layers
     return library.Sequential(
         [

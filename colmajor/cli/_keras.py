@@ -1,5 +1,92 @@
+"""The command that lists and exports a Keras model's weights."""
+
+import argparse
+import json
+from typing import Any
+
+from colmajor._paths import as_path
+from colmajor._text import counted, printable
 from colmajor.cli._types import Commands
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    weights = commands.add_parser(
+        "weights",
+        help="list or export a Keras model's weights, without Keras",
+        description="List a Keras model's weights, or export one flat float32 vector a layer.",
+    )
+    weights.add_argument("file", help="a .h5, .weights.h5 or .keras file")
+    weights.add_argument(
+        "-l",
+        "--layer",
+        action="append",
+        metavar="NAME",
+        help="only this layer, or a nested one such as encoder/dense; may be repeated",
+    )
+    weights.add_argument(
+        "-o",
+        "--output",
+        "--export",
+        metavar="DST",
+        help="export to NAME.npz, or to raw NAME.bin with its table in NAME.json",
+    )
+    weights.add_argument(
+        "--order",
+        type=str.upper,
+        choices=("C", "F"),
+        help="flatten each weight by rows (C, the default) or by columns (F)",
+    )
+    weights.add_argument("--overwrite", action="store_true", help="replace an earlier export")
+    weights.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    weights.set_defaults(run=_weights)
+
+
+def _weights(arguments: argparse.Namespace) -> int:
+    if arguments.output is None and (arguments.order or arguments.overwrite):
+        raise ValueError("--order and --overwrite apply to an export; name its file with --output")
+    table, lines = _list(arguments) if arguments.output is None else _export(arguments)
+    print(json.dumps(table, indent=2) if arguments.json else "\n".join(lines))
+    return 0
+
+
+def _list(arguments: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
+    from colmajor.keras._describe import listing
+    from colmajor.keras._read import open_catalogue
+
+    with open_catalogue(as_path(arguments.file)) as catalogue:
+        table = listing(catalogue, catalogue.select(arguments.layer))
+    lines = _rows(table, "dtype", "count")
+    if not table["ordered"]:
+        lines.append("The file does not record the order of its layers.")
+    return table, lines
+
+
+def _export(arguments: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
+    from colmajor.keras._export import export_weights, files_written
+
+    table = export_weights(
+        arguments.file,
+        arguments.output,
+        layers=arguments.layer,
+        order=arguments.order or "C",
+        overwrite=arguments.overwrite,
+    )
+    written = " and ".join(map(str, files_written(as_path(arguments.output))))
+    verdict = printable(f"Wrote {written}: float32, in {table['order']} order.")
+    return table, [*_rows(table, "offset", "count"), verdict]
+
+
+def _rows(table: dict[str, Any], *fields: str) -> list[str]:
+    """A line for every weight. Each names its layer, so that grep finds all of them."""
+    from colmajor.views._plain import aligned
+
+    columns = ("layer", "weight", "shape", *fields)
+    rows = [
+        (layer["name"], weight["name"], tuple(weight["shape"]), *map(weight.get, fields))
+        for layer in table["layers"]
+        for weight in layer["weights"]
+    ]
+    cells = [[printable(str(cell)) for cell in row] for row in (columns, *rows)]
+    numeric = {n for n, name in enumerate(columns) if name in ("offset", "count")}
+    total = f"{counted(table['count'], 'number')} in {counted(len(table['layers']), 'layer')}."
+    return [*aligned(cells, right=numeric), total]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from colmajor._limits import MAX_NESTING
 from colmajor._text import close_names
 from colmajor.errors import FormatError
 
@@ -87,7 +88,7 @@ def _nested(layer: Layer) -> list[Layer]:
     inside: dict[str, list[Weight]] = {}
     for weight in layer.weights:
         steps = weight.name.split("/")
-        for depth in range(1, len(steps)):
+        for depth in range(1, min(len(steps), MAX_NESTING)):
             path = "/".join([layer.name, *steps[:depth]])
             inside.setdefault(path, []).append(replace(weight, name="/".join(steps[depth:])))
     return [Layer(path, None, tuple(weights)) for path, weights in inside.items()]

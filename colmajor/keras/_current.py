@@ -70,7 +70,8 @@ class _Walk:
         for sub in subs:
             location = sub.node.location if sub.node else sub.label
             first = sub.name or (location if sub.label in real_names else sub.label)
-            named[unused(named, first, location)] = sub
+            if sub.node or first not in named:
+                named[unused(named, first, location)] = sub
         return list(named.items())
 
     def _weights(self, layer: Identity) -> list[Weight]:

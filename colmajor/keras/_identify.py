@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from colmajor.keras._config import LayerConfig
-from colmajor.keras._tree import Node, natural
+from colmajor.keras._tree import MODEL_LISTS, Node, natural
 
-_MODEL_LISTS = ("layers", "_layer_checkpoint_dependencies")  # the second is Keras 2.13's
 _PARTS = ("forward_layer", "backward_layer", "cell", "layer")  # of Keras's own wrappers
 _CELL_OF_RNN = {"lstm": "lstm_cell", "gru": "gru_cell", "simple_rnn": "simple_rnn_cell"} | {
     f"conv_lstm{rank}d": "conv_lstm_cell" for rank in (1, 2, 3)
@@ -51,7 +50,7 @@ class Identifier:
 
     def __init__(self, model: LayerConfig | None, *, keras_2: bool) -> None:
         self._keras_2 = keras_2
-        # The options of each layer whose class and name came earlier in the model: it may be shared.
+        # Layers whose class and name came earlier in the model, and so may be shared.
         self._repeats: set[int] = set()
         seen = set()
         pending = [model] if model and keras_2 else []
@@ -69,13 +68,13 @@ class Identifier:
             mentioned.setdefault(config.name, []).append(config)
         found = []
         for attribute, child in _in_order(node):
-            if attribute in (*_MODEL_LISTS, "cells") and child.variables is None:
+            if attribute in (*MODEL_LISTS, "cells") and child.is_list:
                 found += self._listed(parent, "cells" if attribute == "cells" else "layers", child)
-            elif child.variables is None and attribute not in _PARTS:
+            elif child.is_list and attribute not in _PARTS:
                 found += _members(child, f"{attribute}/")
             else:
                 found.append(self._attribute(parent, attribute, child))
-        if not any(key in node.children for key in _MODEL_LISTS):
+        if not any(key in node.children for key in MODEL_LISTS):
             found += self._listed(parent, "layers", Node(""))  # every one of them is shared
         wrapped = parent.config.one("layer") if parent.config else None
         if wrapped and parent.kind == "time_distributed" and "layer" not in node.children:
@@ -158,7 +157,7 @@ def _members(container: Node, prefix: str) -> list[Identity]:
     found = []
     for group, node in _in_order(container):
         kind = re.sub(r"_[0-9]+$", "", group)
-        if node.variables is None and kind == "container":  # a list within the list
+        if node.is_list and kind == "container":  # a list within the list
             found += _members(node, f"{prefix}{group}/")
         else:
             found.append(Identity(node, prefix + group, node.name, kind))

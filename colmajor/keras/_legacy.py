@@ -26,6 +26,7 @@ from colmajor.keras._names import holds_own_weights
 from colmajor.keras._safety import (
     MAX_CONFIG_BYTES,
     check_count,
+    check_depth,
     checked_weight,
     descend,
     is_group,
@@ -75,6 +76,7 @@ def fill(catalogue: Catalogue, root: Any, group: Any) -> None:
         stored = _listed(path, holder, "weight_names")
         total += len(stored)
         check_count(path, total)
+        check_depth(path, max((full.count("/") for full in stored), default=0))
         if len(set(stored)) < len(stored):
             raise FormatError(path, f"layer {name!r} lists a weight twice")
         config = configs.get(name)
@@ -88,7 +90,8 @@ def fill(catalogue: Catalogue, root: Any, group: Any) -> None:
                 catalogue.problems.append(problem)
                 break
         if weights or name != MODEL_WEIGHTS:
-            catalogue.layers.append(Layer(name, config and config.class_name, tuple(weights)))
+            class_name = config.class_name if config else None
+            catalogue.layers.append(Layer(name, class_name, tuple(weights)))
 
 
 def _model_config(root: Any) -> LayerConfig | None:

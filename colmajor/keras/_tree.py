@@ -29,6 +29,9 @@ from colmajor.keras._safety import (
     text_attribute,
 )
 
+MODEL_LISTS = ("layers", "_layer_checkpoint_dependencies")  # the second is Keras 2.13's
+_GROUPS_PROBED = 16
+
 
 @dataclass
 class Node:
@@ -38,6 +41,10 @@ class Node:
     variables: Any = None  # its `vars` group
     name: str | None = None
     children: dict[str, "Node"] = field(default_factory=dict)
+
+    @property
+    def is_list(self) -> bool:
+        return self.variables is None and "layers" not in self.children
 
 
 def natural(name: str) -> list[str | tuple[int, str]]:
@@ -50,16 +57,20 @@ def natural(name: str) -> list[str | tuple[int, str]]:
     return [(len(piece), piece) if n % 2 else piece for n, piece in enumerate(pieces)]
 
 
-def is_current(path: Path, group: Any, depth: int = 0) -> bool:
-    """Whether a `vars` group of numbered weights is near the root. Looks at a few groups only."""
-    variables = member(path, group, "vars")
-    if is_group(variables):
-        return all(name.isdigit() for name in islice(member_names(variables), 8))
-    for name in islice(member_names(group), 8 if depth < 4 else 0):
-        if depth or name.startswith(("layers", "_layer_checkpoint_dependencies")):
-            child = member(path, group, name)
-            if is_group(child) and is_current(path, child, depth + 1):
-                return True
+def is_current(path: Path, root: Any) -> bool:
+    """Whether groups called `vars` lie where Keras puts them. Looks at a few groups only."""
+    own = member(path, root, "vars")
+    if is_group(own) and ("name" in own.attrs or next(member_names(own), "") == "0"):
+        return True
+    queue = [("", root)]
+    for location, group in islice(queue, _GROUPS_PROBED):
+        for name in islice(member_names(group), _GROUPS_PROBED):
+            steps = re.split(r"[/\\]", f"{location}/{name}")
+            if is_group(child := member(path, group, name)):
+                listed = any(step in MODEL_LISTS for step in steps)
+                if steps[-1] == "vars" and len(steps) > 2 and (listed or is_group(own)):
+                    return True
+                queue.append(("/".join(steps), child))
     return False
 
 

@@ -18,8 +18,9 @@ import pytest
 import colmajor as cm
 
 ZOO_SCRIPT = Path(__file__).parents[1] / "support" / "keras_zoo.py"
-# Users' classes and the rarer quantisations: the only weights that an archive leaves numbered.
-PARTLY_NUMBERED = {"custom", "subclassed", "int4", "float8"}
+# From any other archive come exactly Keras's names, in Keras's order. Users' classes and the rarer
+# quantisations keep numbers; quantising reorders weights in memory; "spectral" saves one twice.
+UNLIKE_KERAS = {"custom", "subclassed", "int4", "float8", "int8", "spectral"}
 
 
 @pytest.fixture(scope="module", params=["keras", "tf_keras"])
@@ -70,20 +71,16 @@ def faults(path):
         elif named and layer not in [owner for owner, _ in owners]:
             yield f"{layer}/{name} belongs to {owners}"
         elif not leaf.isdigit() and leaf not in [b.rpartition("/")[2] for _, b in owners]:
-            # With no configuration, nothing tells which Keras named the depthwise kernel.
-            if named or not owners[0][1] == "depthwise_kernel" != leaf == "kernel":
+            # With no configuration, nothing tells which Keras wrote a depthwise kernel.
+            renamed = (leaf, owners[0][1]) == ("kernel", "depthwise_kernel")
+            if named or not renamed:
                 yield f"{layer}/{name} is really {owners}"
 
-    if path.suffix == ".keras" and model not in PARTLY_NUMBERED | {"spectral"}:
+    if path.suffix == ".keras" and model not in UNLIKE_KERAS:
         ours, theirs = [row[:2] for row in rows], [row[:2] for row in truth]
-        if model == "normalisations":  # see rms_scaling in _names.py
-            ours = [
-                b if a[1] == "0" and a[0] == b[0] and a[0].startswith("layer_") else a
-                for a, b in zip(ours, theirs, strict=True)
-            ]
-        if ours != theirs and not (
-            model == "int8" and ("dense_1", "2") in ours
-        ):  # 3.2 skips a number
+        # Keras 3.2 leaves out the option that would tell a lone gamma from a lone beta.
+        excused = {layer for layer, name in ours if name == "0" and "layer_normal" in layer}
+        if [r for r in ours if r[0] not in excused] != [r for r in theirs if r[0] not in excused]:
             yield f"names or order differ: {ours} != {theirs}"
     if path.suffixes == [".h5"] and list(read) != list(dict.fromkeys(row[0] for row in truth)):
         yield f"the layers are out of order: {list(read)}"
