@@ -15,7 +15,7 @@ from colmajor.memory._strides import Index, checked_index, contiguous_strides, o
 Read = Callable[[int, int], bytes]  # (offset, length) -> those bytes; fewer at the end of the file
 
 _MOST_ELEMENTS = 64
-_MOST_ALONG_AXIS = {1: (16,), 2: (8, 8), 3: (3, 4, 5)}  # by rank; a higher rank shows its last 3
+_MOST_ALONG_AXIS = {1: (12,), 2: (4, 6), 3: (2, 3, 4)}  # by rank; a higher rank shows its last 3
 _MOST_BYTES = 8 * SHOWN_BYTES  # for all the elements together
 
 

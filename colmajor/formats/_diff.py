@@ -82,7 +82,8 @@ def diff(
             return _with_bytes(Difference(names, identical=False), paths, advance)
         a, b = (_contents(*side, stack) for side in zip(paths, kinds, datasets, strict=True))
         if dataset is not None:
-            return _compare_members(*a.values(), *b.values(), names, advance)
+            (open_a,), (open_b,) = a.values(), b.values()
+            return _compare_members(open_a, open_b, names, advance)
         difference = _with_bytes(Difference(names, identical=False), paths, advance)
         if difference.identical:
             same = {"header_differs": False, "payload_differs": False, "values_equal": True}

@@ -78,8 +78,12 @@ def _details(difference: Difference) -> Iterator[str]:
         yield f"  {name}: {' against '.join(map(_clipped, values))}"
     yield from _more(len(difference.fields), "field")
     for name, member in itertools.islice(difference.members.items(), _MOST_LINES):
-        yield f"  {name} differs{_where(member)}"
-        yield from (f"  {line}" for line in _details(member))
+        lines = list(_details(member))
+        if len(lines) == 1:
+            yield f"  {name}: {lines[0].lstrip()}"
+        else:
+            yield f"  {name} differs{_where(member)}"
+            yield from (f"  {line}" for line in lines)
     yield from _more(len(difference.members), "member")
     yield from (f"  {note}" for note in difference.notes)
 

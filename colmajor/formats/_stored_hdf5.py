@@ -34,7 +34,7 @@ class _Dataset(StoredArray):
             values = np.asarray(self.dataset[own or ...], self.dtype)
         except H5PY_ERRORS as error:
             raise UnreadableError(f"{self.name} cannot be read: {reason(error)}") from None
-        return values[(..., *inner)]
+        return values[(slice(None),) * len(own) + inner] if inner else values
 
 
 def hdf5_contents(path: Path, dataset: str | None, stack: ExitStack) -> Contents:

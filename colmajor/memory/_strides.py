@@ -49,7 +49,8 @@ def checked_index(index: Index, shape: Sequence[int]) -> tuple[int, ...]:
 
 def _integers(index: Index) -> list[int]:
     try:
-        if isinstance(index, Iterable) and getattr(index, "ndim", 1):  # a 0-d array is a number
+        is_number = getattr(index, "shape", None) == ()  # a 0-d array only looks iterable
+        if isinstance(index, Iterable) and not is_number:
             return [operator.index(position) for position in index]
         return [operator.index(index)]  # type: ignore[arg-type]
     except TypeError:

@@ -88,10 +88,10 @@ def _structured(fields: list[Literal], descr: Literal, parser: Parser, depth: in
             raise parser.error(_WRONG, field, "an element of less than 2 GiB")
     layout["itemsize"] = offset
     try:
-        dtype = np.dtype(layout)  # type: ignore[call-overload]
+        record: np.dtype[Any] = np.dtype(layout)  # type: ignore[call-overload]
     except (TypeError, ValueError):
         raise parser.error(_WRONG, descr, "fields whose names and titles all differ") from None
-    return dtype
+    return record
 
 
 def _title_and_name(label: Literal, parser: Parser) -> tuple[str | int | None, str]:

@@ -1,9 +1,11 @@
 """Describe a .npy file, or a member of a .npz, field by field, and find its elements."""
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -129,39 +131,47 @@ def _payload_in_words(header: Header, data: bytes) -> str:
     return f"{elements} of {counted(header.dtype.itemsize, 'byte')}, in {order_of(header)} order"
 
 
-def _record_table(dtype: np.dtype[Any]) -> Table:
+class _Part(NamedTuple):
+    depth: int
+    name: str
+    offset: int
+    length: int
+    dtype: np.dtype[Any] | None = None  # None for padding
+    title: object = None
+
+
+def _parts(record: np.dtype[Any], start: int = 0, depth: int = 0) -> Iterator[_Part]:
     """Where each field of a record lies, nested fields and padding included."""
-    rows: list[tuple[str, ...]] = []
-    depths: list[int] = []
+    assert record.names is not None
+    assert record.fields is not None
+    end = 0
+    for name in record.names:
+        field, offset, *title = record.fields[name]
+        if offset > end:
+            yield _Part(depth, "(padding)", start + end, offset - end)
+        yield _Part(depth, name, start + offset, field.itemsize, field, *title)
+        if field.base.names:
+            yield from _parts(field.base, start + offset, depth + 1)
+        end = offset + field.itemsize
+    if record.itemsize > end:
+        yield _Part(depth, "(padding)", start + end, record.itemsize - end)
 
-    def add(depth: int, name: str, offset: int, length: int, meaning: str) -> None:
-        rows.append((name, str(offset), str(length), meaning))
-        depths.append(depth)
 
-    def walk(record: np.dtype[Any], start: int, depth: int) -> None:
-        assert record.names is not None
-        assert record.fields is not None
-        end = 0
-        for name in record.names:
-            field, offset, *title = record.fields[name]
-            if offset > end:
-                add(depth, "(padding)", start + end, offset - end, "unused")
-            titled = f"; titled {title[0]!r}" if title else ""
-            add(depth, name, start + offset, field.itemsize, in_words(field) + titled)
-            if field.base.names:
-                walk(field.base, start + offset, depth + 1)
-            end = offset + field.itemsize
-        if record.itemsize > end:
-            add(depth, "(padding)", start + end, record.itemsize - end, "unused")
-
-    walk(dtype, 0, 0)
-    more = len(rows) - _MOST_FIELDS
+def _record_table(dtype: np.dtype[Any]) -> Table:
+    parts = _parts(dtype)
+    shown = list(itertools.islice(parts, _MOST_FIELDS))
+    more = sum(part.dtype is not None for part in parts)
+    rows = []
+    for part in shown:
+        meaning = "unused" if part.dtype is None else in_words(part.dtype)
+        titled = "" if part.title is None else f"; titled {part.title!r}"
+        rows.append((part.name, str(part.offset), str(part.length), meaning + titled))
     return Table(
         "One record",
         ("field", "offset", "bytes", "meaning"),
-        tuple(rows[:_MOST_FIELDS]),
-        tuple(depths[:_MOST_FIELDS]),
-        counted(more, "more field") if more > 0 else "",
+        tuple(rows),
+        tuple(part.depth for part in shown),
+        counted(more, "more field") if more else "",
     )
 
 

@@ -27,6 +27,7 @@ _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-7]{
 _LETTER_ESCAPES = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True))
 _CONSTANTS = {b"True": True, b"False": False, b"None": None}
 _MOST_BRACKETS = 2 * MAX_NESTING + 2  # each level of a dtype opens a list and a tuple
+_MOST_VALUES = 200_000  # enough for 65,000 fields, and parsed in well under a second
 
 
 class Literal(NamedTuple):
@@ -47,6 +48,7 @@ class Parser:
         self._file = file
         self._tokens = _TOKEN.finditer(text)
         self._token = next(self._tokens)
+        self._values = 0
         self.position = origin  # just past the last token taken
 
     def entries(self) -> Iterator[tuple[Literal, Literal]]:
@@ -78,6 +80,10 @@ class Parser:
         assert kind is not None
         text = self._token[kind]
         start = self._origin + self._token.start(kind)
+        self._values += 1
+        if self._values > _MOST_VALUES:
+            cause = f"the header is past the limit of {_MOST_VALUES:,} values"
+            raise FormatError(self._file, cause, start)
         if text in (b"(", b"["):
             return self._sequence(text, start, depth + 1)
         value: str | int | None
@@ -102,8 +108,6 @@ class Parser:
         items: list[Literal] = []
         while not self._accept(closer):
             items.append(self._value(depth))
-            if is_list and isinstance(items[-1].value, int):
-                raise self.error("the header has a wrong list", items[-1], "a list of fields")
             if not is_list and len(items) > MAX_RANK:
                 raise FormatError(
                     self._file, f"a shape is past the limit of {MAX_RANK} axes", start

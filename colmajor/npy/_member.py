@@ -12,6 +12,7 @@ from colmajor.npy._zip import BZIP2, DEFLATED, METHODS, STORED, Archive, Member
 _PACKED_STEP = 1 << 16
 _SKIP_STEP = 1 << 20
 _MOST_DICTIONARY_BYTES = 1 << 28  # liblzma allocates whatever a header asks for
+_DAMAGE = (isal_zlib.error, lzma.LZMAError, OSError)  # bz2 raises OSError
 
 
 class _Decompressor(Protocol):
@@ -34,6 +35,12 @@ class MemberFile:
         if member.method not in METHODS:
             raise self._error(f"is packed by zip method {member.method}, which is not supported")
         self._rewind()
+
+    def _rewind(self) -> None:
+        self._position = 0  # in the unpacked bytes
+        self._taken = 0  # of the packed bytes
+        self._crc: int | None = 0
+        self._decompressor = self._new_decompressor()
 
     def read(self, count: int, /) -> bytes:
         if self._member.crc is not None:
@@ -63,12 +70,6 @@ class MemberFile:
             pass
         if self._position < self._member.size and self._member.crc is not None:
             raise self._error("is shorter than the archive says")
-
-    def _rewind(self) -> None:
-        self._position = 0  # in the unpacked bytes
-        self._taken = 0  # of the packed bytes
-        self._crc: int | None = 0
-        self._decompressor = self._new_decompressor()
 
     def _new_decompressor(self) -> _Decompressor | None:
         if self._member.method == STORED:
@@ -103,7 +104,7 @@ class MemberFile:
             packed = self._take(_PACKED_STEP) if hungry else b""
             try:
                 piece = decompressor.decompress(packed, count)
-            except (igzip_lib.IsalError, lzma.LZMAError, OSError):
+            except _DAMAGE:
                 raise self._error("is damaged: it does not unpack") from None
             if hungry and not packed and not piece:
                 break

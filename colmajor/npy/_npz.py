@@ -122,6 +122,11 @@ def _describe_member(archive: Archive, member: Member, name: str) -> Description
         facts["offsets"] = f"in the archive, where the member begins at byte {stream.start}"
     else:
         inner = describe_stream(stream, member.size, name, reach=_MOST_UNPACKED_BYTES)
+        sections = (
+            dataclasses.replace(section, unpacked=True) if isinstance(section, Elements) else section
+            for section in inner.sections
+        )
+        inner = dataclasses.replace(inner, sections=tuple(sections))
         facts["offsets"] = f"in the unpacked member; packed, it begins at byte {stream.start}"
     problems = inner.problems
     try:

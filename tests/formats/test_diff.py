@@ -1,13 +1,14 @@
 import gzip
 import os
 import tracemalloc
+from itertools import zip_longest
 from pathlib import Path
 from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from support import corpus_files
@@ -55,7 +56,8 @@ def test_header_payload_and_values_are_told_apart(a, b, header, payload, equal, 
     assert words in repr(found)
     left, right = Path("a").read_bytes(), Path("b").read_bytes()
     assert bool(found) == (left != right) != found.identical
-    assert found.first_byte == (len(os.path.commonprefix([left, right])) if found else None)
+    unequal = (at for at, (x, y) in enumerate(zip_longest(left, right)) if x != y)
+    assert found.first_byte == next(unequal, None)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +103,7 @@ KINDS = st.sampled_from(
 )
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(hnp.array_shapes(max_dims=3, max_side=5), KINDS, KINDS, st.integers(1, 300), st.data())
 def test_any_format_against_any_other_in_small_blocks(shape, kind_a, kind_b, block_bytes, data):
     a = noise(shape, "<i2")

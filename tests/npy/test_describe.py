@@ -124,7 +124,7 @@ def test_npz_members_are_listed_and_can_be_picked(path, method):
     member = describe(path, dataset="数据")
     assert [one.data for one in elements_of(member)] == [bytes([0, value]) for value in A.T.flat]
     assert_true_to(data if method == zipfile.ZIP_STORED else saved(A.T), member)
-    with pytest.raises(KeyError, match="no array named 'b'.*'a'"):
+    with pytest.raises(KeyError, match=r"no array named 'b'.*'a'"):
         describe(path, dataset="b")
 
 

@@ -131,6 +131,11 @@ def test_a_bad_file_is_refused_by_name_and_cause(tmp_path, data, words):
     assert peak < 4 << 20
 
 
+def test_a_header_of_too_many_values():
+    with pytest.raises(cm.FormatError, match="200,000 values"):
+        parse(with_header(entries("[" + "1," * 200_001 + "]"), version=2))
+
+
 def test_the_limits_themselves_are_allowed():
     assert len(parse(with_header(entries(shape=str((1,) * 64)))).shape) == 64
     assert (
