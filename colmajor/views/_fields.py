@@ -102,7 +102,7 @@ def _paint(row: _Row) -> str:
 
 
 def fields_html(fields: Fields) -> str:
-    """The hex view, or a map to scale where few bytes are known; then the table."""
+    """A map to scale, a hex view or both, and then the table."""
     rows, omitted = _rows(fields)
     has_bytes = any(row.span.data for row in rows)
     body = []
@@ -120,8 +120,12 @@ def fields_html(fields: Fields) -> str:
         ]
         body.append(tables.row_html(cells, {0, 1}, link=link))
     columns = [name for name in _COLUMNS if has_bytes or name != "bytes"]
-    unseen = sum(not row.span.data and not row.span.children for row in rows)
-    picture = _map_html(rows) if 2 * unseen > len(rows) else _hex_html(rows)
+    # Several spans with no bytes make a map of a file; bytes from the start make a header.
+    unseen = sum(row.span.length > 0 and not (row.span.data or row.span.children) for row in rows)
+    is_map = unseen > 1 or (unseen == 1 and not has_bytes)
+    picture = _map_html(rows) if is_map else ""
+    if not is_map or rows[0].span.data:
+        picture += _hex_html(rows)
     table = tables.rows_html(columns, body, {0, 1})
     families = {
         link: range(link + 1, min(len(rows), link + 1 + sum(1 for _ in _walk(row.span.children))))

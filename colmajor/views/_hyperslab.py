@@ -174,7 +174,8 @@ def _file_bar(slab: _Slab, chunks: tuple[int, ...] | None, width: int) -> str:
         for run in runs
     )
     style = f"position:relative;height:12px;width:{width}px;outline:1px solid #888"
-    label = "the bytes in the file" + (", chunk after chunk" if chunks else ", row after row")
+    label = "the bytes in the file"
+    label += ", chunk after chunk" if chunks else ", row after row" * (len(shape) > 1)
     return markup.div(markup.div(pieces, style) + markup.note(label), "margin:10px 0 0 24px")
 
 

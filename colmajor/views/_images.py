@@ -149,7 +149,7 @@ def images_text(sheet: Images) -> list[str]:
     lines = plain.abreast(blocks)
     if others := captions[_TEXT_IMAGES:]:
         names = ": " + ", ".join(others) if any(others) else ""
-        lines.append(plain.shorten(f"and {len(others):,} more{names}", plain.LINE_WIDTH))
+        lines.append(plain.shorten(f"{len(others):,} more in Jupyter{names}", plain.LINE_WIDTH))
     return lines
 
 

@@ -14,6 +14,7 @@ MAX_ROWS = 500
 MAX_CELL = 300
 _NUMBER = re.compile(r"[-+]?[\d,.]*( (bytes?|[KMGTPE]iB))?")
 _BAR_CHARACTERS = 40
+_SHORT_CELL = 24
 
 
 def show_table(
@@ -163,11 +164,18 @@ def twig_html(text: str) -> str:
     return markup.tag("tt", markup.escape(text), "white-space:pre")
 
 
+def _cell_html(text: str) -> str:
+    """A short cell stays on one line, and a long one may also break after a slash."""
+    if len(text) > _SHORT_CELL:
+        return markup.escape(text).replace("/", "/<wbr>")
+    return markup.tag("nobr", markup.escape(text)) if " " in text else markup.escape(text)
+
+
 def table_html(table: Table) -> str:
     """A table in HTML."""
     rows, numeric = _cells(table)
-    first = twig_html if table.depths else markup.escape
-    body = (row_html([*map(first, row[:1]), *map(markup.escape, row[1:])], numeric) for row in rows)
+    first = twig_html if table.depths else _cell_html
+    body = (row_html([*map(first, row[:1]), *map(_cell_html, row[1:])], numeric) for row in rows)
     notes = map(markup.note, beyond_limit(len(table.rows), "row"))
     return rows_html(table.columns, body, numeric) + "".join(notes)
 
