@@ -1,6 +1,7 @@
 """An IDX file for the inspector: its header field by field, and a look at its elements."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -112,7 +113,8 @@ def describe(path: Path) -> Description:
     sections: list[Section] = [Fields(title, tuple(spans))]
     if header.data_bytes:
         sections += _overview(header, start[header.data_offset : header.file_bytes])
-        sections.append(leading_elements(header.shape, dtype, "C", header.data_offset, read))
+        corner = leading_elements(header.shape, dtype, "C", header.data_offset, read)
+        sections.append(replace(corner, unpacked=bool(source.packing)))
     return Description(path.name, kind, facts, tuple(sections), tuple(problems))
 
 

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,7 +83,7 @@ def _download(draft: Path, target: Path, mirrors: Sequence[str], checksum: str) 
     failures = []
     for mirror in mirrors:
         try:
-            with progress(None, target.name) as bar:
+            with closing(_Progress(target.name)) as bar:
                 download = pooch.HTTPDownloader(bar, chunk_size=1 << 16, timeout=_TIMEOUT)
                 download(f"{mirror.rstrip('/')}/{target.name}", str(draft), None)
             fault = _fault(draft, checksum)
@@ -94,6 +95,24 @@ def _download(draft: Path, target: Path, mirrors: Sequence[str], checksum: str) 
             return
         failures.append(f"{mirror}: {fault}")
     raise OSError(f"{target}: no mirror could supply it ({'; '.join(failures)})")
+
+
+class _Progress:
+    """A bar for pooch, which would otherwise make even a quick download flash one at its end."""
+
+    total = 0  # pooch sets this
+
+    def __init__(self, label: str) -> None:
+        self._bar = progress(None, label)
+
+    def update(self, count: int) -> None:
+        self._bar.total = self.total
+        self._bar.update(count)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    reset = close  # pooch resets a bar only to fill it up before closing it
 
 
 def _root_cause(error: BaseException) -> str:

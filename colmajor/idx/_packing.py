@@ -5,13 +5,15 @@ import os
 import stat
 import struct
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from colmajor.errors import FormatError
 
 _GZIP = b"\x1f\x8b"
 _XZ = b"\xfd7zXZ\0"
 _BEST_DEFLATE_RATIO = 1032  # 258 bytes from two bits
+_XZ_MEMORY = 512 << 20  # a header may ask for 4 GiB; `xz -9` needs 65 MiB
+_PACKED_STEP_BYTES = 128 << 10
 STEP_BYTES = 1 << 20  # unpacked at a time
 
 
@@ -34,21 +36,10 @@ class Unpacked:
         self._file = io.BufferedReader(io.FileIO(os.fspath(path)))
         status = os.fstat(self._file.fileno())
         self.stored_bytes = status.st_size if stat.S_ISREG(status.st_mode) else None
-        self.packing = ""
-        self._stream: io.BufferedIOBase = self._file
-        self._damage: tuple[type[Exception], ...] = ()
         start = self._file.peek(len(_XZ))
-        if start.startswith(_GZIP):
-            from isal import igzip, isal_zlib
-
-            self.packing, self._damage = "gzip", (igzip.BadGzipFile, isal_zlib.error)
-            self._stream = igzip.IGzipFile(fileobj=self._file)  # type: ignore[no-untyped-call]
-        elif start.startswith(_XZ):
-            import lzma
-
-            # A header may ask for a dictionary of 4 GiB, which liblzma allocates at once.
-            self.packing, self._damage = "xz", (lzma.LZMAError, MemoryError)
-            self._stream = lzma.LZMAFile(self._file)  # noqa: SIM115 (closed with this object)
+        self.packing = "gzip" if start.startswith(_GZIP) else "xz" if start.startswith(_XZ) else ""
+        if self.packing:
+            self._decompressor, self._damage = _decompressor(self.packing)
 
     def __enter__(self) -> Self:
         return self
@@ -57,27 +48,50 @@ class Unpacked:
         self.close()
 
     def close(self) -> None:
-        self._stream.close()
         self._file.close()
 
     def read_into(self, buffer: memoryview) -> int:
         """Fill `buffer`, unless the bytes end first, and return how many there were."""
         filled = 0
-        try:
-            while filled < len(buffer):
-                count = self._stream.readinto1(buffer[filled : filled + STEP_BYTES])
-                if not count:
-                    break
-                filled += count
-                self.position += count
-        except EOFError:
-            raise self._cut_off() from None
-        except self._damage as error:
-            cause = (
-                f"its {self.packing} stream is damaged: {str(error) or 'it needs too much memory'}"
-            )
-            raise FormatError(self.path, cause) from None
+        while filled < len(buffer):
+            part = buffer[filled : filled + STEP_BYTES]
+            count = self._unpack_into(part) if self.packing else self._file.readinto(part)
+            if not count:
+                break
+            filled += count
+            self.position += count
         return filled
+
+    def _unpack_into(self, buffer: memoryview) -> int:
+        # GzipFile would be shorter, but it reads ahead, and at a cut it drops what it had read.
+        while True:
+            packed = b""
+            if self._decompressor.eof:
+                if not (packed := self._next_stream()):
+                    return 0
+            elif self._decompressor.needs_input:
+                packed = self._file.read(_PACKED_STEP_BYTES)
+            try:
+                unpacked = self._decompressor.decompress(packed, len(buffer))
+            except self._damage as error:
+                cause = f"its {self.packing} stream is damaged: {error}"
+                raise FormatError(self.path, cause) from None
+            if unpacked:
+                buffer[: len(unpacked)] = unpacked
+                return len(unpacked)
+            if not (packed or self._decompressor.eof or self._file.peek(1)):
+                raise self._cut_off()
+
+    def _next_stream(self) -> bytes:
+        """Begin the next of several streams in a file. Any other tail is ignored, as gzip does."""
+        packed: bytes = self._decompressor.unused_data
+        if len(packed) < _PACKED_STEP_BYTES // 2:  # so that a header comes in one piece
+            packed += self._file.read(_PACKED_STEP_BYTES // 2)
+        packed = packed.lstrip(b"\0")
+        if not packed.startswith(_GZIP if self.packing == "gzip" else _XZ):
+            return b""
+        self._decompressor, _ = _decompressor(self.packing)
+        return packed
 
     def read(self, count: int) -> bytes:
         buffer = bytearray(count)
@@ -117,6 +131,17 @@ class Unpacked:
     def _cut_off(self) -> FormatError:
         cause = f"cut off: its {self.packing} stream stops before its end"
         return FormatError(self.path, cause, self.stored_bytes)
+
+
+def _decompressor(packing: str) -> tuple[Any, type[Exception]]:
+    """A decompressor for one stream, and what it raises. The two kinds work alike."""
+    if packing == "gzip":
+        from isal import igzip_lib
+
+        return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
+    import lzma
+
+    return lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=_XZ_MEMORY), lzma.LZMAError
 
 
 def _xz_size(file: BinaryIO, end: int) -> int | None:
