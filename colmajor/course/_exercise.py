@@ -77,4 +77,5 @@ def _repeatable(text: str, folder: str) -> str:
     """Take out what differs from run to run: the temporary folder and addresses."""
     for spelling in (repr(folder)[1:-1], folder):
         text = re.sub(re.escape(spelling) + r"[/\\]*", "", text)
-    return re.sub(r" at 0x[0-9a-fA-F]{8,}>", ">", text)
+    text = re.sub(r" at 0x[0-9a-fA-F]{8,}>", ">", text)
+    return re.sub(r"(\w{100})\w+", r"\1...", text)  # an integer may have any number of digits

@@ -71,7 +71,8 @@ def as_csv(rows: list[Row]) -> bytes:
     text.write("student,notebook,exercise,passed,message\r\n")
     table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     for student, notebook, verdict in rows:
-        message = ": ".join(filter(None, [verdict.headline, " ".join(verdict.detail.split())]))
+        lines = filter(None, [verdict.headline, *verdict.detail.splitlines()])
+        message = " | ".join(" ".join(line.split()) for line in lines)
         message = message.replace("×", "x").replace("−", "-").replace("·", "*")
         names = map(_as_text, (student, notebook, verdict.exercise))
         table.writerow([*names, int(verdict.passed), _as_text(message)])

@@ -48,6 +48,7 @@ class Runner:
         job = {
             "cells": submission.cells,
             "exercises": names,
+            "timeout": self.timeout,
             "memory": self.memory,
             "shared": self.shared and str(self.shared),
         }

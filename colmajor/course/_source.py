@@ -25,6 +25,7 @@ def names_used(answer: Callable[..., Any]) -> set[str]:
     if not isinstance(function, FunctionType):
         return set()
     names: set[str] = set()
+    helpers = set()  # the student may call a helper anything, even `unpack`
     pending = [function.__code__]
     while pending:
         code = pending.pop()
@@ -33,8 +34,9 @@ def names_used(answer: Callable[..., Any]) -> set[str]:
             names.add(name)
             helper = function.__globals__.get(name)
             if isinstance(helper, FunctionType) and helper.__globals__ is function.__globals__:
+                helpers.add(name)
                 pending.append(helper.__code__)
-    return names
+    return names - helpers
 
 
 def explain_exception(name: str, answer: Callable[..., Any], error: BaseException) -> Mistake:

@@ -3,6 +3,7 @@
 It adds a line to VERDICTS after each exercise, so a crash or a hang loses only the one in hand.
 """
 
+import faulthandler
 import json
 import sys
 from functools import partial
@@ -32,6 +33,8 @@ def main(job_file: str, verdicts_file: str) -> None:
     answers = Answers(job["cells"], partial(_cython.build, optimise=False, shared=shared))
     with open(verdicts_file, "a", encoding="ascii") as verdicts:
         for exercise in filter(None, map(find_exercise, job["exercises"])):
+            # Should the grader itself be killed, an endless loop must still end.
+            faulthandler.dump_traceback_later(3 * job["timeout"] + 1, exit=True)
             verdict = answers.judge(exercise)
             line = json.dumps([exercise.name, verdict.headline, verdict.detail[:2000]])
             print(line, file=verdicts, flush=True)

@@ -33,6 +33,7 @@ def judge(cells):
     "cells",
     [
         [GOOD, GOOD],
+        [GOOD.replace("from_big_endian", "unpack"), BAD.replace("-1", "unpack(d)")],
         [BAD, GOOD],
         [GOOD, UNTOUCHED],
         [GOOD, "def from_big_endian(d:"],
