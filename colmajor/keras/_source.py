@@ -25,6 +25,7 @@ ZIP_SIGNATURE = b"PK\x03\x04"
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 _BLOCK = 1 << 20
+_ENCRYPTED = 1  # a bit of a member's flags
 _ALWAYS_VERIFIED = 256 << 20
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError)
 
@@ -104,6 +105,11 @@ def _open_archive(
         raise FormatError(path, f"not a Keras archive: this zip file holds no {WEIGHTS}")
     for entry in entries.values():
         _check_entry(path, entry, size - data_offset(file, entry))
+    if len(entries) < len(MEMBERS):
+        # Is a member absent, or its name damaged? Opening one compares both copies of its name.
+        for other in archive.infolist():
+            if not other.flag_bits & _ENCRYPTED:
+                archive.open(other).close()
 
     def document(name: str) -> Any:
         if name not in entries:
@@ -131,7 +137,7 @@ def _open_archive(
 
 def _check_entry(path: Path, entry: zipfile.ZipInfo, room: int) -> None:
     name = entry.filename
-    if entry.flag_bits & 1:
+    if entry.flag_bits & _ENCRYPTED:
         raise FormatError(path, f"{name} is encrypted")
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise FormatError(path, f"{name} is packed by an unusual method; unzip the archive first")

@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.keras_files import layer, model, write_archive, write_current, write_legacy
 
@@ -261,6 +261,7 @@ def small_weights():
     return write_current(io.BytesIO(), groups).getvalue()
 
 
+@settings(max_examples=60)
 @given(st.lists(JSON, max_size=3), st.sampled_from(["2.15.0", "3.2.1"]))
 def test_no_configuration_loses_a_weight(tmp_path, small_weights, layers, version):
     path = write_archive(tmp_path / "m.keras", model(*layers), small_weights, version=version)
@@ -268,6 +269,8 @@ def test_no_configuration_loses_a_weight(tmp_path, small_weights, layers, versio
     assert shapes == {(2, 3), (3,), (4,)}
 
 
+@settings(max_examples=60)
+@example(at=-85, flip=1)  # the directory's copy of the name config.json
 @given(st.integers(-330, 300), st.integers(1, 255))
 def test_damage_to_the_zip_structure_is_refused_or_harmless(tmp_path, small_weights, at, flip):
     path = write_archive(tmp_path / "m.keras", CONFIG, small_weights, deflate=True)

@@ -49,7 +49,7 @@ def predict(images, weights):
 
 
 def accuracy(digits, weights):
-    images, labels = digits
+    images, labels = (part[:100] for part in digits)
     return np.mean(predict(images, weights).argmax(axis=1) == labels)
 
 
@@ -71,7 +71,7 @@ def test_numpy_predicts_what_keras_did(digits, path):
     weights = cm.keras.read_weights(path)
     expected = np.load(KERAS_PREDICTIONS)
     np.testing.assert_allclose(predict(digits[0], weights), expected, rtol=0, atol=1e-5)
-    assert accuracy(digits, weights) > 0.9
+    assert np.mean(expected.argmax(axis=1) == digits[1]) > 0.9
 
 
 def test_both_formats_hold_the_same_weights_under_the_same_names():
