@@ -51,10 +51,10 @@ def locate_in(dataset: h5py.Dataset, index: Index) -> Location:
             f"but this one is open with the {file.driver!r} driver"
         )
     path = Path(file.filename)
-    if file.driver == "sec2" and os.name == "posix":
-        # The name may since have been given to another file, or the working folder changed.
-        if not os.path.samestat(os.fstat(file.id.get_vfd_handle()), path.stat()):
-            raise ValueError(f"{path}: this name no longer leads to the file that is open")
+    # The name may since have been given to another file, or the working folder changed.
+    has_descriptor = file.driver == "sec2" and os.name == "posix"
+    if has_descriptor and not os.path.samestat(os.fstat(file.id.get_vfd_handle()), path.stat()):
+        raise ValueError(f"{path}: this name no longer leads to the file that is open")
     with _storage(path, dataset.ref) as storage:
         return _locate(storage, index)
 

@@ -45,7 +45,7 @@ _CHUNK_TREE = (
     ("reserved", 2, "{}"),
 )
 _BASE = ("base address", _ADDRESS, "other addresses count from byte {}")
-_END = ("end of file", _ADDRESS, "the file is {} bytes long")
+_END = ("end of file", _ADDRESS, "the file is {:,} bytes long")
 _ROOT = ("root group", _ADDRESS, "its object header is at address {}")
 _OLD_END = (
     _BASE,
@@ -148,7 +148,7 @@ class Superblock:
         self.faults.append(FormatError(self.path, cause, offset, expected, found))
 
     def _parse(self) -> None:
-        self._take("signature", 8, "HDF5; the line endings in it show up a transfer as text")
+        self._take("signature", 8, "HDF5; a transfer as text would spoil its line endings")
         if not self._take("version", 1, "superblock version {}"):
             return
         version = self.values["version"]

@@ -61,7 +61,7 @@ def test_a_file_with_one_dataset_shows_it_in_depth(path, libver, user_block):
     assert (description.name, description.kind, description.problems) == (path.name, "HDF5", ())
     fields = superblock(description)
     assert (fields["signature"].offset, fields["version"].data[0]) == (user_block, version)
-    assert str(path.stat().st_size) in fields["end of file"].meaning
+    assert f"{path.stat().st_size:,}" in fields["end of file"].meaning
     assert rows(description)["x"] == "(3, 4) | int16 | contiguous, 24 bytes"
     assert [(span.offset, span.length) for span in data_spans(description)] == [(offset, 24)]
     for element in section(description, "Elements").elements:
@@ -272,6 +272,16 @@ def test_one_bad_dataset_does_not_stop_the_walk(path, libver):
     assert "cannot open 'b'" in describe(path, "b").problems[0]
     with open_file(path) as file, pytest.raises(cm.FormatError, match="cannot open 'b'"):
         open_dataset(file, "b")
+
+
+def test_a_heap_on_which_the_library_would_spin_for_ever(path):
+    with h5py.File(path, "w") as file:
+        file.attrs["unit"] = "m"
+    content = bytearray(path.read_bytes())
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)
+    path.write_bytes(content)
+    assert describe(path).problems == ("/: cannot read the attribute unit: its heap is damaged",)
 
 
 @pytest.mark.parametrize(

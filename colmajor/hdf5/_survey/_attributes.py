@@ -103,9 +103,9 @@ class Attributes:
         except TooLargeError:
             self._rows.append((path, "", "", f"not read: over {byte_size(_BYTES_PER_OBJECT)}"))
         for name in sorted(names)[:room]:
-            self._rows.append((path, shortened(decoded(name)), *self._cells(thing, name)))
+            self._rows.append((path, shortened(decoded(name)), *self._cells(path, thing, name)))
 
-    def _cells(self, thing: Thing, name: bytes) -> tuple[str, str]:
+    def _cells(self, path: str, thing: Thing, name: bytes) -> tuple[str, str]:
         kind = "?"
         try:
             with self._probe.allowing(_BYTES_PER_OBJECT):
@@ -117,7 +117,11 @@ class Attributes:
         except TooLargeError:
             words = f"not read: over {byte_size(_BYTES_PER_OBJECT)}"
         except H5PY_ERRORS as error:
-            words = f"h5py cannot read it: {self._probe.why(error)}"
+            cause = self._probe.why(error)
+            words = f"not read: {cause}"
+            if isinstance(error, OSError) and "conversion" not in cause:  # not just an odd type
+                label = shortened(decoded(name))
+                self.problems.append(f"{path}: cannot read the attribute {label}: {cause}")
         return kind, words if len(words) <= 2 * _LONGEST_TEXT else words[: 2 * _LONGEST_TEXT] + "…"
 
     def table(self) -> Table:

@@ -8,9 +8,8 @@ import h5py
 from colmajor._text import byte_size, counted
 from colmajor.bytemap._description import Elements, Section, Table
 from colmajor.bytemap._elements import leading_elements
-from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._survey._datatype import is_indirect, plain_dtype, type_name
-from colmajor.hdf5._survey._elsewhere import segment, source
+from colmajor.hdf5._survey._elsewhere import segment, source, supplied_region
 from colmajor.hdf5._survey._map import Footprint
 from colmajor.hdf5._survey._storage import Storage
 
@@ -125,17 +124,8 @@ def companions(storage: Storage, most: int = _COMPANIONS_SHOWN) -> Table | None:
         for number in range(min(count, most)):
             origin = source(storage, number)
             state = "found" if origin.exists() else "missing"
-            rows.append((str(origin), _bounds(storage, number), state))
+            rows.append((str(origin), supplied_region(storage, number), state))
     else:
         return None
     omitted = f"{count - len(rows):,} more, not checked" if count > len(rows) else ""
     return Table(title, columns, tuple(rows), (), omitted)
-
-
-def _bounds(storage: Storage, mapping: int) -> str:
-    try:
-        low, high = storage.settings.get_virtual_vspace(mapping).get_select_bounds()
-    except H5PY_ERRORS:
-        return "?"
-    axes = zip(low, high, storage.shape, strict=True)
-    return "[" + ", ".join(f"{a}:{b + 1 if b < n else ''}" for a, b, n in axes) + "]"

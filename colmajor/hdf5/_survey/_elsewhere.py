@@ -91,6 +91,17 @@ def _hyperslabs(space: h5s.SpaceID, shape: Shape) -> list[Hyperslab]:
     ]
 
 
+def supplied_region(storage: Storage, mapping: int) -> str:
+    """The box around all that one source supplies, as slices."""
+    slabs = _hyperslabs(storage.settings.get_virtual_vspace(mapping), storage.shape)
+    slices = []
+    for axis in zip(*slabs, strict=True):
+        low = min(start for start, *_ in axis)
+        high = max(start + (count - 1) * stride + block for start, stride, count, block in axis)
+        slices.append(f"{low}:{high if high < h5s.UNLIMITED else ''}")
+    return f"[{', '.join(slices)}]"
+
+
 def _place_within(slab: Hyperslab, index: Shape) -> list[int] | None:
     """An element's index among the selected ones, or None if it is not selected."""
     place = []

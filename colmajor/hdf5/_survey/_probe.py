@@ -24,6 +24,8 @@ from colmajor.hdf5._superblock import Superblock, read_superblock
 
 Thing: TypeAlias = h5py.h5g.GroupID | h5py.h5d.DatasetID | h5py.h5t.TypeID
 
+_HEAP = b"GCOL\x01"
+_FIRST_HEAP_READ = 4096
 _LARGEST_TRACED_READ = 4 << 20  # no index is read in pieces this large, so it must be the chunk
 
 
@@ -47,6 +49,7 @@ class _Window:
         self._mended = superblock.mended()
         self._real_size = superblock.file_size
         self._size = max(superblock.file_size, superblock.promised_size)
+        self._length_width = superblock.values["length width"]
         self._position = 0
         self.last_read = (0, 0)
         self.tracing = False
@@ -74,11 +77,40 @@ class _Window:
             self._raw.seek(start)
             data = self._raw.read(length)
         self.ran_off_end |= len(data) < length
+        if data.startswith(_HEAP) and length == _FIRST_HEAP_READ and not self.tracing:
+            self._check_heap(start)
         target[:] = data.ljust(length, b"\0")
         if 0 <= start - self._start < len(self._mended):
             patch = self._mended[start - self._start :][:length]
             target[: len(patch)] = patch
         return length
+
+    def _check_heap(self, start: int) -> None:
+        """HDF5 never returns from a heap of strings in which an object has the size 0.
+
+        The zeros that we show past the end of a file would make one, as can any damage.
+        """
+        prefix = 8 + self._length_width  # of the heap and of each object: 8 bytes, then a size
+        self._raw.seek(start + 8)
+        size = int.from_bytes(self._raw.read(self._length_width), "little")
+        if start + size > self._real_size:
+            self.ran_off_end = True
+            raise OSError("its heap runs past the end of the file")
+        if size > self.allowance + _FIRST_HEAP_READ:
+            raise TooLargeError("too large to read")
+        self._raw.seek(start)
+        heap, offset = self._raw.read(size), _aligned(prefix)
+        while offset + _aligned(prefix) <= size:
+            step = int.from_bytes(heap[offset + 8 : offset + prefix], "little")
+            if any(heap[offset : offset + 2]):  # number 0 is free space, and counts its prefix
+                step = _aligned(prefix) + _aligned(step)
+            if not 0 < step <= size - offset:
+                raise OSError("its heap is damaged")
+            offset += step
+
+
+def _aligned(size: int) -> int:
+    return -(-size // 8) * 8
 
 
 class Probe:
