@@ -97,12 +97,12 @@ def board_html(board: Board) -> str:
     layers = []
     if board.blocks:
         tall, wide = (side * length for length in board.blocks)
+        ruling = _ruling("#888", 2, wide, tall)
+        layers.append(markup.div("", f"{cover};width:100%;height:100%;{ruling}"))
         for row, column in sorted(board.shaded):
-            place = f"top:{row * tall}px;left:{column * wide}px;width:{wide}px;height:{tall}px"
+            size = f"width:{wide + 2}px;height:{tall + 2}px"  # out to the far side of the ruling
+            place = f"top:{row * tall}px;left:{column * wide}px;{size}"
             layers.append(markup.div("", f"{cover};{place};background:#f802;border:2px solid #e70"))
-        layers.append(
-            markup.div("", f"{cover};width:100%;height:100%;{_ruling('#888', 2, wide, tall)}")
-        )
     if missing := board.columns - board.width_of(board.rows - 1):
         place = f"right:0;bottom:0;width:{missing * side}px;height:{side}px"
         hatching = "linear-gradient(45deg,#8880 40%,#888 50%,#8880 60%);background-size:13px 13px"

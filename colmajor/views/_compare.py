@@ -45,9 +45,15 @@ def _differences(got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]
     if got.shape != expected.shape:
         return None
     try:
-        return np.asarray((got != expected) & ((got == got) | (expected == expected)), dtype=bool)
+        wrong = np.asarray((got != expected) & ((got == got) | (expected == expected)), dtype=bool)
     except (TypeError, ValueError):
         return None
+    if got.dtype.kind == expected.dtype.kind == "f":
+        # Rounding errors would hide the real mistakes, so they count only if they are all there is.
+        with np.errstate(all="ignore"):
+            far = np.asarray(wrong & ~np.isclose(got, expected, atol=0))
+        return far if far.any() else wrong
+    return wrong
 
 
 def _arrays(got: NDArray[Any], expected: NDArray[Any]) -> tuple[list[str], str]:

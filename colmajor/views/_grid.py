@@ -39,6 +39,14 @@ def value_text(value: Any) -> str:
     return plain.shorten(_spelt(value), _VALUE_CHARACTERS)
 
 
+def _float_text(value: float) -> str:
+    """Exact if that is short, and otherwise rounded to about four digits."""
+    if len(repr(value)) <= 7:
+        return repr(value)
+    text = f"{value:.1f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
+    return text + ".0" * text.lstrip("-").isdigit()
+
+
 def _spelt(value: Any) -> str:
     if isinstance(value, np.void) and value.dtype.names is not None:
         return f"({', '.join(_spelt(value[name]) for name in value.dtype.names[:8])})"
@@ -47,8 +55,7 @@ def _spelt(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"[{', '.join(map(_spelt, value.flat[:6]))}]" if value.dtype != object else "<array>"
     if isinstance(value, float | np.floating):
-        text = f"{float(value):.4g}" if not 1e4 <= abs(float(value)) < 1e7 else f"{value:.1f}"
-        return text + ".0" * text.lstrip("-").isdigit()
+        return _float_text(float(value))
     if isinstance(value, complex | np.complexfloating):
         return f"{complex(value):.3g}"
     if isinstance(value, str):

@@ -30,7 +30,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._picture = ipywidgets.HTML()
         self._last_good = ""
         self._redraw()
-        self._first = self._picture.value
+        self._first = self._last_good
         for slider in self._sliders.values():
             slider.observe(self._redraw, "value")
         columns = ipywidgets.Layout(grid_template_columns="repeat(2, max-content)")
@@ -46,7 +46,9 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             # The last picture stays, faded, so that the page does not jump under the pointer.
             html = markup.frame(markup.warning(f"{reason[0].upper()}{reason[1:]}."))
             html += markup.div(self._last_good, "opacity:.3")
-        self._picture.value = markup.div(html, "color:var(--jp-content-font-color1)")
+        # A widget grows to fit its content; this column makes the content wrap instead.
+        style = "display:grid;grid-template-columns:minmax(0,1fr);color:var(--jp-widgets-color)"
+        self._picture.value = markup.div(html, style)
 
     def __repr__(self) -> str:
         return getattr(self, "_sentence", "Explorer")

@@ -182,3 +182,14 @@ def test_an_explorer_explains_what_it_cannot_draw():
     panel, picture = views.explore_strides().children
     panel.children[2].value = -32
     assert "would read at byte -64" in picture.value
+
+
+def test_compare_does_not_drown_a_mistake_in_rounding_errors():
+    expected = np.array([0.3, 1.0])
+    assert re.findall(r"dashed[^>]*>(.*?)<", compare(np.array([0.1 + 0.2, 2]), expected)) == ["2.0"]
+    assert "1 of 2" in compare(np.array([0.1 + 0.2, 1]), expected)
+
+
+def test_short_floats_are_exact():
+    text = str(views.show_grid([1234.5, 100.25, 1 / 3, 1e-9, np.inf]))
+    assert text.splitlines()[1].split() == ["1234.5", "100.25", "0.3333", "1e-09", "inf"]
