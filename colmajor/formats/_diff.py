@@ -34,7 +34,7 @@ def diff(
 
     The files are read in blocks, so their size is no limit. Each may be a .npy, .npz, IDX or HDF5
     file, and they need not be of one format. The arrays in two .npz or HDF5 files are paired by
-    name. Any other file is compared byte by byte.
+    name. Two Caffe databases are compared record by record, and any other files byte by byte.
 
     Parameters
     ----------
@@ -78,6 +78,10 @@ def diff(
     names = _names(*paths)
     with ExitStack() as stack:
         advance = stack.enter_context(progress(None, "diff")).update
+        if kinds == (Format.CAFFE, Format.CAFFE):
+            from colmajor.formats._diff_records import diff_records
+
+            return diff_records(paths, names, advance)
         if not set(kinds) <= {*_CONTAINERS, *_SINGLE_ARRAYS}:
             return _with_bytes(Difference(names, identical=False), paths, advance)
         a, b = (_contents(*side, stack) for side in zip(paths, kinds, datasets, strict=True))
@@ -99,8 +103,6 @@ def diff(
 
 
 def _kind(path: Path) -> Format | None:
-    if path.is_dir():
-        raise FormatError(path, "a folder, and diff compares files")
     try:
         return recognise(path)
     except UnknownFormatError:

@@ -22,7 +22,8 @@ class Difference:
     names : tuple of str
         What was compared.
     identical : bool
-        The files have the same bytes. With `dataset`, the two arrays are stored alike.
+        The files have the same bytes. With `dataset`, the two arrays are stored alike; of Caffe
+        databases, the records are the same.
     first_byte : int or None
         The offset of the first byte that differs, or the end of the shorter file.
     header_differs, payload_differs : bool or None
@@ -37,7 +38,8 @@ class Difference:
     first_index : tuple of int or None
         The lowest index of those.
     members : mapping
-        ``{name: Difference}`` for each member of a .npz or object of an HDF5 file that differs.
+        ``{name: Difference}`` for each member of a .npz or object of an HDF5 file that differs,
+        and for the first few such records of a database.
     notes : tuple of str
         The details, in words.
     """

@@ -115,6 +115,8 @@ def read_header(path: StrPath) -> Header:
 
 def checked_header(file: BinaryIO) -> Header:
     """Read the header of an open file, and make sure that the payload is all there."""
+    if not file.seekable():
+        raise FormatError(file.name, "a pipe, whose length cannot be checked: save it to a file")
     header = parse_header(file, str(file.name))
     check_payload(header, os.fstat(file.fileno()).st_size, str(file.name))
     return header

@@ -65,10 +65,12 @@ class MemberFile:
 
     def verify(self) -> None:
         """Read it all, in constant memory, for the errors that this raises."""
+        if self._member.crc is None:  # then there is nothing to check against
+            return
         self._rewind()
         while self.read(_SKIP_STEP):
             pass
-        if self._position < self._member.size and self._member.crc is not None:
+        if self._position < self._member.size:
             raise self._error("is shorter than the archive says")
 
     def _new_decompressor(self) -> _Decompressor | None:

@@ -123,7 +123,9 @@ def _describe_member(archive: Archive, member: Member, name: str) -> Description
     else:
         inner = describe_stream(stream, member.size, name, reach=_MOST_UNPACKED_BYTES)
         sections = (
-            dataclasses.replace(section, unpacked=True) if isinstance(section, Elements) else section
+            dataclasses.replace(section, unpacked=True)
+            if isinstance(section, Elements)
+            else section
             for section in inner.sections
         )
         inner = dataclasses.replace(inner, sections=tuple(sections))

@@ -29,7 +29,7 @@ from colmajor.npy._runs import start_writeback
 _MEMORY = 48 << 20
 _THREADS = 2  # one transposes while the other writes; more would only make the blocks smaller
 _PIECE_BYTES = 1 << 20  # about a second-level cache
-_PIECE_DEPTH_BYTES = 512  # of the target's runs, so that a piece fills whole cache lines
+_PIECE_DEPTH_BYTES = 256  # of the target's runs, so that a piece fills whole cache lines
 _SHORT_RUN_BYTES = 1 << 10  # below this, a read costs more for the call than for its bytes
 _LONG_RUN_BYTES = 1 << 18
 _CACHED_BYTES = 2 << 30  # a larger source may well come from the disk, which likes long reads too
@@ -162,7 +162,7 @@ def _transpose(
     )
     long_runs = new.run_bytes(block_shape) >= _LONG_RUN_BYTES
     stream = threads * math.prod(block_shape) * itemsize > BEYOND_CACHE
-    first_axis = axes_in(new.order, len(new.shape))[0]
+    inner_axes = axes_in(new.order, len(new.shape))[:-1]
     turn = threading.Lock()
 
     def make_worker() -> Callable[[Block], None]:
@@ -179,7 +179,7 @@ def _transpose(
                 copy_into(result[piece], values, stream)
             new.write(writer, block, block_buffer)
             # Short runs share pages with blocks still to come, which would be written twice.
-            if long_runs or block[first_axis].stop == new.shape[first_axis]:
+            if long_runs or all(block[axis].stop == new.shape[axis] for axis in inner_axes):
                 start_writeback(writer.fileno())
             with turn:
                 advance(result.nbytes)

@@ -25,10 +25,11 @@ DATABASES = corpus_files("caffe/*db", "caffe/tfio_not_datum", "caffe/*/data.mdb"
 STRANGERS = corpus_files("*.*", "caffe/pictures/*", "caffe/*_leveldb/*", "hdf5/external/*.bin")
 KNOWN = ARRAYS + ARCHIVES + IDX + HDF5 + KERAS + DATABASES
 
-# h5py cannot open these, or one object in them.
+# h5py cannot open the first, nor one object in the second; Caffe cannot read the third.
 CAUSES = {
     "jhdf_test_byteshuffle_compressed_datasets_latest.hdf5": "open for writ|h5clear",
     "hdf5_tfilters.h5": "nbit",
+    "tfio_not_datum": "not a Caffe Datum",
 }
 
 
@@ -50,8 +51,9 @@ def test_the_function_and_the_command_agree(path, capsys):
     out, err = capsys.readouterr()
     assert out == f"{view}\n"
     assert str(path.parent) not in out + view._repr_html_()
-    if path.name in CAUSES and code:  # some versions of HDF5 are less strict
-        assert re.search(CAUSES[path.name], err)
+    cause = CAUSES.get(path.name) or CAUSES.get(path.parent.name)
+    if cause and code:  # some versions of HDF5 are less strict
+        assert re.search(cause, err)
         assert path.name in err
         assert err.count("\n") == 1
     else:

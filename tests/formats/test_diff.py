@@ -165,6 +165,19 @@ def test_hdf5_storage_attributes_and_links():
     assert "\x1b" not in str(found)
 
 
+def test_databases_are_compared_by_their_records():
+    images = noise((30, 4, 4), "u1")
+    for name, count, label in [("a", 30, 1), ("same", 30, 1), ("b", 29, 2)]:
+        cm.idx.write(f"{name}-images", images[:count])
+        cm.idx.write(f"{name}-labels", np.array([label] + [0] * (count - 1), "u1"))
+        cm.caffe.convert_mnist(f"{name}-images", f"{name}-labels", name)
+    assert cm.diff("a", "same").identical
+    found = cm.diff("a", "b")
+    assert found.unequal_count == 2
+    assert found.members["00000000"].fields == {"label": ("1", "2")}
+    assert "00000029: only in a" in str(found)
+
+
 def test_other_files_are_compared_as_bytes():
     found = diff_of(b"hello", b"hello, world")
     assert (found.first_byte, found.header_differs, found.values_equal) == (5, None, None)
