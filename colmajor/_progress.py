@@ -1,5 +1,6 @@
 """Progress bars that appear only on long work, so that quick calls and nbval see none."""
 
+import sys
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
@@ -10,4 +11,13 @@ def progress(total: int | None, label: str, unit: str = "B") -> "tqdm[NoReturn]"
     """Return a bar to use in a `with` block. It shows itself after a second."""
     from tqdm import tqdm
 
-    return tqdm(total=total, desc=label, unit=unit, unit_scale=unit == "B", delay=1, leave=False)
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # a log or a pipe gets no bar
+    return tqdm(
+        total=total,
+        desc=label,
+        unit=unit,
+        unit_scale=unit == "B",
+        delay=1,
+        leave=False,
+        disable=not watched,
+    )

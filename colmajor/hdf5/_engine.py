@@ -12,6 +12,7 @@ from colmajor.hdf5._contiguous import ContiguousReader, own_descriptor
 from colmajor.hdf5._failures import label, load_plugins
 from colmajor.hdf5._library import LibraryReader
 from colmajor.hdf5._plan import Plan, make_plan
+from colmajor.hdf5._routes import choose_route
 from colmajor.hdf5._selection import Indices
 from colmajor.hdf5._sources import missing_sources
 from colmajor.memory._blocks import Block, fastest_first
@@ -42,8 +43,8 @@ def plan_read(
 ) -> Plan:
     # An array dtype adds axes of its own to the target, after the dataset's.
     array_axes = fastest_first(target.strides[: len(axes)])
-    forced = ("library", "HDF5 picks the fields out of each item") if fields else None
-    return make_plan(dataset, axes, array_axes, target.dtype, memory, threads, forced)
+    route, why = choose_route(dataset, axes, fields)
+    return make_plan(dataset, axes, route, why, array_axes, target.dtype, memory, threads)
 
 
 def fill(

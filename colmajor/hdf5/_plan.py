@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from h5py._objects import phil
 
-from colmajor.hdf5._routes import Route, choose_route, filter_codes
+from colmajor.hdf5._routes import Route, filter_codes
 from colmajor.hdf5._selection import Indices, cut, per_chunk
 from colmajor.memory._blocks import Block, budget, fit_block
 from colmajor.memory._workers import thread_count
@@ -47,15 +47,15 @@ class Plan:
 def make_plan(
     dataset: h5py.Dataset,
     axes: tuple[Indices, ...],
+    route: Route,
+    why: str,
     array_axes: Sequence[int],
     dtype: np.dtype[Any],
     memory: int | None,
     threads: int | None,
-    forced: tuple[Route, str] | None = None,
 ) -> Plan:
     """Plan to move `axes` of a dataset to or from an array whose axes run as `array_axes` say."""
     memory, threads = budget(memory, DEFAULT_MEMORY), thread_count(threads)
-    route, why = forced or choose_route(dataset, axes)
     stored, counts = dataset.dtype.itemsize, [len(indices) for indices in axes]
     item_cost = stored + (dtype.itemsize if dtype != dataset.dtype else 0)
 

@@ -1,4 +1,4 @@
-"""Check the arguments of a read, and work out the result's shape and dtype before any data moves."""
+"""Check a read's arguments, and work out the result's shape and dtype before any data moves."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -18,7 +18,9 @@ OWN_FILTERS = (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE, h5z.FILTER_FLETCHER32)
 _PLAIN_CHUNK_BYTES = range(32 << 10, (2 << 20) + 1)
 
 
-def choose_route(dataset: h5py.Dataset, axes: tuple[Indices, ...]) -> tuple[Route, str]:
+def choose_route(
+    dataset: h5py.Dataset, axes: tuple[Indices, ...], fields: tuple[str, ...]
+) -> tuple[Route, str]:
     """Return the route and the reason for it."""
     properties = dataset.id.get_create_plist()
     layout = properties.get_layout()
@@ -29,6 +31,8 @@ def choose_route(dataset: h5py.Dataset, axes: tuple[Indices, ...]) -> tuple[Rout
         return "library", "the data lies in external files"
     if layout == h5d.COMPACT:
         return "library", "the data lies inside the dataset's header"
+    if fields:
+        return "library", "HDF5 picks the fields out of each item"
     if not stored_as_in_memory(dataset):
         return "library", "HDF5 has to convert the stored type"
     if layout == h5d.CHUNKED:

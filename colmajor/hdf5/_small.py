@@ -5,15 +5,15 @@ h5py reads them, and its chunk cache serves a loop of such reads.
 
 import itertools
 import math
+import weakref
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import h5py
 
 from colmajor.hdf5._decode import ChunkDecoder
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DECODED_AT_ONCE
-from colmajor.hdf5._routes import filter_codes, obstacle_to_chunks, stored_as_in_memory
+from colmajor.hdf5._routes import obstacle_to_chunks, stored_as_in_memory
 
 _SMALL_BYTES = 64 << 10
 _CHUNKS_REMEMBERED = 4096
@@ -23,29 +23,36 @@ class _Facts:
     """What does not change while a dataset is open. Asking h5py costs microseconds each time."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
-        self.most = 0 if dataset.is_virtual else _SMALL_BYTES // dataset.dtype.itemsize
-        self.chunks = dataset.chunks
+        properties = dataset.id.get_create_plist()
+        virtual = properties.get_layout() == h5py.h5d.VIRTUAL  # its sources need checking
+        self.most = 0 if virtual else _SMALL_BYTES // dataset.dtype.itemsize
         # HDF5 does not notice a chunk that inflates to the wrong size, so we look at each once.
         self.must_check = bool(
-            filter_codes(dataset)
+            properties.get_nfilters()
             and stored_as_in_memory(dataset)
             and not obstacle_to_chunks(dataset)
         )
+        self.chunks = properties.get_chunk() if self.must_check else ()
         self.checked: set[tuple[int, ...]] = set()
         if self.must_check and math.prod(self.chunks) * dataset.dtype.itemsize > DECODED_AT_ONCE:
             self.most = 0  # too large for h5py's cache, and we decode it in less memory
 
 
-_facts: WeakKeyDictionary[Any, _Facts] = WeakKeyDictionary()
+_facts: dict[int, _Facts] = {}  # by identity, because h5py's objects are slow to compare
+
+
+def _learn(dataset: h5py.Dataset) -> _Facts:
+    facts = _facts[id(dataset)] = _Facts(dataset)
+    weakref.finalize(dataset, _facts.pop, id(dataset), None)
+    return facts
 
 
 def read_small(dataset: h5py.Dataset, selection: object) -> Any:
     """Return `dataset[selection]` if that is a small box and all goes well, else None."""
     entries = selection if type(selection) is tuple else (selection,)
     try:
-        facts = _facts.get(dataset.id) or _facts.setdefault(dataset.id, _Facts(dataset))
-        shape = dataset.shape
-        box = list(map(range, shape))
+        facts = _facts.get(id(dataset)) or _learn(dataset)
+        box = list(map(range, dataset.shape))
         span = 1
         for axis, entry in enumerate(entries):
             if type(entry) is slice:
@@ -65,13 +72,13 @@ def read_small(dataset: h5py.Dataset, selection: object) -> Any:
         return None  # the general route will say what is wrong, or do what h5py cannot
 
 
+def _chunk_starts(indices: range, side: int) -> range:
+    return range(indices.start - indices.start % side, indices.stop, side)
+
+
 def _check_chunks(dataset: h5py.Dataset, facts: _Facts, box: list[range]) -> None:
-    starts = [
-        range(indices.start - indices.start % side, indices.stop, side)
-        for indices, side in zip(box, facts.chunks, strict=True)
-    ]
     decoder = None
-    for corner in itertools.product(*starts):
+    for corner in itertools.product(*map(_chunk_starts, box, facts.chunks)):
         if corner not in facts.checked:
             decoder = decoder or ChunkDecoder(dataset)
             decoder.decode(corner)

@@ -82,10 +82,8 @@ def _write_blocks(dataset: h5py.Dataset, source: Array, memory: int) -> None:
         dataset[()] = source[()]
         return
     axes = tuple(map(range, source.shape))
-    # HDF5 fetches and rewrites 64 KiB of file around any shorter run, so runs must be long.
-    plan = make_plan(
-        dataset, axes, fastest_first(source.strides), source.dtype, memory, 1, ("library", "")
-    )
+    array_axes = fastest_first(source.strides)
+    plan = make_plan(dataset, axes, "library", "it writes", array_axes, source.dtype, memory, 1)
     buffer = np.empty(0, source.dtype)
     for block in plan.blocks():
         part = source[block]

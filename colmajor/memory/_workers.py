@@ -58,7 +58,7 @@ def for_each(
     try:
         for _ in range(threads - 1):
             # A copy of the context carries np.errstate over.
-            thread = threading.Thread(target=contextvars.copy_context().run, args=(assist,))
+            thread = threading.Thread(None, contextvars.copy_context().run, "colmajor", (assist,))
             thread.start()
             assistants.append(thread)
         work()

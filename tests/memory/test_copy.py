@@ -30,7 +30,7 @@ def shapes(draw):
 
 @st.composite
 def views(draw, shape, dtype, seed):
-    """A view of this shape with permuted axes, steps and margins, and the array that it is cut from."""
+    """An array, and how to cut from it a view of this shape: permuted, stepped, with margins."""
     plain = draw(st.booleans())
     steps = [1 if plain else draw(st.sampled_from([1, 1, 1, -1, 2])) for _ in shape]
     margins = [0 if plain else draw(st.integers(0, 1)) for _ in shape]

@@ -1,0 +1,41 @@
+# Each target first makes its own environment in .venv, and compiles the package if it has changed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+COMPILED := pyproject.toml setup.py $(wildcard colmajor/*/*.pyx colmajor/*/*.h)
+
+.PHONY: lab test lint sanitize notebooks bench clean
+
+lab: $(VENV)/with-lab  ## start JupyterLab on your own copy of the lessons; ARGS="--port 9000"
+	$(BIN)/colmajor lab $(ARGS)
+
+test: $(VENV)/with-test  ## pytest, then every lesson under strict nbval
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python tools/notebooks.py check
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadscope --nbval --nbval-current-env notebooks
+
+lint: $(VENV)/with-lint  ## ruff, cython-lint and strict mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(wildcard colmajor/*/*.pyx)
+	$(BIN)/mypy
+
+sanitize: $(VENV)/with-test  ## the compiled modules' tests under AddressSanitizer (Linux, GCC)
+	$(BIN)/python tools/sanitize.py
+
+notebooks: $(VENV)/with-test  ## re-execute the lessons and save their outputs
+	$(BIN)/python tools/notebooks.py run $(ARGS)
+
+bench: $(VENV)/with-bench  ## all measurements of docs/performance.md; wants a quiet machine
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) build *.egg-info colmajor/*/*.so colmajor/*/*.c
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("colmajor needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/with-%: $(COMPILED) | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

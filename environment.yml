@@ -1,0 +1,37 @@
+# From the top of a clone:  conda env create -f environment.yml && conda activate colmajor
+# On Windows, install Microsoft's C++ Build Tools first.
+name: colmajor
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - c-compiler
+  - cython>=3.0.11
+  - setuptools>=77
+  - numpy>=2.0
+  - h5py>=3.11
+  - python-lmdb>=1.4.1
+  - python-isal>=1.6
+  - tqdm>=4.66
+  - pooch>=1.8
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.9
+  - pillow>=10.1
+  - psutil>=5.9
+  - ipywidgets>=8.1
+  - nbformat>=5.10
+  - nbval>=0.11
+  # The optional parts
+  - plyvel>=1.5
+  - hdf5plugin>=4.4
+  - dask-core>=2024.8
+  - distributed
+  # The tests
+  - pytest>=8
+  - pytest-xdist
+  - hypothesis
+  - protobuf>=5
+  - pip
+  - pip:
+      - --editable .

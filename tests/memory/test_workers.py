@@ -1,0 +1,40 @@
+import signal
+import threading
+
+import pytest
+
+from colmajor.memory._workers import for_each
+
+
+def test_every_item_is_done_once_on_all_threads():
+    done, together = [], threading.Barrier(3, timeout=30)
+
+    def make_worker():
+        together.wait()
+        return done.append
+
+    for_each(range(1000), make_worker, 3)
+    assert sorted(done) == list(range(1000))
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_an_error_or_ctrl_c_on_any_thread_stops_endless_work(error):
+    before = threading.active_count()
+    once = threading.Lock()
+
+    def work(_):
+        if threading.current_thread() is not threading.main_thread() and once.acquire(False):
+            if error is not KeyboardInterrupt:
+                raise error
+            signal.raise_signal(signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(error):
+            for_each(iter(int, 1), lambda: work, 2)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    for thread in threading.enumerate():
+        if thread.name == "colmajor":
+            thread.join(30)
+    assert threading.active_count() <= before
