@@ -80,6 +80,7 @@ class Database(Mapping[str, Datum]):
     def __init__(self, db: StrPath) -> None:
         self._open_store: Store | None = None
         self._path = as_path(db)
+        self._absolute_path = self._path.absolute()
         self._open_store = open_store(self._path)
 
     def close(self) -> None:
@@ -95,6 +96,10 @@ class Database(Mapping[str, Datum]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
+        """Another process, such as a data loader's worker, opens the database for itself."""
+        return type(self), (self._absolute_path,)
 
     def __len__(self) -> int:
         return self._store.count()

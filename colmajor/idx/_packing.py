@@ -128,12 +128,20 @@ class Unpacked:
             file.seek(max(self.stored_bytes - 4, 0))
             return int.from_bytes(file.read(4), "little") == size % 2**32
 
+    def check_ending(self) -> None:
+        """A whole xz file ends in "YZ", so a cut shows without any unpacking. gzip has no mark."""
+        if self.packing == "xz" and self.stored_bytes is not None:
+            with self.path.open("rb") as file:
+                file.seek(max(self.stored_bytes - STEP_BYTES, 0))
+                if not file.read().rstrip(b"\0").endswith(b"YZ"):
+                    raise self._cut_off()
+
     def _cut_off(self) -> FormatError:
         cause = f"cut off: its {self.packing} stream stops before its end"
         return FormatError(self.path, cause, self.stored_bytes)
 
 
-def _decompressor(packing: str) -> tuple[Any, type[Exception]]:
+def _decompressor(packing: str) -> tuple[Any, Any]:
     """A decompressor for one stream, and what it raises. The two kinds work alike."""
     if packing == "gzip":
         from isal import igzip_lib

@@ -58,6 +58,7 @@ class Reader:
 
 def check_promise(header: Header, source: Unpacked) -> None:
     """Raise if the size of the file alone shows that its header is wrong."""
+    source.check_ending()
     meant = header.byteswapped()
     if meant.file_bytes != header.file_bytes and source.claims(meant.file_bytes):
         raise _little_endian(source.path, header)

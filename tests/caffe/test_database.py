@@ -1,5 +1,6 @@
 import errno
 import os
+import pickle
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -145,6 +146,14 @@ def test_lmdb_trees_of_every_shape(tmp_path, options):
         assert env.stat()["depth"] >= 2
     with cm.caffe.open(db) as database:
         assert [bytes(database[key]) for key in database] == [records[k] for k in sorted(records)]
+
+
+@both_backends
+def test_can_be_sent_to_another_process(db):
+    with cm.caffe.open(db) as database:
+        parcel = pickle.dumps(database)
+    with pickle.loads(parcel) as database:
+        assert contents(database) == RECORDS
 
 
 @both_backends
