@@ -107,15 +107,15 @@ def _kind_of_zip(path: Path) -> Format:
 
 
 def _is_keras(path: Path) -> bool:
-    from colmajor.keras import _describe as keras
+    from colmajor.keras._describe import recognises
 
-    return keras.recognises(path)
+    return recognises(path)
 
 
 def _is_caffe(path: Path) -> bool:
-    from colmajor.caffe import _describe as caffe
+    from colmajor.caffe._describe import recognises
 
-    return caffe.recognises(path)
+    return recognises(path)
 
 
 def _unknown(path: Path, what: str) -> FormatError:

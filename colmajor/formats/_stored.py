@@ -85,9 +85,7 @@ class FlatArray(StoredArray):
 
     def _next_block(self, read: Read, shape: tuple[int, ...]) -> NDArray[Any]:
         data = self._exactly(read, math.prod(shape) * self.dtype.itemsize)
-        return np.frombuffer(data, self.dtype).reshape(
-            shape, order="F" if self.order == "F" else "C"
-        )
+        return np.ndarray(shape, self.dtype, data, order="F" if self.order == "F" else "C")
 
     def _exactly(self, read: Read, count: int) -> bytes:
         data = read(count)
@@ -144,7 +142,7 @@ def _npy_facts(header: Header, size: int) -> dict[str, Any]:
     fields = {
         "format": ".npy",
         "version": "{}.{}".format(*header.version),
-        "descr": repr(np.lib.format.dtype_to_descr(header.dtype)),
+        "descr": repr(header.dtype.descr if header.dtype.names else header.dtype.str),
         "fortran_order": str(header.fortran_order),
         "shape": str(header.shape),
         "data_offset": str(header.data_offset),

@@ -24,7 +24,7 @@ Advance = Callable[[int], object]  # told of each number of bytes done
 class Mismatch(NamedTuple):
     elements: int
     first_index: tuple[int, ...]
-    first_values: tuple[object, object]
+    first_values: tuple[str, str]
 
 
 def comparable(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
@@ -50,7 +50,7 @@ def mismatch(a: StoredArray, b: StoredArray, advance: Advance) -> Mismatch | Non
             index = tuple(side.start + int(step) for side, step in zip(block, at, strict=True))
             total = count + (found.elements if found else 0)
             if found is None or index < found.first_index:
-                found = Mismatch(total, index, (_shown(left[at]), _shown(right[at])))
+                found = Mismatch(total, index, (_shown(left, at), _shown(right, at)))
             found = found._replace(elements=total)
         advance(left.nbytes)
     return found
@@ -122,8 +122,9 @@ def _unequal(a: Array, b: Array) -> NDArray[np.bool_]:
     if a.dtype.names is not None:
         unequal = np.zeros(a.shape, bool)
         for name in a.dtype.names:
-            inner = _unequal(a[name], b[name])
-            unequal |= inner.any(axis=tuple(range(a.ndim, inner.ndim)))
+            if a.dtype[name].itemsize or b.dtype[name].itemsize:
+                inner = _unequal(a[name], b[name])
+                unequal |= inner.any(axis=tuple(range(a.ndim, inner.ndim)))
         return unequal
     kinds = {a.dtype.kind, b.dtype.kind}
     if "O" in kinds:
@@ -154,6 +155,11 @@ def _objects_unequal(a: object, b: object) -> bool:
     raise UnreadableError("references mean something only within their own file")
 
 
-def _shown(value: object) -> str:
-    text = repr(str(value)) if isinstance(value, str) else " ".join(str(value).split())
+def _shown(array: Array, index: tuple[Any, ...]) -> str:
+    try:
+        value = array[index]
+        text = repr(str(value)) if isinstance(value, str) else " ".join(str(value).split())
+    except (SystemError, ValueError, OverflowError):  # bytes that are no character, or no date
+        element = array[np.newaxis][(slice(None), *index)]
+        text = f"the bytes {element.tobytes().hex(' ')}"
     return text if len(text) <= 60 else text[:57] + "..."

@@ -2,7 +2,7 @@
 
 import lzma
 import struct
-from typing import Protocol
+from typing import Any, Protocol
 
 from isal import igzip_lib, isal_zlib
 
@@ -12,7 +12,7 @@ from colmajor.npy._zip import BZIP2, DEFLATED, METHODS, STORED, Archive, Member
 _PACKED_STEP = 1 << 16
 _SKIP_STEP = 1 << 20
 _MOST_DICTIONARY_BYTES = 1 << 28  # liblzma allocates whatever a header asks for
-_DAMAGE = (isal_zlib.error, lzma.LZMAError, OSError)  # bz2 raises OSError
+_DAMAGE: tuple[Any, ...] = (isal_zlib.error, lzma.LZMAError, OSError)  # the last is bz2's
 
 
 class _Decompressor(Protocol):

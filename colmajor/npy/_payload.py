@@ -73,7 +73,8 @@ class Payload(NamedTuple):
         if buffer is None:
             buffer = np.empty(math.prod(sides) * self.dtype.itemsize, np.uint8)
         try:
-            read_runs(file.fileno(), buffer, *self.runs(block))
+            if self.dtype.itemsize:
+                read_runs(file.fileno(), buffer, *self.runs(block))
         except EOFError:
             raise shrunk(str(file.name)) from None
         return self.view(buffer, sides)

@@ -75,6 +75,8 @@ def test_header_payload_and_values_are_told_apart(a, b, header, payload, equal, 
         (noise((3,), PADDED), noise((3,), PADDED).astype([f for f in PADDED.descr if f[0]]), True),
         (np.zeros((0, 2)), np.zeros((0, 2), "u1"), True),
         (np.array(1.5), np.array(2.5), False),
+        (np.array(["a"]), np.array([2**32 - 1], "u4").view("U1"), False),
+        (np.zeros(2, "S1"), with_header(entries("'S0'", shape="(2,)")), True),
     ],
 )
 def test_what_counts_as_equal(a, b, equal):
