@@ -16,7 +16,7 @@ def lookup3(data: bytes) -> int:
     '0x17770551'
     """
     a = b = c = (0xDEADBEEF + len(data)) & _MASK
-    blocks = list(struct.iter_unpack("<3I", data + bytes(-len(data) % 12)))
+    blocks: list[tuple[int, ...]] = list(struct.iter_unpack("<3I", data + bytes(-len(data) % 12)))
     for number, (x, y, z) in enumerate(blocks, start=1):
         a, b, c = (a + x) & _MASK, (b + y) & _MASK, (c + z) & _MASK
         if number < len(blocks):

@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from colmajor._text import counted, printable
+from colmajor.memory._copy import copy
 from colmajor.memory._diagnose_search import Search
 from colmajor.memory._diagnose_steps import Array, line_of
 from colmajor.memory._diagnose_theory import Cure, Theory
@@ -17,6 +19,7 @@ from colmajor.memory._diagnose_values import evidence, same
 _FOR_TWO_MOVES = 8
 _FOR_A_SHIFT = _FOR_THREE_MISTAKES = 20
 
+_CACHE_BYTES = 1 << 20
 _THEORIES_RANKED = 5000
 _MOST_PROOFS = 200
 _PROOF_BYTES = 1 << 28  # each proof is a pass over the arrays, so large ones get few
@@ -74,7 +77,8 @@ def diagnose(got: ArrayLike, expected: ArrayLike) -> Diagnosis:
     Notes
     -----
     A shift is reported only if half of the data or more is there, and is varied enough to rule
-    out chance. Above six axes, only the likelier permutations and flips are tried.
+    out chance. It is looked for within 4 MiB, or less beside another mistake.
+    Above six axes, only the likelier permutations and flips are tried.
 
     Examples
     --------
@@ -146,17 +150,20 @@ def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
     cured = got
     for step in cure.steps:
         cured = step.apply(cured)
+    if cured.dtype.kind in "biufc" and cured.nbytes > _CACHE_BYTES and expected.flags.forc:
+        # NumPy compares arrays of different layouts more slowly than we can copy one.
+        order: Literal["C", "F"] = "C" if expected.flags.c_contiguous else "F"
+        cured = cured if cured.flags[order] else copy(cured, order)
     right = same(cured, expected)
     lost = right.size - int(np.count_nonzero(right))
-    witnesses = expected
-    if theory.shift is not None:
-        read = slice(*theory.overlap(got, expected))
-        if lost and not theory.target.of(right).reshape(-1)[read].all():
-            return None
-        witnesses = theory.target.of(expected).reshape(-1)[read]
-    elif lost:
+    start, stop = theory.overlap(got, expected)
+    if lost > expected.size - (stop - start):
         return None
-    bits = evidence(witnesses)
+    if lost:  # then all that is wrong must lie outside of what was read
+        walked = theory.target.of(right).flat
+        if np.count_nonzero(~walked[:start]) + np.count_nonzero(~walked[stop:]) < lost:
+            return None
+    bits = evidence(theory.target.of(expected), start, stop)
     if bits < _evidence_needed(cure):
         return None
     if not bits and theory.reading.retyped and not any(got.flat[:1].tobytes()):

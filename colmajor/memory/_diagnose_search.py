@@ -22,7 +22,7 @@ _SMALL_RANK = 3  # up to here there is time for three mistakes at once
 _ANCHORS = 3  # places in `expected` to look for in `got`; one of them may have been lost
 _ANCHOR_BYTES = 32
 _SIGHTINGS = 3  # of one anchor, in each direction: periodic data has no end of them
-_REACH = 1 << 21  # elements to look through for a shift, shared among the walks
+_REACH = 4 << 20  # bytes to look through for a shift, shared among the walks
 
 
 def _permutations(shape: Shape, other: Shape) -> list[Shape]:
@@ -184,7 +184,7 @@ class Search:
             for source, target in pairs:
                 if target not in anchors:
                     anchors[target] = self._anchors(target, reading)
-                reach = _REACH if source == target == 0 else _REACH // max(len(pairs), 16)
+                reach = _REACH if source == target == 0 else _REACH // max(len(pairs), 32)
                 stream = self.streams[source]
                 for shift in self._shifts(stream, reading, anchors[target], reach):
                     theory = Theory(self.sources[source], reading, self.targets[target], shift)
@@ -206,7 +206,7 @@ class Search:
                 run = run.real
             try:
                 run = run.astype(reading.dtype)
-            except (TypeError, ValueError, OverflowError):
+            except (TypeError, ValueError, OverflowError, RuntimeError):  # such as dates to text
                 return []
             anchors.append((start * size, (run.byteswap() if reading.swap_last else run).tobytes()))
         return anchors
@@ -217,10 +217,11 @@ class Search:
         """Where the anchors turn up, counted from where they belong."""
         surplus = stream.nbytes - self.expected.size * reading.dtype.itemsize
         shifts = {0, surplus}
+        radius = reach // stream.itemsize + 1
         for offset, needle in anchors:
             centre = offset // stream.itemsize
-            first = max(0, centre - reach)
-            window = _stretch(stream, first, centre + reach + _ANCHOR_BYTES)
+            first = max(0, centre - radius)
+            window = _stretch(stream, first, centre + radius + _ANCHOR_BYTES)
             haystack = (window.byteswap() if reading.swap_first else window).tobytes()
             home = later = earlier = offset - first * stream.itemsize
             for _ in range(_SIGHTINGS):

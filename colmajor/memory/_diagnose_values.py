@@ -62,11 +62,12 @@ def telling_positions(array: Array) -> NDArray[np.int64]:
     return np.column_stack([np.resize(telling, _PROBES), anywhere[::-2]]).ravel()
 
 
-def evidence(array: Array) -> float:
-    """In bits, how unlikely it is that these values would agree with others by chance."""
-    sample = array.flat[_scattered(array.size, 8 * _PLENTY)]
+def evidence(stream: Array, start: int, stop: int) -> float:
+    """In bits, how unlikely it is that `stream.flat[start:stop]` would match by chance."""
+    sample = stream.flat[start + _scattered(stop - start, 8 * _PLENTY)]
     if np.count_nonzero(_uncommon(sample)) >= _PLENTY:
         return math.inf
+    array = stream.reshape(-1)[start:stop]
     uncommon = _uncommon(array)
     count = int(np.count_nonzero(uncommon))
     if count >= _PLENTY:

@@ -261,11 +261,12 @@ def test_unrelated_masks_are_not_explained():
 
 
 def test_one_wrong_element_that_no_probe_meets_spoils_a_cure():
-    expected = noise((300, 200), "i4")
+    expected = noise((600, 500), "i4")
     got = expected.T.copy()
+    assert cured(got, expected).cure == "got.T"
     got[77, 131] += 1
     assert cm.diagnose(got, expected).cure is None
-    assert "1 of 60,000 elements, first at [131, 77]" in str(cm.diagnose(got.T, expected))
+    assert "1 of 300,000 elements, first at [131, 77]" in str(cm.diagnose(got.T, expected))
 
 
 def test_rounding_is_named():
