@@ -14,6 +14,7 @@ from colmajor._paths import StrPath, as_path
 from colmajor._staging import staged
 from colmajor.keras._catalogue import Catalogue, Layer, unused
 from colmajor.keras._read import load, open_catalogue
+from colmajor.memory._copy import copy_into
 
 _TABLE_KEY = "__table__"
 _FLOAT32 = np.dtype("<f4")
@@ -153,7 +154,7 @@ def _flatten(path: Path, layer: Layer, order: Literal["C", "F"]) -> NDArray[np.f
         place = vector[offset : offset + weight.count].reshape(weight.shape, order=order)
         try:
             with np.errstate(over="raise"):
-                place[...] = array
+                copy_into(place, array)
         except FloatingPointError:
             raise ValueError(f"{subject} has values too large for float32") from None
         offset += weight.count

@@ -29,6 +29,7 @@ from colmajor.keras._safety import (
     check_depth,
     checked_weight,
     descend,
+    holds_text,
     is_group,
     member,
     text,
@@ -107,8 +108,6 @@ def _model_config(root: Any) -> LayerConfig | None:
 
 def _listed(path: Path, group: Any, key: str) -> list[str]:
     """The names in an attribute, or in its numbered pieces."""
-    import h5py
-
     attributes = group.attrs
     numbered = takewhile(attributes.__contains__, (f"{key}{n}" for n in count()))
     pieces = [key] if key in attributes else list(numbered)
@@ -116,12 +115,14 @@ def _listed(path: Path, group: Any, key: str) -> list[str]:
         raise FormatError(path, f"a piece of the attribute {key} of {group.name!r} is missing")
     if not pieces and len(group):
         raise FormatError(path, f"{group.name!r} has members, but no attribute {key} to list them")
-    values = [attributes[piece] for piece in pieces]
-    # An empty list was saved as an empty array of floats.
-    names = [n for value in values if not isinstance(value, h5py.Empty) for n in np.ravel(value)]
-    if not all(isinstance(name, str | bytes) for name in names):
-        raise FormatError(path, f"the attribute {key} of {group.name!r} is not a list of names")
-    return [text(name) for name in names]
+    names: list[str] = []
+    for piece in pieces:
+        if not attributes.get_id(piece).get_space().get_simple_extent_npoints():
+            continue  # an empty list was saved as an empty array of floats
+        if not holds_text(group, piece):
+            raise FormatError(path, f"the attribute {key} of {group.name!r} is not a list of names")
+        names += map(text, np.ravel(attributes[piece]))
+    return names
 
 
 def _relative_names(
@@ -133,13 +134,13 @@ def _relative_names(
     outermost = {name.partition("/")[0] for name in names}
     inner = {str(sub.name) for sub in config.several("layers")} if config else set()
 
-    if all(re.fullmatch(rf"{re.escape(layer)}_[^/]+", name) for name in names):
+    if all(re.fullmatch("_[^/]+", _after(layer, name)) for name in names):
         short = [name[len(layer) + 1 :] for name in names]  # Keras 1: dense_1_W
     elif any(f"/{layer}/" in f"/{name}" for name in names):
         short = [_below(name, layer, inner, model) for name in names]
     elif config and holds_own_weights(config.kind) and len(scopes) == 1:
         short = [name.rpartition("/")[2] for name in names]  # the layer was renamed once built
-    elif not inner and len(outermost) == 1 and re.match(rf"{re.escape(layer)}_\d+/", names[0]):
+    elif not inner and len(outermost) == 1 and re.match(r"_\d+/", _after(layer, names[0])):
         short = [name.partition("/")[2] for name in names]  # TensorFlow made the scope unique
     else:
         short = names
@@ -152,12 +153,17 @@ def _relative_names(
 
 def _below(name: str, layer: str, inner: set[str], model: str | None) -> str:
     """What follows the layer's own name. A model or an inner layer may have that name too."""
-    rests = [name[at.end() :] for at in re.finditer(rf"(?<![^/]){re.escape(layer)}/", name)]
+    starts = [0, *(slash.end() for slash in re.finditer("/", name))]
+    rests = [rest for start in starts if (rest := _after(f"{layer}/", name[start:]))]
     if inner:
         rests = [rest for rest in rests if _starts_within(rest, inner)]
     elif layer == model and len(rests) > 1:
         del rests[0]
     return rests[0] if rests else name
+
+
+def _after(prefix: str, name: str) -> str:
+    return name[len(prefix) :] if name.startswith(prefix) else ""
 
 
 def _starts_within(name: str, layers: set[str]) -> bool:

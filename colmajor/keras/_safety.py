@@ -64,8 +64,15 @@ def text(value: object) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
+def holds_text(holder: Any, name: str) -> bool:
+    """Ask before reading an attribute: HDF5 can crash on one whose type is damaged."""
+    from h5py import h5t
+
+    return name in holder.attrs and holder.attrs.get_id(name).get_type().get_class() == h5t.STRING
+
+
 def text_attribute(holder: Any, name: str) -> str | None:
-    value = holder.attrs.get(name)
+    value = holder.attrs[name] if holds_text(holder, name) else None
     return text(value) if isinstance(value, str | bytes) else None
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from colmajor._text import byte_size
 from colmajor.errors import FormatError
 from colmajor.keras._safety import MAX_CONFIG_BYTES, check_expansion, damage_reported
+from colmajor.keras._window import Window
 
 METADATA, CONFIG, WEIGHTS = MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
 ZIP_SIGNATURE = b"PK\x03\x04"
@@ -76,7 +77,17 @@ def data_offset(file: io.BufferedReader, entry: zipfile.ZipInfo) -> int:
 def _open_hdf5(path: Path, stack: ExitStack) -> Any:
     from colmajor.hdf5._open import open_file
 
-    return stack.enter_context(open_file(path))
+    open_file(path).close()  # this says why, if it is not HDF5, or cut off, or being written
+    return _open_window(
+        path, Window(stack.enter_context(path.open("rb")), 0, path.stat().st_size), stack
+    )
+
+
+def _open_window(path: Path, window: Window, stack: ExitStack) -> Any:
+    import h5py
+
+    with damage_reported(path):
+        return stack.enter_context(h5py.File(window, "r"))
 
 
 def _open_folder(path: Path, stack: ExitStack) -> Source:
@@ -94,8 +105,6 @@ def _open_folder(path: Path, stack: ExitStack) -> Source:
 def _open_archive(
     path: Path, file: io.BufferedReader, size: int, stack: ExitStack, verify: bool
 ) -> Source:
-    import h5py
-
     try:
         archive = stack.enter_context(zipfile.ZipFile(file))
     except zipfile.BadZipFile as error:
@@ -120,18 +129,17 @@ def _open_archive(
     config, metadata = document(CONFIG), document(METADATA)
     entry = entries[WEIGHTS]
     start = None
-    stream: io.IOBase
     if entry.compress_type == zipfile.ZIP_STORED:
         if verify or entry.file_size <= _ALWAYS_VERIFIED:
             for _ in _blocks(archive, entry):  # zipfile compares the CRC at the end
                 pass
         start = data_offset(file, entry)
-        stream = _Window(file, start, entry.file_size)
+        window = Window(file, start, entry.file_size)
     else:  # someone zipped it again, and HDF5 needs to seek
-        stream = io.BytesIO()
-        stream.writelines(_blocks(archive, entry))
-    with damage_reported(path):
-        root = stack.enter_context(h5py.File(stream, "r"))
+        unpacked = io.BytesIO()
+        unpacked.writelines(_blocks(archive, entry))
+        window = Window(unpacked, 0, unpacked.tell())
+    root = _open_window(path, window, stack)
     return Source(root, entry.file_size, size, start, True, config, metadata)
 
 
@@ -170,27 +178,3 @@ def _parse(path: Path, name: str, content: bytes) -> Any:
         raise FormatError(path, f"{name} is nested too deeply") from None
     except ValueError as error:
         raise FormatError(path, f"{name} is not JSON: {error}") from error
-
-
-class _Window(io.RawIOBase):
-    """A stretch of a file, as a file of its own."""
-
-    def __init__(self, file: io.BufferedReader, start: int, length: int) -> None:
-        self._file, self._start, self._length = file, start, length
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._length)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        self._file.seek(self._start + self._position)
-        count = self._file.readinto(memoryview(buffer)[: max(self._length - self._position, 0)])
-        self._position += count
-        return count

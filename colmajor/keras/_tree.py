@@ -23,6 +23,7 @@ from typing import Any
 from colmajor.errors import FormatError
 from colmajor.keras._safety import (
     check_depth,
+    holds_text,
     is_group,
     member,
     member_names,
@@ -95,6 +96,8 @@ def read_tree(path: Path, root: Any) -> Node:
                 )
             if not holds_weights:
                 visit(item, f"{here}/", below, depth + len(steps))
+            elif "name" in item.attrs and not holds_text(item, "name"):
+                raise FormatError(path, f"the attribute name of {here!r} is not text")
             elif below.variables is None:
                 below.variables, below.name = item, text_attribute(item, "name")
             else:

@@ -85,6 +85,22 @@ def test_an_archive_whose_hdf5_file_is_cut_off(tmp_path):
     assert_refused(write_archive(tmp_path / "m.keras", CONFIG, content[:-9]), "truncated")
 
 
+def test_a_heap_on_which_hdf5_would_loop_for_ever(tmp_path, command):
+    path = write_current(tmp_path / "m.weights.h5", GROUPS, {"layers/dense": "d"})
+    content = bytearray(path.read_bytes())
+    first_entry = content.index(b"GCOL") + 16
+    content[first_entry : first_entry + 16] = bytes(16)
+    path.write_bytes(content)
+    assert "broken heap" in command("weights", path, timeout=60).stderr
+
+
+def test_an_attribute_on_whose_type_hdf5_would_crash(tmp_path, command):
+    path = write_current(tmp_path / "m.weights.h5", GROUPS, {"layers/dense": "d"})
+    string_type, no_known_type = b"name\0\0\0\0\x19\x01", b"name\0\0\0\0\x19\xff"
+    path.write_bytes(path.read_bytes().replace(string_type, no_known_type))
+    assert command("weights", path).returncode == 2
+
+
 def _virtual(group, name, other):
     layout = h5py.VirtualLayout((2,), "f4")
     layout[:] = h5py.VirtualSource(other, "x", (2,))
