@@ -24,7 +24,7 @@ from colmajor.memory._copy import BEYOND_CACHE, copy_into
 from colmajor.memory._workers import for_each, thread_count
 from colmajor.npy._header import Header, checked_header, encode_header, order_of, payload_bytes
 from colmajor.npy._payload import Payload, axes_in, blocks_in, shape_of, shrunk
-from colmajor.npy._runs import start_writeback
+from colmajor.npy._runs import reserve, start_writeback
 
 _MEMORY = 48 << 20
 _THREADS = 2  # one transposes while the other writes; more would only make the blocks smaller
@@ -108,6 +108,7 @@ def _write(source: IO[bytes], header: Header, draft: Path, order: str, memory: i
             item = np.dtype((np.void, header.dtype.itemsize))  # so that padding is copied too
             old = Payload(shape, item, order_of(header), header.data_offset)
             new = Payload(shape, item, order, len(head))
+            reserve(target.fileno(), len(head) + length)
             target.truncate(len(head) + length)
             if 2 * item.itemsize > memory or item.itemsize >= _LONG_RUN_BYTES:
                 _move_items(source, old, target, new, memory, bar.update)

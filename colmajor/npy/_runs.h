@@ -39,3 +39,14 @@ static void begin_writeback(int fd) {
     (void)fd;
 #endif
 }
+
+/* Claim the disk blocks of a whole file at once. Returns ENOSPC if there are too few, or else 0. */
+static int claim_space(int fd, int64_t size) {
+#ifdef __linux__
+    /* Not posix_fallocate, which writes to every block where the file system cannot do this. */
+    return fallocate(fd, 0, 0, size) < 0 && errno == ENOSPC ? ENOSPC : 0;
+#else
+    (void)fd, (void)size;
+    return 0;
+#endif
+}

@@ -12,6 +12,7 @@ cdef extern from "_runs.h" nogil:
     int64_t read_at(int fd, void *data, int64_t count, int64_t offset)
     int64_t write_at(int fd, void *data, int64_t count, int64_t offset)
     void begin_writeback(int fd)
+    int claim_space(int fd, int64_t size)
 
 cdef enum:
     END_OF_FILE = -1
@@ -25,6 +26,15 @@ def read_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, int
 def write_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, int64_t length):
     """Deal `buffer` out, `length` bytes to each offset."""
     transfer_runs(write_at, fd, buffer, offsets, length)
+
+
+def reserve(int fd, int64_t size):
+    """Where the system can, find a full disk before the work, and make later writes cheaper."""
+    cdef int failure
+    with nogil:
+        failure = claim_space(fd, size)
+    if failure:
+        raise OSError(failure, os.strerror(failure))
 
 
 def start_writeback(int fd):
