@@ -7,6 +7,7 @@ from functools import partial
 
 import h5py
 
+from colmajor._text import printable
 from colmajor.hdf5._chunks import ChunkReader
 from colmajor.hdf5._contiguous import ContiguousReader, own_descriptor
 from colmajor.hdf5._failures import label, load_plugins
@@ -25,8 +26,9 @@ def prepare(dataset: h5py.Dataset, axes: tuple[Indices, ...] | None = None) -> N
     load_plugins(dataset)
     if missing := missing_sources(dataset, axes):
         more = f" and {len(missing) - 5:,} more" if len(missing) > 5 else ""
+        named = printable(", ".join(map(str, missing[:5])))
         warnings.warn(
-            f"{label(dataset)} is virtual and cannot find {', '.join(missing[:5])}{more}: "
+            f"{label(dataset)} is virtual and cannot find {named}{more}: "
             "that part reads as fill values or is left out",
             RuntimeWarning,
             stacklevel=3,

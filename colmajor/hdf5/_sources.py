@@ -1,51 +1,94 @@
-"""Find the missing sources of a virtual dataset, about which HDF5 says nothing."""
+"""Find the sources of a virtual dataset. Of a missing one HDF5 says nothing."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import h5py
-from h5py import h5s
+from h5py import h5p, h5s
 
-from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file
+from colmajor.hdf5._open import H5PY_ERRORS, open_file
 from colmajor.hdf5._selection import Indices
 
 
-def missing_sources(dataset: h5py.Dataset, axes: Sequence[Indices] | None = None) -> list[str]:
-    """Name the sources that cannot be found, of those that `axes` may need."""
+def find_companion(holder: Path, name: str, variable: str, prefix: str = "") -> Path | None:
+    """Look for a file that `holder` names, wherever HDF5 would.
+
+    The environment's `variable`, and the `prefix` set on an open dataset, add folders.
+    """
+    if name == ".":
+        return holder
+    prefixes = [*os.environ.get(variable, "").split(os.pathsep), prefix]
+    folders = [Path(each.replace("${ORIGIN}", str(holder.parent))) for each in prefixes if each]
+    folders += [holder.parent, Path(), holder.resolve().parent]
+    names = [name, Path(name).name] if Path(name).is_absolute() else [name]
+    return next((f / n for n in names for f in folders if os.path.isfile(f / n)), None)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dataset that supplies part of a virtual one."""
+
+    name: str
+    dataset: str
+    path: Path | None
+
+    def __str__(self) -> str:
+        return f"{self.dataset} in {'this file' if self.name == '.' else self.name}"
+
+    def exists(self) -> bool:
+        if self.path is None:
+            return False
+        try:
+            with open_file(self.path) as file:
+                return self.dataset in file
+        except H5PY_ERRORS:
+            return False
+
+
+def source_names(properties: h5p.PropDCID, mapping: int) -> tuple[str, str]:
+    """The names of a file and of a dataset in it, in which %b stands for a block's number."""
+    return properties.get_virtual_filename(mapping), properties.get_virtual_dsetname(mapping)
+
+
+def find_source(holder: Path, names: tuple[str, str], block: int, prefix: str = "") -> Source:
+    name, dataset = (
+        re.sub("%[b%]", lambda found: str(block) if found[0] == "%b" else "%", pattern)
+        for pattern in names
+    )
+    return Source(name, dataset, find_companion(holder, name, "HDF5_VDS_PREFIX", prefix))
+
+
+def missing_sources(dataset: h5py.Dataset, axes: Sequence[Indices] | None = None) -> list[Source]:
+    """The sources that cannot be found, of those that `axes` may need."""
     properties = dataset.id.get_create_plist()
     if properties.get_layout() != h5py.h5d.VIRTUAL:
         return []
-    wanted = {
-        (properties.get_virtual_filename(n), properties.get_virtual_dsetname(n)): None
-        for n in range(properties.get_virtual_count())
-        if not axes or _may_overlap(properties.get_virtual_vspace(n), axes)
-    }
-    missing = []
-    for patterns in wanted:
-        file_name, name = _numbered(patterns, 0)
-        if _exists(dataset, file_name, name):
-            if (file_name, name) == _numbered(patterns, 1):
-                continue
-            # A numbered series ends at its first gap, which is a fault if the series goes on.
-            number = 1
-            while _exists(dataset, *_numbered(patterns, number)):
-                number += 1
-            if not _exists(dataset, *_numbered(patterns, number + 1)):
-                continue
-            file_name, name = _numbered(patterns, number)
-        missing.append(f"{name!r} in {'this file' if file_name == '.' else repr(file_name)}")
-    return missing
-
-
-def _numbered(patterns: tuple[str, str], number: int) -> tuple[str, str]:
-    """In the name of a source, %b stands for its number and %% for a per cent sign."""
-    file_name, name = (
-        re.sub("%[b%]", lambda found: str(number) if found[0] == "%b" else "%", pattern)
-        for pattern in patterns
+    prefix = os.fsdecode(dataset.id.get_access_plist().get_virtual_prefix())
+    wanted = dict.fromkeys(
+        source_names(properties, mapping)
+        for mapping in range(properties.get_virtual_count())
+        if not axes or _may_overlap(properties.get_virtual_vspace(mapping), axes)
     )
-    return file_name, name
+
+    def exists(source: Source) -> bool:
+        return source.dataset in dataset.file if source.name == "." else source.exists()
+
+    missing = []
+    for names in wanted:
+        block = partial(find_source, Path(dataset.file.filename), names, prefix=prefix)
+        if not exists(block(0)):
+            missing.append(block(0))
+        elif block(0) != block(1):
+            # A numbered series ends at its first gap, which is a fault if the series goes on.
+            gap = next(number for number in itertools.count(1) if not exists(block(number)))
+            if exists(block(gap + 1)):
+                missing.append(block(gap))
+    return missing
 
 
 def _may_overlap(space: h5s.SpaceID, axes: Sequence[Indices]) -> bool:
@@ -60,27 +103,3 @@ def _may_overlap(space: h5s.SpaceID, axes: Sequence[Indices]) -> bool:
         len(indices) and indices[0] <= last and first <= indices[-1]
         for indices, first, last in zip(axes, low, high, strict=True)
     )
-
-
-def _exists(dataset: h5py.Dataset, file_name: str, name: str) -> bool:
-    if file_name == ".":
-        return isinstance(dataset.file.get(name), h5py.Dataset)
-    for path in _places(dataset, Path(file_name)):
-        try:
-            with open_file(path) as file:
-                return isinstance(file.get(name), h5py.Dataset)
-        except H5PY_ERRORS:
-            continue
-    return False
-
-
-def _places(dataset: h5py.Dataset, source: Path) -> list[Path]:
-    """Where HDF5 looks for a source file, in its order."""
-    home = Path(dataset.file.filename).parent
-    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep)
-    prefixes.append(decoded(dataset.id.get_access_plist().get_virtual_prefix()))
-    folders = [Path(prefix.replace("${ORIGIN}", str(home))) for prefix in prefixes if prefix]
-    folders += [home, Path(), Path(dataset.file.filename).resolve().parent]
-    if source.is_absolute():
-        return [source, *(folder / source.name for folder in folders)]
-    return [folder / source for folder in folders]

@@ -208,7 +208,7 @@ def test_virtual_dataset_warns_of_a_missing_source(path, tmp_path):
     (tmp_path / "bottom.h5").unlink()
     with h5py.File(path) as file, warnings.catch_warnings(action="error"):
         assert_same(cm.hdf5.read(file["a"], np.s_[:30]), GRID[:30])
-        with pytest.warns(RuntimeWarning, match=r"'part' in 'bottom\.h5'"):
+        with pytest.warns(RuntimeWarning, match=r"part in bottom\.h5"):
             assert (cm.hdf5.read(file["a"])[30:] == -1).all()
 
 

@@ -2,28 +2,18 @@
 
 import math
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from h5py import h5s
 
-from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file
+from colmajor.hdf5._open import decoded
+from colmajor.hdf5._sources import Source, find_companion, find_source, source_names
 from colmajor.hdf5._survey._storage import Shape, Storage
 from colmajor.memory._strides import index_at
 
 # Along each axis: `count` blocks of `block` elements, `stride` apart, from `start` on.
 Hyperslab = list[tuple[int, int, int, int]]  # (start, stride, count, block)
-
-
-def find_companion(holder: Path, name: str, variable: str) -> Path | None:
-    """Look for a file that `holder` names, wherever HDF5 would; `variable` adds folders."""
-    if name == ".":
-        return holder
-    prefixes = os.environ.get(variable, "").replace("${ORIGIN}", str(holder.parent))
-    folders = [*map(Path, filter(None, prefixes.split(os.pathsep))), holder.parent, Path()]
-    names = [name, Path(name).name] if Path(name).is_absolute() else [name]
-    return next((f / n for n in names for f in folders if os.path.isfile(f / n)), None)
 
 
 @dataclass(frozen=True)
@@ -42,40 +32,8 @@ def segment(storage: Storage, number: int) -> Segment:
     return Segment(decoded(name), offset, length, path)
 
 
-@dataclass(frozen=True)
-class Source:
-    """A dataset that supplies part of a virtual one."""
-
-    name: str
-    dataset: str
-    path: Path | None
-
-    def __str__(self) -> str:
-        return f"{self.dataset} in {'this file' if self.name == '.' else self.name}"
-
-    def exists(self) -> bool:
-        if self.path is None:
-            return False
-        try:
-            with open_file(self.path) as file:
-                return self.dataset in file
-        except H5PY_ERRORS:
-            return False
-
-
-def _names(storage: Storage, number: int) -> tuple[str, str]:
-    return storage.settings.get_virtual_filename(number), storage.settings.get_virtual_dsetname(
-        number
-    )
-
-
-def source(storage: Storage, number: int, block: int = 0) -> Source:
-    """The source of one mapping. In its names, %b stands for the number of a block."""
-    name, dataset = (
-        re.sub("%[b%]", lambda found: str(block) if found[0] == "%b" else "%", pattern)
-        for pattern in _names(storage, number)
-    )
-    return Source(name, dataset, find_companion(storage.probe.path, name, "HDF5_VDS_PREFIX"))
+def source(storage: Storage, mapping: int, block: int = 0) -> Source:
+    return find_source(storage.probe.path, source_names(storage.settings, mapping), block)
 
 
 def _hyperslabs(space: h5s.SpaceID, shape: Shape) -> list[Hyperslab]:
@@ -146,7 +104,9 @@ def supply(storage: Storage, index: Shape) -> Supply | None:
             if (place := _place_within(slab, index)) is None:
                 continue
             extent, block = _extent(slab), 0
-            if h5s.UNLIMITED in extent and any("%b" in name for name in _names(storage, mapping)):
+            if h5s.UNLIMITED in extent and any(
+                "%b" in name for name in source_names(storage.settings, mapping)
+            ):
                 axis = extent.index(h5s.UNLIMITED)
                 extent[axis] = slab[axis][3]
                 block, place[axis] = divmod(place[axis], extent[axis])
