@@ -5,7 +5,7 @@ import math
 import h5py
 import numpy as np
 from h5py import h5z
-from isal import igzip_lib, isal_zlib
+from isal import igzip_lib
 
 from colmajor.hdf5._failures import corrupt_chunk
 from colmajor.hdf5._open import H5PY_ERRORS
@@ -82,7 +82,7 @@ class ChunkDecoder:
                 data = np.frombuffer(inflater.decompress(packed.data, self.size + 1), np.uint8)
                 return data if inflater.eof or len(data) > self.size else None
             return self._inflate_in_place(inflater, len(packed))
-        except isal_zlib.error:
+        except igzip_lib.IsalError:  # type: ignore[misc]  # isal's stub calls it an instance
             return None
 
     def _inflate_in_place(self, inflater: igzip_lib.IgzipDecompressor, length: int) -> Array | None:

@@ -95,9 +95,8 @@ def show_grid(array: ArrayLike, groups: ArrayLike | None = None, *, title: str =
     array : array
         Numbers, or short strings. A large array is abridged.
     groups : array of int or bool, optional
-        Elements with the same number get the same colour; a negative number or False gets none.
-        It is broadcast to the array's shape. Colour is all that this adds, so name the groups
-        in your text too.
+        Elements with the same number get the same colour and the same kind of underline; a
+        negative number or False gets neither. It is broadcast to the array's shape.
     title : str, optional
 
     Examples
@@ -117,7 +116,7 @@ def show_grid(array: ArrayLike, groups: ArrayLike | None = None, *, title: str =
     for index in chosen_indices(values.shape):
         value, group = values[index], int(numbers[index])
         text = plain.shorten(str(value), 18) if isinstance(value, str) else value_text(value)
-        cells[index] = Cell(text, group if group >= 0 else None)
+        cells[index] = Cell(text, group, underlined=True) if group >= 0 else Cell(text)
     notes = []
     if len(cells) < values.size or not cells:
         notes.append(f"Showing {len(cells)} of {counted(values.size, 'element')}.")

@@ -16,6 +16,7 @@ Index = tuple[int, ...]
 _WHOLE_ELEMENTS = 64  # an array up to this size is drawn whole
 _WHOLE_AXIS = 24
 _VALUE_CHARACTERS = 18
+_UNDERLINES = ("3px solid", "3px dotted", "3px double", "3px dashed", "1px solid", "1px dashed")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Cell:
     link: int = -1
     title: str = ""
     wrong: bool = False
+    underlined: bool = False  # where nothing else but its colour would tell the cell's group
 
 
 def index_text(index: Sequence[object]) -> str:
@@ -158,6 +160,8 @@ def _cell_html(cell: Cell | str) -> str:
         style = f"background:{markup.RED};outline:2px dashed #e33;font-weight:bold"
     else:
         style = f"background:{markup.GREY if cell.hue is None else markup.tint(cell.hue)}"
+    if cell.underlined and cell.hue is not None:
+        style += f";border-bottom:{_UNDERLINES[cell.hue % len(_UNDERLINES)]} #888"
     return markup.div(markup.escape(cell.text), style, link=cell.link, title=cell.title)
 
 
