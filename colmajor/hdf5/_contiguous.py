@@ -8,9 +8,9 @@ import h5py
 import numpy as np
 from h5py._objects import phil
 
+from colmajor.bytemap._runs import read_runs
 from colmajor.errors import FormatError
 from colmajor.hdf5._plan import Plan, run_bytes
-from colmajor.hdf5._raw import read_runs
 from colmajor.hdf5._selection import Indices, step_of
 from colmajor.memory._copy import Array, copy_into
 from colmajor.memory._strides import contiguous_strides
@@ -53,12 +53,13 @@ class ContiguousReader:
 
     def _read(self, offsets: Array, length: int, out: Array) -> None:
         try:
-            end = read_runs(self.descriptor, offsets.reshape(-1), length, out)
+            read_runs(self.descriptor, out, offsets.reshape(-1), length)
         except OSError as error:
             raise OSError(error.errno, error.strerror, self.dataset.file.filename) from None
-        if end >= 0:
+        except EOFError:
             cause = f"the file ends inside the data of {self.dataset.name!r}"
-            raise FormatError(self.dataset.file.filename, cause, end)
+            end = os.fstat(self.descriptor).st_size
+            raise FormatError(self.dataset.file.filename, cause, end) from None
 
 
 def _as_array(indices: Indices) -> Array:

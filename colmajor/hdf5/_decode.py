@@ -8,9 +8,9 @@ from h5py import h5z
 from isal import igzip_lib
 
 from colmajor.hdf5._failures import corrupt_chunk
+from colmajor.hdf5._fletcher import fletcher32
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DECODED_AT_ONCE
-from colmajor.hdf5._raw import fletcher32
 from colmajor.hdf5._routes import filter_codes
 from colmajor.memory._copy import Array
 

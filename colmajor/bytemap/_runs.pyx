@@ -1,5 +1,8 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Move many runs of bytes between a file and a buffer, releasing the GIL once for all of them."""
+"""Move many runs of bytes between a file and a buffer, releasing the GIL once for all of them.
+
+We read rather than map files, because a mapped file that shrinks kills the process.
+"""
 
 import os
 
@@ -47,15 +50,19 @@ cdef transfer_runs(
     transfer_t transfer, int fd, unsigned char[::1] buffer, const int64_t[::1] offsets,
     int64_t length,
 ):
-    cdef Py_ssize_t run
+    cdef Py_ssize_t count = offsets.shape[0], first = 0, stop
     cdef int failure = 0
-    if length < 1 or offsets.shape[0] > buffer.shape[0] // length:
+    if length < 1 or count > buffer.shape[0] // length:
         raise ValueError("the runs do not fit the buffer")
     with nogil:
-        for run in range(offsets.shape[0]):
-            failure = transfer_fully(transfer, fd, &buffer[run * length], length, offsets[run])
-            if failure:
-                break
+        while first < count and not failure:
+            stop = first + 1
+            while stop < count and offsets[stop] == offsets[stop - 1] + length:
+                stop += 1  # runs that touch share one system call
+            failure = transfer_fully(
+                transfer, fd, &buffer[first * length], (stop - first) * length, offsets[first]
+            )
+            first = stop
     if failure == END_OF_FILE:
         raise EOFError
     if failure:
