@@ -49,10 +49,11 @@ class Exercise:
                 )
             else:
                 return Verdict(self.name)
+        detail = f"{trial.given}\n{mistake.detail}".strip() if mistake.picture else mistake.detail
         return Verdict(
             self.name,
             mistake.headline,
-            _repeatable(mistake.detail, folder),
+            _repeatable(detail, folder),
             mistake.picture,
             "" if mistake.headline == UNANSWERED else _repeatable(trial.tried, folder),
             offers_hint=True,

@@ -19,6 +19,7 @@ Array = NDArray[Any]
 # Writes a puzzling file into the folder, and returns its path and what the student should find.
 MakeMystery = Callable[[np.random.Generator, Path], tuple[Path, Any]]
 
+_QUOTED = 30  # elements of an input that a message spells out
 # None is square, and no two sides have a common factor, so no mix-up of axes passes by luck.
 _SHAPES: dict[int, list[tuple[int, ...]]] = {
     1: [(5,), (8,), (13,)],
@@ -60,6 +61,7 @@ class Trial:
         self.student = student  # the notebook's STUDENT
         self.rng = seeded(name)
         self.tried = ""  # the latest call, as the verdict quotes it
+        self.given = ""  # the values of its small arrays, without which a picture means little
         self.hexadecimal = False  # whether messages show integers as 0x...
         self._make_mystery = make_mystery
 
@@ -152,6 +154,8 @@ class Trial:
         words = [_values.brief(item, hexadecimal=self.hexadecimal) for item in arguments]
         words += [f"{key}={_values.brief(item)}" for key, item in keywords.items()]
         self.tried = f"{self.name}({', '.join(words)})"
+        small = [a for a in arguments if isinstance(a, np.ndarray) and 0 < a.size <= _QUOTED]
+        self.given = f"The array held `{small[0].tolist()}`." if len(small) == 1 else ""
         if measure:
             return with_peak(lambda: self.answer(*arguments, **keywords))
         return self.answer(*arguments, **keywords), 0

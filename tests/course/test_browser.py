@@ -91,7 +91,7 @@ def test_run_a_lesson_move_a_slider_and_see_a_mistake_explained(address, page):
     page.goto(address)
     page.locator(f".jp-Notebook a[href*='{LESSON.name}']").first.click()  # in the index
     expect_text(page.locator(".lm-DockPanel-tabBar .jp-mod-current"), LESSON.name)
-    notebook = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+    notebook = page.locator(".jp-NotebookPanel").nth(1)
     notebook.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
 
     page.get_by_role("menuitem", name="Run", exact=True).click()
@@ -107,11 +107,10 @@ def test_run_a_lesson_move_a_slider_and_see_a_mistake_explained(address, page):
     explorer.get_by_role("slider").first.press("ArrowRight")
     playwright.expect(picture).not_to_have_text(before, timeout=PATIENCE * 1000)
 
-    from support import wrong_answers
-
-    wrong = wrong_answers.load(LESSON)[1][0]
-    cell = notebook.locator(".jp-CodeCell", has_text=f"def {wrong.exercise}(").first
-    cell.locator(".cm-content").fill(wrong.source())
+    cell = notebook.locator(".jp-CodeCell", has_text="def quarter_turn(")
+    cell.locator(".cm-content").fill("def quarter_turn(a): return a[::-1].T")
     page.keyboard.press("Shift+Enter")  # runs the answer, and moves on to its check
     page.keyboard.press("Shift+Enter")
-    expect_text(notebook, f"✗ {wrong.exercise}: {wrong.headline.replace('`', '')}")
+    verdict = notebook.locator(".jp-OutputArea-output", has_text="✗ quarter_turn")
+    expect_text(verdict, "the turn is clockwise")
+    expect_text(verdict, re.compile("expected|target", re.IGNORECASE))  # drawn side by side

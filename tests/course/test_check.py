@@ -96,6 +96,7 @@ def test_tools_name_the_mistake(task, answer, headline):
 def test_wrong_values_are_diagnosed_and_drawn():
     verdict = transposed.judge(lambda a: a.T[::-1])
     assert "Cure:" in repr(verdict)
+    assert "The array held `[[" in repr(verdict)
     assert verdict.picture
     assert verdict.picture in verdict._repr_html_()
 
