@@ -1,1 +1,341 @@
-"""Exercises of lesson 03."""
+"""Exercises of lesson 03: cache lines, the order of loops, tiles and column-major routines.
+
+No checker uses a clock. To learn in which order an answer visits its elements, a checker lets the
+output overlap the input, so that each write changes what is read later.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from colmajor.course._exercise import exercise
+from colmajor.course._trial import Array, Trial, Wrong
+from colmajor.course._verdict import Mistake
+
+_LINE = 64  # bytes
+
+
+@contextmanager
+def _naming(t: Trial, error: type[Exception], headline: str, advice: str) -> Iterator[None]:
+    """Give a better name to an exception that the answer raises."""
+    try:
+        yield
+    except Mistake as mistake:
+        if mistake.headline != f"the answer raises {error.__name__}":
+            raise
+        t.fail(headline, f"{advice}\n{mistake.detail}")
+
+
+@exercise(
+    "warm-up",
+    hints=(
+        "In which line is the byte at offset 200?",
+        "Element `k` lies at offset `k * stride`, which is in line `k * stride // 64`.",
+        "Put the line number of each element into a set, and return its length.",
+    ),
+)
+def lines_touched(t: Trial) -> None:
+    cases = ((16, 8), (4, 32), (9, 8), (1, 8), (10, 64), (5, 800), (3, 24), (6, 48), (7, 96))
+    for count, stride in cases:
+        spanned = (count - 1) * stride // _LINE + 1
+        got = t.call(count, stride)
+        if stride > _LINE and got > count:
+            t.fail(
+                "lines that the loop skips are counted",
+                f"Got `{got}`, but {count} elements cannot lie in more than {count} lines.",
+            )
+        t.expect(
+            got,
+            min(count, spanned),
+            Wrong(count, "a line is counted once for each of its elements", "Count each once."),
+            Wrong(
+                count * stride // _LINE,
+                "a line that is partly used is not counted",
+                "To read one byte of a line is to fetch all of it.",
+            ),
+            Wrong(count * stride / _LINE, "lines are fetched whole"),
+            Wrong(
+                -(-count * stride // _LINE),
+                "the gap after the last element is counted",
+                f"The last element lies at offset {(count - 1) * stride}.",
+            ),
+        )
+
+
+def _misses(lines: list[int], capacity: int, *, refresh: bool = True, drop: int = 0) -> int:
+    cache: list[int] = []
+    misses = 0
+    for line in lines:
+        if line not in cache:
+            misses += 1
+            if cache and len(cache) >= capacity:
+                del cache[drop]
+            cache.append(line)
+        elif refresh:
+            cache.remove(line)
+            cache.append(line)
+    return misses
+
+
+@exercise(
+    "core",
+    hints=(
+        "Keep a list of the lines in the cache, in the order in which they were last used.",
+        "Hit or miss, the line that has just been read belongs at the end of that list.",
+        "On a hit, `remove` the line; on a miss, count it. Then `append` the line, and if the "
+        "list is longer than `capacity`, `pop(0)`.",
+    ),
+)
+def count_misses(t: Trial) -> None:
+    cases = [([0, 1, 0, 2, 1], 2), ([0, 0, 1, 1], 1), ([0, 1, 0, 1], 2), ([0, 1, 2, 0, 1, 2], 2)]
+    cases += [(t.rng.integers(6, size=30).tolist(), capacity) for capacity in (2, 3, 4, 5)]
+    results = [t.call(list(lines), capacity) for lines, capacity in cases]
+    theories = {
+        ("the cache never drops a line", "It holds only `capacity` of them."): [
+            len(set(lines)) for lines, _ in cases
+        ],
+        ("a hit does not count as a use", "On a hit, the line becomes the last to be dropped."): [
+            _misses(lines, capacity, refresh=False) for lines, capacity in cases
+        ],
+        ("the newest line is dropped", "Drop the one that was used longest ago."): [
+            _misses(lines, capacity, drop=-1) for lines, capacity in cases
+        ],
+        ("the cache holds one line too many", "Is there a `>` where `>=` belongs?"): [
+            _misses(lines, capacity + 1) for lines, capacity in cases
+        ],
+        ("the cache holds one line too few", "Is there a `>=` where `>` belongs?"): [
+            _misses(lines, capacity - 1) for lines, capacity in cases
+        ],
+        ("these are the hits, not the misses", ""): [
+            len(lines) - _misses(lines, capacity) for lines, capacity in cases
+        ],
+    }
+    # Small counts often agree by chance, so a mistake is named only if it explains all of them.
+    fitting = [words for words, counts in theories.items() if counts == results]
+    for (lines, capacity), got in zip(cases, results, strict=True):
+        t.tried = f"count_misses({lines}, {capacity})"
+        t.expect(got, _misses(lines, capacity), *(Wrong(got, *words) for words in fitting))
+
+
+@exercise(
+    "warm-up",
+    hints=(
+        "`a.strides` gives the step of each axis, in bytes. The shape does not matter.",
+        "Sort the axis numbers by their strides, the longest first. A step backwards is as long "
+        "as the same step forwards.",
+        "Call `sorted` on `range(a.ndim)`, with a `key` that gives `abs(a.strides[axis])`, and "
+        "with `reverse=True`.",
+    ),
+)
+def loop_order(t: Trial) -> None:
+    matrix, cube = t.array((3, 4)), t.array((3, 5, 4), "i2")
+    views = [matrix, matrix.T, t.array((5, 2), "i4"), cube, cube.T, cube.transpose(1, 2, 0)]
+    views += [matrix[::-1], cube.transpose(2, 0, 1)[::2, ::-1], t.array((2, 3, 5, 7), "u1", "F")]
+    for a in views:
+        strides = np.array(a.strides)
+        right = np.argsort(-abs(strides))
+        got = t.call(a)
+        t.tried += f", whose strides are {a.strides}"
+        t.expect(
+            tuple(got.tolist()) if isinstance(got, np.ndarray) else got,
+            tuple(right.tolist()),
+            Wrong(
+                np.argsort(-strides).tolist(),
+                "a negative stride is taken for a short one",
+                "What counts is the length of a step, whichever way it goes.",
+            ),
+            Wrong(
+                right[::-1].tolist(),
+                "the loops are inside out",
+                "The axis with the shortest stride belongs innermost, at the end of the tuple.",
+            ),
+            Wrong(strides[right].tolist(), "these are strides, not axis numbers"),
+            Wrong(
+                np.argsort(right).tolist(),
+                "this gives each axis its place, not each place its axis",
+                "The first item must be the number of the axis with the longest step.",
+            ),
+            *(
+                Wrong(list(axes), "an array can be in neither order", "Go by its strides.")
+                for axes in (range(a.ndim), range(a.ndim)[::-1])
+            ),
+        )
+
+
+def _overlapping_column() -> tuple[Array, Array]:
+    """Return a matrix, and a vector whose element i is the first of the matrix's row i + 1."""
+    memory = np.arange(1.0, 13.0)
+    return memory.reshape((3, 4), order="F"), memory[1:4]
+
+
+@exercise(
+    "core",
+    needs="compiler",
+    hints=(
+        "In F order, which index changes from one element of memory to the next? It belongs to "
+        "the inner loop.",
+        "No row has to be finished before the next is begun. `out` can hold all the running "
+        "totals at once.",
+        "Declare `cdef Py_ssize_t i, j`. Loop over the columns `j`, and within that over the rows "
+        "`i`, adding `a[i, j]` to `out[i]`.",
+    ),
+)
+def add_row_totals(t: Trial) -> None:
+    t.forbid("numpy", "asarray")
+    for a in t.arrays(2, "f8", "F"):
+        before = 100 * t.array((len(a),))
+        out = before.copy()
+        advice = "`a.shape[0]` counts the rows. `out` has one element for each, and none more."
+        with _naming(t, IndexError, "rows and columns are mixed up", advice):
+            t.call(a, out, changes=out, returns=False)
+        t.expect(
+            out,
+            before + a.sum(axis=1),
+            Wrong(before, "nothing is written to `out`", "Change it in place: `out[i] += ...`."),
+            Wrong(a.sum(axis=1), "what `out` held is lost", "Add to it, without clearing it."),
+            Wrong(a[:, -1], "each column overwrites the one before", "Use `+=`, not `=`."),
+            Wrong(
+                before + a.sum(axis=1).cumsum(),
+                "one row's total runs on into the next",
+                "Each row needs a running total of its own, and `out` has room for them.",
+            ),
+        )
+    a, by_rows = _overlapping_column()
+    for i, row in enumerate(a):
+        by_rows[i] += row.sum()
+    a, out = _overlapping_column()
+    t.call(a, out, changes=out, returns=False)
+    if np.array_equal(out, by_rows):
+        t.tried = ""
+        t.fail(
+            "the inner loop takes the long stride",
+            "The totals are right, but the inner loop goes along a row, and in F order the "
+            "elements of a row lie a whole column apart. Exchange the loops.",
+        )
+    t.expect_compiled()
+
+
+def _trace_of_tiles(t: Trial, side: int) -> Array:
+    """Return a result that depends on the order in which the answer visits the elements."""
+    memory = np.arange(1.0, 11 * 13 + 1)
+    out, b = memory.reshape(11, 13), memory.reshape((11, 13), order="F")
+    t.call(np.full(out.shape, 1000.0), b, out, side, changes=out, returns=False)
+    return memory
+
+
+@exercise(
+    "hard",
+    needs="compiler",
+    hints=(
+        "You need four loops: two that choose a tile's top left corner, and two within the tile.",
+        "The corners are at `range(0, rows, side)` and `range(0, columns, side)`. A tile ends "
+        "`side` further on, or at the edge of the matrix if that comes first.",
+        "Within the tile at `top, left`, let `i` run over `range(top, min(top + side, rows))`, "
+        "and `j` likewise from `left`. Declare all four as `Py_ssize_t`.",
+    ),
+)
+def add_in_tiles(t: Trial) -> None:
+    cases = (((4, 6), 2), ((9, 6), 3), ((5, 7), 4), ((7, 3), 2), ((2, 5), 8), ((3, 2), 1))
+    for (rows, columns), side in cases:
+        a, b = t.array((rows, columns)), t.array((rows, columns), order="F")
+        out = np.full(a.shape, -1.0)
+        if rows % side or columns % side:
+            words = "a tile runs over the edge", "The last tiles may be smaller than `side`."
+        else:
+            words = "an index is out of range", "Here the tiles fit. Are the two sides mixed up?"
+        with _naming(t, IndexError, *words):
+            t.call(a, b, out, side, changes=out, returns=False)
+        i, j = np.indices(a.shape)
+        whole_tiles = (i < rows - rows % side) & (j < columns - columns % side)
+        t.expect(
+            out,
+            a + b,
+            Wrong(np.full(a.shape, -1.0), "nothing is written to `out`", "Set `out[i, j]`."),
+            Wrong(a + b - 1, "the sum is added to what `out` held", "Use `=`, not `+=`."),
+            Wrong(
+                np.where(whole_tiles, a + b, -1),
+                "the tiles at the edges are left out",
+                "The elements that show −1 were never written.",
+            ),
+            Wrong(
+                np.where((i < side) & (j < side), a + b, -1),
+                "only the first tile is written",
+                "The inner loops must start at the corner of their tile.",
+            ),
+            Wrong(
+                np.where(np.maximum(i, j) < min(rows, columns), a + b, -1),
+                "it works for square matrices only",
+                "Rows and columns each have a limit of their own.",
+            ),
+        )
+    if np.array_equal(_trace_of_tiles(t, 3), _trace_of_tiles(t, 5)):
+        t.tried = ""
+        t.fail(
+            "the elements are not visited in tiles",
+            "The sums are right, but `side` makes no difference to their sequence. Both loops "
+            "over tiles must be outside both loops within a tile.",
+        )
+    t.expect_compiled()
+
+
+class _Gemv:
+    """The lesson's `gemv`, which also remembers the matrices that it accepted."""
+
+    def __init__(self) -> None:
+        self.matrices: list[Array] = []
+
+    def __repr__(self) -> str:
+        return "gemv"
+
+    def __call__(self, a: Array, x: Array, transpose: bool = False) -> Array:
+        if not a.flags.f_contiguous:
+            raise ValueError("the matrix is not F-contiguous")
+        if len(x) != a.shape[0 if transpose else 1]:
+            raise ValueError("the vector has the wrong length")
+        self.matrices.append(a)
+        return np.asarray((a.T if transpose else a) @ x)
+
+
+@exercise(
+    "core",
+    hints=(
+        "There are three cases. If `a` is in C order, which view of it is in F order?",
+        "`gemv` accepts that view, but it is the wrong matrix. The switch transposes it back.",
+        "For C order, pass `a.T` with `transpose=True`. Otherwise pass `np.asfortranarray(a)`, "
+        "which copies only if it must.",
+    ),
+)
+def matrix_times(t: Trial) -> None:
+    contiguous = [*t.arrays(2, "f8", "F"), *t.arrays(2), t.array((4, 4))]
+    for a in (*contiguous, t.array((5, 8))[:, ::2], t.array((6, 3), order="F")[1:]):
+        gemv, x = _Gemv(), t.array((a.shape[1],))
+        try:
+            got = t.call(gemv, a, x)
+        except Mistake as mistake:
+            _explain_refusal(t, mistake, a)
+            raise
+        t.expect(got, a @ x)
+        if not gemv.matrices:
+            t.fail("`gemv` is not used", "The values are right, but it was to compute them.")
+        if a.flags.forc and not all(np.shares_memory(given, a) for given in gemv.matrices):
+            t.fail(
+                "the matrix is copied needlessly",
+                "This one is contiguous, so either it or its transpose is in F order already.",
+            )
+
+
+def _explain_refusal(t: Trial, mistake: Mistake, a: Array) -> None:
+    if "is not F-contiguous" in mistake.detail:
+        if a.flags.forc:
+            t.fail("`gemv` is given a matrix in C order", mistake.detail)
+        t.fail(
+            "an array can be in neither order",
+            f"Neither this `a` nor its transpose is F-contiguous. It needs a copy in F order.\n"
+            f"{mistake.detail}",
+        )
+    if "has the wrong length" in mistake.detail:
+        t.fail(
+            "the product is taken with the transpose",
+            f"`.T` and `transpose=True` undo each other. Use both, or neither.\n{mistake.detail}",
+        )
