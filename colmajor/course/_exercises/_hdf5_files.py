@@ -1,1 +1,282 @@
-"""Exercises of lesson 05."""
+"""Exercises of lesson 05: HDF5 files, reversed axes, chunks and filters."""
+
+import math
+
+import numpy as np
+
+from colmajor.course._exercise import exercise
+from colmajor.course._exercises._hdf5_datasets import expect_no_indexing, watched
+from colmajor.course._trial import Array, Trial, Wrong
+from colmajor.course._verdict import Mistake
+
+_EMPTIED = "opening the file empties it"
+
+
+@exercise(
+    "warm-up",
+    hints=(
+        "Open the file for reading in a `with` block. What is still alive when the block ends?",
+        "`file[name]` and its `.attrs` are handles. Turn both into ordinary objects inside the "
+        "block.",
+        "`dataset[...]` reads all the values, and `dict(dataset.attrs)` all the attributes.",
+    ),
+)
+def load_dataset(t: Trial) -> None:
+    import h5py
+
+    cases = [("depth", 2, "i4", {"unit": "m", "day": 3}), ("scans/red", 3, "f4", {})]
+    for name, ndim, dtype, attributes in cases:
+        path, values = t.folder / f"study-{ndim}.h5", next(t.arrays(ndim, dtype))
+        with h5py.File(path, "w") as file:
+            file.create_dataset(name, data=values).attrs.update(attributes)
+            file.attrs["source"] = "survey"
+        size = path.stat().st_size
+        try:
+            got = t.call(path, name)
+        except Mistake:
+            if path.stat().st_size < size:
+                t.fail(_EMPTIED, 'Mode `"w"` starts a new file. To read one, use `"r"`.')
+            raise
+        if not isinstance(got, tuple | list) or len(got) != 2:
+            t.fail("the result is not a pair", "Return the values, and then the attributes.")
+        if isinstance(got[0], h5py.Dataset):
+            t.fail(
+                "the values are a handle, not an array",
+                "A dataset is of no use once its file is closed. Index it to read it.",
+            )
+        if isinstance(got[1], h5py.AttributeManager):
+            t.fail(
+                "the attributes are a handle, not a dict",
+                "`.attrs` is of no use once the file is closed. Copy it into a `dict`.",
+            )
+        t.expect(got[0], values)
+        t.expect(
+            got[1],
+            attributes,
+            Wrong({"source": "survey"}, "these are the file's attributes, not the dataset's"),
+        )
+
+
+@exercise(
+    "warm-up",
+    hints=(
+        "Look at the table of modes. Which one keeps a file that exists, and makes one that does "
+        "not?",
+        "Assigning to `file[name]` makes the dataset. The attributes go on that, not on the file.",
+        'Open with `"a"`, store the array, then set `file[name].attrs[key]` for each entry.',
+    ),
+)
+def store_dataset(t: Trial) -> None:
+    import h5py
+
+    path = t.folder / "study.h5"
+    cases: dict[str, dict[str, object]] = {"depth": {"unit": "m", "day": 3}, "scans/red": {"n": 2}}
+    for (name, attributes), values in zip(cases.items(), t.arrays(2, "i2"), strict=False):
+        try:
+            t.call(str(path), name, values, attributes, returns=False)
+        except Mistake as mistake:
+            if mistake.headline == "the answer raises FileNotFoundError":
+                t.fail("a file that does not exist is not made", mistake.detail)
+            raise
+        if not path.exists():
+            t.fail("no file is written", "There is nothing at `path` after the call.")
+        with h5py.File(path, "r") as file:
+            if not isinstance(file.get(name), h5py.Dataset):
+                t.fail("the dataset is missing", f"The file has no dataset `{name}`.")
+            if "depth" not in file:
+                t.fail(_EMPTIED, 'The dataset of an earlier call is gone, as mode `"w"` would do.')
+            t.expect(file[name][...], values)
+            t.expect_dtype(file[name][...], values.dtype)
+            if set(attributes) <= set(file.attrs):
+                t.fail("the attributes are on the file, not on the dataset")
+            if set(file[name].attrs) != set(attributes):
+                t.fail(
+                    "the attributes are not stored",
+                    f"The dataset has `{list(file[name].attrs)}`; expected `{list(attributes)}`.",
+                )
+            t.expect(dict(file[name].attrs), attributes)
+
+
+@exercise(
+    "core",
+    hints=(
+        "The first axis of `A` is the last axis of the dataset. Which entry of `index` goes where?",
+        "Two things need reversing: the index on the way in, and the axes on the way out.",
+        "Index the dataset with `index[::-1]`. What comes back has reversed axes, which `.T` "
+        "restores.",
+    ),
+)
+def matlab_part(t: Trial) -> None:
+    cases = [
+        ((5, 7), np.s_[0:2, 1:4]),
+        ((4, 3, 5), np.s_[0:2, :, 1]),
+        ((4, 5, 6), np.s_[1:3, :3, ::1]),
+        ((3, 4, 5, 2), np.s_[:, 2, ::2, :]),
+    ]
+    for shape, index in cases:
+        a = t.array(shape, "i4", "F")
+        with watched(t, a.T) as dataset:
+            got, part = t.call(dataset, index), a[index]
+            unreversed = "the index is not reversed", "Its first entry is for the last stored axis."
+            t.expect(
+                got,
+                part,
+                Wrong(
+                    part.T,
+                    "the axes of the result are still reversed",
+                    "These are the right elements, as the file has them. A change of memory "
+                    "order does not turn them round; a transpose does.",
+                ),
+                Wrong(a.T[index].T, *unreversed),
+                Wrong(a.T[index], *unreversed),
+                Wrong(
+                    part.T.reshape(part.shape),
+                    "the result is reshaped, not transposed",
+                    "`reshape` keeps the elements in their row-major sequence.",
+                ),
+            )
+            if sum(dataset.reads) > part.size:
+                t.fail(
+                    "more is read than was asked for",
+                    f"It read {sum(dataset.reads)} elements for {part.size}. Give the index to the "
+                    "dataset itself.",
+                )
+            t.expect_order(got, "F")
+    with watched(t, np.zeros((6, 200, 300))) as dataset:
+        t.call(dataset, np.s_[:, :, 1:5], memory=3 << 20)
+
+
+@exercise(
+    "core",
+    hints=(
+        "Solve it for one axis first. The counts along the axes then multiply.",
+        "Along an axis with chunks of length `side`, element `i` lies in chunk `i // side`. Which "
+        "chunks hold the box's first and last elements?",
+        "The last element is `start + count - 1`. Subtract the first chunk's number from the "
+        "last's, and add 1.",
+    ),
+)
+def count_chunks(t: Trial) -> None:
+    cases: list[list[tuple[int, ...]]] = [
+        [(0, 0), (7, 9), (4, 4)],
+        [(3, 0), (2, 9), (4, 4)],
+        [(4, 6), (8, 3), (4, 3)],
+        [(5,), (1,), (8,)],
+        [(0, 14, 14), (2000, 1, 1), (100, 7, 28)],
+    ]
+    cases += [[*map(tuple, t.rng.integers(1, 12, (3, ndim)).tolist())] for ndim in (2, 3, 3, 4)]
+    for case in cases:
+        axes = list(zip(*case, strict=True))
+        along = [len({i // side for i in range(at, at + n)}) for at, n, side in axes]
+        t.expect(
+            t.call(*case),
+            math.prod(along),
+            Wrong(sum(along), "the counts along the axes are added, not multiplied"),
+            Wrong(
+                math.prod(-(-n // side) for _, n, side in axes),
+                "the start is ignored",
+                "Even a box of two elements touches two chunks if it lies across a border.",
+            ),
+            Wrong(
+                math.prod((at + n) // side - at // side + 1 for at, n, side in axes),
+                "a box that ends at a border is counted into the next chunk",
+                "The last element is at `start + count - 1`.",
+            ),
+            Wrong(
+                math.prod(n // side for _, n, side in axes),
+                "chunks that are touched in part are left out",
+                "One element of a chunk is enough to fetch all of it.",
+            ),
+            Wrong(math.prod(along[:2]), "it works for two axes only"),
+        )
+
+
+def _shuffled(values: Array) -> bytes:
+    return np.frombuffer(values.tobytes(), "u1").reshape(-1, values.itemsize).T.tobytes()
+
+
+@exercise(
+    "core",
+    hints=(
+        "Write the bytes of the example as a table with a row for each element. How does the "
+        "shuffled order run through that table?",
+        "Shuffling is a transpose. The shuffled bytes form a matrix with `itemsize` rows, and a "
+        "column for each element.",
+        "Reshape the bytes to `(dtype.itemsize, -1)` and transpose. `tobytes()` then lists them "
+        "element by element, ready for `np.frombuffer`.",
+    ),
+)
+def undo_shuffle(t: Trial) -> None:
+    for dtype, length in (("<u2", 3), ("<i4", 5), (">i2", 7), ("<f8", 11), ("u1", 4)):
+        values = (t.array((length,), "i8") * (1 if dtype in ("<u2", "u1") else 301)).astype(dtype)
+        data = _shuffled(values)
+        as_it_is = np.frombuffer(data, dtype)
+        got = t.call(data, values.dtype)
+        if isinstance(got, np.ndarray) and got.shape == (length, 1):
+            t.fail("the result is a column, not one-dimensional", f"Its shape is `{got.shape}`.")
+        t.expect(
+            got,
+            values,
+            Wrong(
+                as_it_is,
+                "the bytes are still shuffled",
+                "They have to move: neither `reshape` nor `view` moves any.",
+            ),
+            Wrong(
+                np.frombuffer(_shuffled(as_it_is), dtype),
+                "the bytes are shuffled a second time",
+                "The shuffled matrix has `itemsize` rows, not `itemsize` columns.",
+            ),
+            Wrong(
+                np.frombuffer(values.tobytes(), "u1"),
+                "each byte has become an element",
+                "The order is right. Now read the bytes as `dtype`; `astype` would convert them "
+                "one by one.",
+            ),
+        )
+        t.expect_dtype(got, dtype)
+
+
+@exercise(
+    "hard",
+    hints=(
+        "Make an empty result, and loop over the corners of the chunks with "
+        "`range(0, length, side)` on each axis.",
+        "Undo the filters in reverse: `zlib.decompress`, then `undo_shuffle`. Reshape to "
+        "`dataset.chunks`, which is the shape of every chunk, even at an edge.",
+        "`place = result[top : top + height, left : left + width]` stops at the edge by itself. "
+        "Cut the chunk down to `place.shape`, and assign it to `place[...]`.",
+    ),
+)
+def assemble_chunks(t: Trial) -> None:
+    t.forbid("read_direct", "read")
+
+    def attempt(shape: tuple[int, int], chunks: tuple[int, int], dtype: str) -> None:
+        values = t.array(shape, dtype)
+        still_shuffled = values.copy()
+        with watched(t, values, chunks=chunks, shuffle=True, compression="gzip") as dataset:
+            for box in dataset.iter_chunks():
+                part = values[box]
+                still_shuffled[box] = np.frombuffer(_shuffled(part), dtype).reshape(part.shape)
+            got = t.call(dataset)
+            t.tried += f", with chunks of {chunks}"
+            expect_no_indexing(t, dataset, "Use `dataset.id.read_direct_chunk`.")
+        t.expect(
+            got,
+            values,
+            Wrong(still_shuffled, "the shuffle is not undone", "It comes after decompressing."),
+        )
+        t.expect_dtype(got, dtype)
+
+    attempt((4, 9), (2, 3), "<i4")
+    try:
+        attempt((5, 8), (2, 3), "<i4")
+    except Mistake as mistake:
+        raise Mistake(
+            "it works only when the chunks fit exactly",
+            "Chunks of (2, 3) overhang this dataset. One at the edge is stored whole, and must be "
+            f"read and then trimmed.\n{mistake.detail}",
+            mistake.picture,
+        ) from None
+    attempt((7, 3), (3, 2), "<f8")
+    attempt((3, 10), (3, 4), ">i2")

@@ -1,1 +1,316 @@
-"""Exercises of lesson 06."""
+"""Exercises of lesson 06: hyperslabs, and reading into column-major memory."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from colmajor.course._exercise import exercise
+from colmajor.course._exercises._hdf5_datasets import expect_no_indexing, watched
+from colmajor.course._trial import Array, Trial, Wrong
+from colmajor.course._verdict import Mistake
+
+_USE_READ = "Select in both dataspaces, and call `dataset.id.read`."
+_ROW_MAJOR = (
+    "the elements are laid down in row-major order",
+    "Neighbours along the last axis belong far apart in memory: its selection needs a stride.",
+)
+_REFUSALS = {  # a phrase of HDF5's message, and what it means
+    "different number of elements": "the two selections have different sizes",
+    "not within extent": "a selection reaches outside its dataspace",
+    "blocks overlap": "a block is longer than its stride",
+    "C-contiguous": "the array given to HDF5 is not in C order",
+}
+
+
+def _indices(start: int, stride: int, count: int, block: int) -> list[int]:
+    return [start + k * stride + offset for k in range(count) for offset in range(block)]
+
+
+def _transfer(t: Trial, *arguments: Any, advice: str, **options: Any) -> Any:
+    """Call an answer that talks to HDF5, and put a refusal into plain words."""
+    try:
+        return t.call(*arguments, **options)
+    except Mistake as mistake:
+        for phrase, headline in _REFUSALS.items():
+            if phrase in mistake.detail:
+                raise Mistake(headline, f"{advice}\n{mistake.detail}") from None
+        raise
+
+
+def _blank(like: Array) -> Array:
+    """The inputs count from 1, so a zero is an element that was never written."""
+    return np.zeros(like.shape, like.dtype, order="F")
+
+
+def _expect_filled(t: Trial, data: Array, expected: Array, *known: Wrong) -> None:
+    t.expect(
+        data,
+        expected,
+        Wrong(
+            _blank(expected),
+            "nothing arrives in data",
+            "The values went into another array. Assigning to the name `data` makes one; so does "
+            '`flatten`, and so does `ravel` without `order="F"`.',
+        ),
+        Wrong(expected.ravel().reshape(expected.shape, order="F"), *_ROW_MAJOR),
+        *known,
+    )
+
+
+@exercise(
+    "warm-up",
+    hints=(
+        "Where does the first block begin? And the second, and the third?",
+        "Block `k` begins at `start + k * stride`. There are `count` such blocks.",
+        "Use two loops: the outer over `range(count)`, and the inner over the `range(block)` "
+        "neighbours in each block.",
+    ),
+)
+def hyperslab_indices(t: Trial) -> None:
+    for case in ((2, 4, 2, 3), (0, 3, 4, 1), (7, 2, 5, 2), (3, 1, 1, 4), (5, 9, 3, 4)):
+        start, stride, count, block = case
+        got = t.call(*case)
+        t.expect(
+            list(got) if isinstance(got, np.ndarray | range) else got,
+            _indices(*case),
+            Wrong(_indices(start, stride, count, 1), "the block is ignored"),
+            Wrong(
+                _indices(start, stride + block, count, block),
+                "the stride is taken for the gap between blocks",
+                "It is measured from the start of one block to the start of the next.",
+            ),
+            Wrong(
+                _indices(start, stride, len(range(start, count, stride)), block),
+                "the count is taken for a stop",
+                "It is the number of blocks, wherever they end.",
+            ),
+            Wrong(_indices(start, stride, block, count), "count and block are exchanged"),
+            Wrong(
+                [_indices(start + k * stride, 1, 1, block) for k in range(count)],
+                "the result is a list of lists",
+                "Put all the indices into one list.",
+            ),
+        )
+
+
+@exercise(
+    "warm-up",
+    hints=(
+        "`part.indices(length)` gives a start, a stop and a step, with nothing left open.",
+        "Only the count is missing. `(stop - start) // step` is not quite it: try the example.",
+        "`range(start, stop, step)` holds the selected indices, and `len` counts them.",
+    ),
+)
+def slice_to_hyperslab(t: Trial) -> None:
+    parts = np.s_[2:9:3, 1:7:2, 3:5, :, -4:, :-2:5, 4:99:2, 7:3]
+    for part, length in zip(parts, (10, 8, 9, 6, 10, 13, 11, 9), strict=True):
+        got = t.call(part, length)
+        if not isinstance(got, tuple | list) or len(got) != 3:
+            t.fail("the result is not three numbers", "Return the start, stride and count.")
+        if not all(isinstance(number, int | np.integer) for number in got):
+            t.fail("the result is not three whole numbers", f"Got `{got}`. HDF5 needs integers.")
+        start, stop, step = part.indices(length)
+        wanted = range(start, stop, step)
+        # With one element or none, more than one hyperslab is right.
+        if got[2] == len(wanted) and _indices(got[0], got[1], got[2], 1) == list(wanted):
+            continue
+        if got[2] < 0:
+            t.fail("the count is negative", f"Got `{got[2]}`. An empty slice has a count of 0.")
+        if got[0] < 0:
+            t.fail("the start is negative", "HDF5 does not count from the end.")
+        t.expect(
+            got,
+            (start, step, len(wanted)),
+            Wrong((start, step, stop), "the third number is the stop, not the count"),
+            Wrong((start, len(wanted), step), "stride and count are exchanged"),
+            Wrong((start, stop, step), "these are the slice's own start, stop and step"),
+            Wrong(
+                (start, step, (stop - start) // step),
+                "the count is rounded down",
+                "The last element is selected even if less than a whole step follows it.",
+            ),
+            Wrong((start, step, stop - start), "the count ignores the step"),
+            Wrong(
+                (start, step, len(range(start, part.stop or stop, step))),
+                "the selection runs past the end of the axis",
+            ),
+        )
+
+
+@exercise(
+    "core",
+    hints=(
+        "You need an array, a memory space and a file space. How long is the array on each axis?",
+        "Each axis has `count` blocks of `block` elements. Select in the file space only: all of "
+        "the memory space is to be filled.",
+        "Make `np.empty(np.multiply(count, block), dataset.dtype)`. Then follow the cell that read "
+        "half the digit, giving `select_hyperslab` all four arguments by name.",
+    ),
+)
+def read_hyperslab(t: Trial) -> None:
+    t.forbid("MultiBlockSlice")
+    cases: list[tuple[tuple[int, ...], str, list[tuple[int, ...]]]] = [
+        ((7, 11), "i4", [(1, 0), (3, 4), (2, 3), (2, 1)]),
+        ((9, 8), "f8", [(0, 2), (2, 3), (4, 2), (1, 3)]),
+        ((13,), "u1", [(1,), (5,), (3,), (2,)]),
+        ((4, 5, 7), "i2", [(1, 0, 2), (2, 3, 3), (2, 1, 2), (1, 3, 2)]),
+    ]
+    advice = (
+        "The result has `count` × `block` elements on each axis, and h5py's `select_hyperslab` "
+        "takes `count` before `stride`."
+    )
+    for shape, dtype, slab in cases:
+        values = t.array(shape, dtype)
+        with watched(t, values) as dataset:
+            got = _transfer(t, dataset, *slab, advice=advice)
+            expect_no_indexing(t, dataset, _USE_READ)
+        axes = list(zip(*slab, strict=True))
+        expected = values[np.ix_(*(_indices(*axis) for axis in axes))]
+        t.expect(
+            got,
+            expected,
+            Wrong(values[np.ix_(*(_indices(*a[:3], 1) for a in axes))], "the block is ignored"),
+            Wrong(
+                expected.ravel(), "the result is flat", "It needs an axis for each of the file's."
+            ),
+        )
+        t.expect_dtype(got, dtype)
+
+
+@exercise(
+    "core",
+    hints=(
+        "Start from the cell that moved row 1. Which of its numbers stand for the row, for the "
+        "number of rows, and for the number of columns?",
+        "The offsets belong to the file's selection only. Memory knows nothing but `data`: its "
+        "stride is the number of rows of `data`, not of the dataset.",
+        "For each `row` of `data`, select from `(offset_x + row, offset_y)` in the file, and from "
+        "slot `(row,)` with stride `(num_rows,)` in memory. Then read into the line of slots.",
+    ),
+)
+def fill_by_rows(t: Trial) -> None:
+    t.forbid("read_row_by_row", "read_direct_fortran", "hdf5")
+    cases = [
+        ((3, 4), (3, 4), 0, 0),
+        ((6, 7), (2, 3), 1, 3),
+        ((9, 5), (5, 2), 4, 0),
+        ((4, 9), (1, 6), 3, 2),
+        ((70, 2003), (64, 2000), 5, 1),
+    ]
+    advice = (
+        "In the file, select one row of the block. In memory, select as many slots of "
+        '`data.ravel(order="F")`; their start and stride depend on `data` alone.'
+    )
+    for shape, (rows, columns), top, left in cases:
+        values = t.array(shape, "i8")
+        expected = values[top : top + rows, left : left + columns]
+        data = _blank(expected)
+        memory = data.nbytes // 2 if data.size > 100 else None
+        with watched(t, values) as dataset:
+            arguments = dataset, data, top, left
+            _transfer(t, *arguments, advice=advice, changes=data, returns=False, memory=memory)
+            expect_no_indexing(t, dataset, _USE_READ)
+        _expect_filled(
+            t,
+            data,
+            expected,
+            Wrong(values[:rows, :columns], "the offsets are ignored"),
+            Wrong(values[top : top + rows, :columns], "the column offset is ignored"),
+            Wrong(values[:rows, left : left + columns], "the row offset is ignored"),
+            Wrong(
+                values[left : left + rows, top : top + columns],
+                "the offsets are exchanged",
+                "`offset_x` is the first row, and `offset_y` the first column.",
+            ),
+        )
+
+
+@exercise(
+    "core",
+    hints=(
+        "Loop over the top left corners of the tiles, with one loop for each axis.",
+        "`range(0, length, side)` gives the corners along an axis. A slice that runs past the end "
+        "stops there, in h5py as in NumPy.",
+        "For each corner make `box = np.s_[top : top + height, left : left + width]`, and use the "
+        "same box on both sides of an assignment.",
+    ),
+)
+def fill_by_tiles(t: Trial) -> None:
+    for shape, tile in (((4, 6), (2, 3)), ((5, 7), (4, 3)), ((9, 4), (2, 5)), ((3, 11), (3, 2))):
+        values = t.array(shape, "i4")
+        data, whole_tiles = _blank(values), _blank(values)
+        inner = tuple(slice(n - n % side) for n, side in zip(shape, tile, strict=True))
+        whole_tiles[inner] = values[inner]
+        with watched(t, values) as dataset:
+            t.call(dataset, data, tile, changes=data, returns=False)
+        _expect_filled(
+            t,
+            data,
+            values,
+            Wrong(
+                whole_tiles,
+                "the tiles at the edges are left out",
+                "A last tile that is only partly inside the dataset must be read too.",
+            ),
+        )
+        tiles = math.prod(-(-n // side) for n, side in zip(shape, tile, strict=True))
+        reads = [size for size in dataset.reads if size]
+        if max(reads, default=0) > math.prod(tile):
+            t.fail(
+                "more than a tile is read at once",
+                f"One read took {max(reads)} elements, and a tile has {math.prod(tile)}.",
+            )
+        if len(reads) != tiles:
+            t.fail(
+                "the dataset is not indexed once for each tile",
+                f"There are {tiles} tiles, and the number of reads was {len(reads)}.",
+            )
+
+
+@exercise(
+    "hard",
+    hints=(
+        "There is a line for each index of `data.shape[:-1]`. For one of them, work out the slot "
+        "of its first element, and the distance to its second.",
+        "In slots, the step of an axis is the product of the lengths before it, or its entry in "
+        "`data.strides` divided by `data.itemsize`. The last axis's step is the stride.",
+        "For each `index`, select from `(*index, 0)` in the file, with a count of 1 on every axis "
+        "but the last. In memory, start at the sum of each entry of `index` times its axis's step.",
+    ),
+)
+def fill_by_lines(t: Trial) -> None:
+    t.forbid("read_row_by_row", "read_direct_fortran", "hdf5")
+    advice = (
+        'Select one line in the file, and as many slots of `data.ravel(order="F")`. Starts and '
+        "strides count elements, not bytes."
+    )
+
+    def attempt(shape: tuple[int, ...], dtype: str, memory: int | None = None) -> None:
+        values = t.array(shape, dtype)
+        data = _blank(values)
+        with watched(t, values) as dataset:
+            _transfer(t, dataset, data, advice=advice, changes=data, returns=False, memory=memory)
+            expect_no_indexing(t, dataset, _USE_READ)
+        as_matrix = np.asfortranarray(values.reshape(-1, shape[-1])).reshape(shape, order="F")
+        _expect_filled(
+            t,
+            data,
+            values,
+            Wrong(
+                as_matrix,
+                "the lines start at the wrong slots",
+                "The n-th line of the file does not start at slot n. In memory it is the first "
+                "index that runs fastest.",
+            ),
+        )
+
+    attempt((2, 3, 4), "i4")
+    attempt((5, 2, 3), "f8")
+    for shape in ((3, 4), (2, 3, 5, 4), (7,)):
+        try:
+            attempt(shape, "i2")
+        except Mistake as mistake:
+            headline = "it works for three axes, but not for every number"
+            raise Mistake(headline, mistake.detail, mistake.picture) from None
+    attempt((5, 13, 2000), "f8", memory=512 << 10)

@@ -1,0 +1,161 @@
+import math
+
+import numpy as np
+from h5py import h5s
+from support.wrong_answers import wrong
+
+NAMES = (
+    "hyperslab_indices",
+    "slice_to_hyperslab",
+    "read_hyperslab",
+    "fill_by_rows",
+    "fill_by_tiles",
+    "fill_by_lines",
+)
+
+
+@wrong("hyperslab_indices", "the stride is taken for the gap between blocks")
+def stride_as_gap(start, stride, count, block):
+    return [start + k * (stride + block) + i for k in range(count) for i in range(block)]
+
+
+@wrong("hyperslab_indices", "the block is ignored")
+def no_block(start, stride, count, block):
+    return [start + k * stride for k in range(count)]
+
+
+@wrong("hyperslab_indices", "the count is taken for a stop")
+def count_as_stop(start, stride, count, block):
+    return [first + i for first in range(start, count, stride) for i in range(block)]
+
+
+@wrong("slice_to_hyperslab", "the count is rounded down")
+def floor_division(part, length):
+    start, stop, step = part.indices(length)
+    return start, step, (stop - start) // step
+
+
+@wrong("slice_to_hyperslab", "the count is negative")
+def forgets_empty_slices(part, length):
+    start, stop, step = part.indices(length)
+    return start, step, math.ceil((stop - start) / step)
+
+
+@wrong("slice_to_hyperslab", "the third number is the stop, not the count")
+def keeps_the_stop(part, length):
+    start, stop, step = part.indices(length)
+    return start, step, stop
+
+
+def read_into(result, dataset, *selection):
+    space = dataset.id.get_space()
+    space.select_hyperslab(*selection)
+    dataset.id.read(h5s.create_simple(result.shape), space, result)
+    return result
+
+
+@wrong("read_hyperslab", "the two selections have different sizes", says="`count` × `block`")
+def result_of_count(dataset, start, stride, count, block):
+    return read_into(np.empty(count, dataset.dtype), dataset, start, count, stride, block)
+
+
+@wrong("read_hyperslab", "the two selections have different sizes", says="before `stride`")
+def order_of_the_c_function(dataset, start, stride, count, block):
+    result = np.empty(np.multiply(count, block), dataset.dtype)
+    return read_into(result, dataset, start, stride, count, block)
+
+
+@wrong("read_hyperslab", "the dtype is wrong")
+def always_floats(dataset, start, stride, count, block):
+    return read_into(np.empty(np.multiply(count, block)), dataset, start, count, stride, block)
+
+
+def move(dataset, slots, corner, length, first, stride):
+    file_space, memory_space = dataset.id.get_space(), h5s.create_simple(slots.shape)
+    file_space.select_hyperslab(corner, (1,) * (len(corner) - 1) + (length,))
+    memory_space.select_hyperslab((first,), (length,), (stride,))
+    dataset.id.read(memory_space, file_space, slots)
+
+
+@wrong("fill_by_rows", "nothing arrives in data", says="ravel")
+def ravel_makes_a_copy(dataset, data, offset_x, offset_y):
+    rows, columns = data.shape
+    for row in range(rows):
+        move(dataset, data.ravel(), (offset_x + row, offset_y), columns, row, rows)
+
+
+@wrong("fill_by_rows", "the elements are laid down in row-major order")
+def no_stride(dataset, data, offset_x, offset_y):
+    rows, columns = data.shape
+    for row in range(rows):
+        move(dataset, data.ravel("F"), (offset_x + row, offset_y), columns, row * columns, 1)
+
+
+@wrong("fill_by_rows", "a selection reaches outside its dataspace", says="`data` alone")
+def stride_of_the_dataset(dataset, data, offset_x, offset_y):
+    rows, columns = data.shape
+    for row in range(rows):
+        move(dataset, data.ravel("F"), (offset_x + row, offset_y), columns, row, len(dataset))
+
+
+@wrong("fill_by_rows", "the offsets are exchanged")
+def x_is_across(dataset, data, offset_x, offset_y):
+    rows, columns = data.shape
+    for row in range(rows):
+        move(dataset, data.ravel("F"), (offset_y + row, offset_x), columns, row, rows)
+
+
+@wrong("fill_by_rows", "this one is to be built by hand")
+def indexes(dataset, data, offset_x, offset_y):
+    for row in range(len(data)):
+        data[row] = dataset[offset_x + row, offset_y : offset_y + data.shape[1]]
+
+
+@wrong("fill_by_rows", "the answer takes too much memory")
+def reads_then_converts(dataset, data, offset_x, offset_y):
+    data[...] = read_into(np.empty(data.shape), dataset, (offset_x, offset_y), data.shape)
+
+
+@wrong("fill_by_tiles", "the tiles at the edges are left out")
+def whole_tiles_only(dataset, data, tile):
+    height, width = tile
+    for i, j in np.ndindex(data.shape[0] // height, data.shape[1] // width):
+        box = np.s_[i * height : (i + 1) * height, j * width : (j + 1) * width]
+        data[box] = dataset[box]
+
+
+@wrong("fill_by_tiles", "more than a tile is read at once")
+def whole_bands(dataset, data, tile):
+    for top in range(0, len(data), tile[0]):
+        data[top : top + tile[0]] = dataset[top : top + tile[0]]
+
+
+@wrong("fill_by_tiles", "the dataset is not indexed once for each tile")
+def square_tiles(dataset, data, tile):
+    side = tile[0]
+    for top in range(0, data.shape[0], side):
+        for left in range(0, data.shape[1], side):
+            box = np.s_[top : top + side, left : left + side]
+            data[box] = dataset[box]
+
+
+@wrong("fill_by_lines", "the lines start at the wrong slots")
+def numbers_the_lines(dataset, data):
+    *outer, length = data.shape
+    for number, index in enumerate(np.ndindex(*outer)):
+        move(dataset, data.ravel("F"), (*index, 0), length, number, math.prod(outer))
+
+
+@wrong("fill_by_lines", "a selection reaches outside its dataspace", says="not bytes")
+def strides_in_bytes(dataset, data):
+    *outer, length = data.shape
+    for index in np.ndindex(*outer):
+        first = int(np.dot(index, data.strides[:-1]))
+        move(dataset, data.ravel("F"), (*index, 0), length, first, data.strides[-1])
+
+
+@wrong("fill_by_lines", "it works for three axes, but not for every number")
+def three_axes(dataset, data):
+    n0, n1, n2 = data.shape
+    for i, j in np.ndindex(n0, n1):
+        move(dataset, data.ravel("F"), (i, j, 0), n2, i + j * n0, n0 * n1)
