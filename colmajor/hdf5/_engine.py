@@ -11,6 +11,7 @@ from colmajor._text import printable
 from colmajor.hdf5._chunks import ChunkReader
 from colmajor.hdf5._contiguous import ContiguousReader, own_descriptor
 from colmajor.hdf5._failures import label, load_plugins
+from colmajor.hdf5._index_cache import small_index_cache
 from colmajor.hdf5._library import LibraryReader
 from colmajor.hdf5._plan import Plan, make_plan
 from colmajor.hdf5._routes import choose_route
@@ -62,7 +63,7 @@ def fill(
         return
     plan = plan_read(dataset, axes, fields, target, memory, threads)
     stream = target.nbytes > BEYOND_CACHE
-    with ExitStack() as stack:
+    with small_index_cache(dataset, axes), ExitStack() as stack:
         make_reader: Callable[[], ContiguousReader | ChunkReader | LibraryReader]
         if plan.route == "contiguous":
             descriptor = stack.enter_context(own_descriptor(dataset))

@@ -1,5 +1,6 @@
 """Store an array of any layout, a block at a time."""
 
+import math
 from typing import Any
 
 import h5py
@@ -7,8 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from colmajor._text import printable
+from colmajor.hdf5._encode import PIECE_BYTES, encode_chunk
+from colmajor.hdf5._index_cache import small_index_cache
 from colmajor.hdf5._plan import DEFAULT_MEMORY, make_plan
-from colmajor.memory._blocks import budget, fastest_first
+from colmajor.hdf5._routes import filter_codes, obstacle_to_chunks, stored_as_in_memory
+from colmajor.memory._blocks import blocks, budget, fastest_first
 from colmajor.memory._copy import Array, copy_into
 
 
@@ -68,7 +72,13 @@ def write(
     # HDF5 deletes a dataset that has no name when its last handle is closed.
     draft = group.create_dataset(None, shape=source.shape, **options)
     try:
-        if source.size:
+        if not source.ndim:
+            draft[()] = source[()]
+        elif source.size and _needs_own_filters(draft, source):
+            for chunk in blocks(source.shape, draft.chunks):
+                corner = tuple(side.start for side in chunk)
+                draft.id.write_direct_chunk(corner, encode_chunk(draft, source[chunk]))
+        elif source.size:
             _write_blocks(draft, source, memory)
         draft.flush()  # a full disk shows now, not when the chunk cache is emptied later
         group[name] = draft
@@ -77,19 +87,28 @@ def write(
     return group[name]
 
 
+def _needs_own_filters(dataset: h5py.Dataset, source: Array) -> bool:
+    """Are the chunks large, and can we filter them as HDF5 would?"""
+    return bool(
+        filter_codes(dataset)
+        and math.prod(dataset.chunks) * source.itemsize > PIECE_BYTES
+        and dataset.dtype == source.dtype
+        and stored_as_in_memory(dataset)
+        and not obstacle_to_chunks(dataset)
+    )
+
+
 def _write_blocks(dataset: h5py.Dataset, source: Array, memory: int) -> None:
-    if not source.ndim:
-        dataset[()] = source[()]
-        return
     axes = tuple(map(range, source.shape))
     array_axes = fastest_first(source.strides)
     plan = make_plan(dataset, axes, "library", "it writes", array_axes, source.dtype, memory, 1)
     buffer = np.empty(0, source.dtype)
-    for block in plan.blocks():
-        part = source[block]
-        if not part.flags.c_contiguous:
-            if len(buffer) < part.size:
-                buffer = np.empty(part.size, source.dtype)
-            part = buffer[: part.size].reshape(part.shape)
-            copy_into(part, source[block])
-        dataset[block] = part
+    with small_index_cache(dataset, axes):
+        for block in plan.blocks():
+            part = source[block]
+            if not part.flags.c_contiguous:
+                if len(buffer) < part.size:
+                    buffer = np.empty(part.size, source.dtype)
+                part = buffer[: part.size].reshape(part.shape)
+                copy_into(part, source[block])
+            dataset[block] = part

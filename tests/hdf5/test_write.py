@@ -56,6 +56,35 @@ def test_the_same_as_create_dataset(file, array, options):
     np.testing.assert_array_equal(got[()], expected[()])
 
 
+@pytest.mark.parametrize(
+    "filters",
+    [
+        {"compression": 1},
+        {"shuffle": True},
+        {"compression": 1, "shuffle": True, "fletcher32": True},
+    ],
+)
+def test_large_filtered_chunks_are_stored_as_hdf5_stores_them(file, filters):
+    array = (np.arange(700 * 900) % 1000).astype(">f8").reshape(700, 900, order="F")
+    options = {"chunks": (600, 500), "fillvalue": 7, "maxshape": (None, None), **filters}
+    got = cm.hdf5.write(file, "got", array, **options)
+    expected = file.create_dataset("expected", data=array, **options)
+    for dataset in (got, expected):
+        dataset.resize((800, 1000))  # brings the padding of the edge chunks into view
+    np.testing.assert_array_equal(got[...], expected[...])
+
+
+def test_many_chunks_leave_the_files_cache_settings_as_they_were(file):
+    def settings():
+        config = file.id.get_mdc_config()
+        return config.min_size, config.max_size, file.id.get_mdc_size()[0]
+
+    before, array = settings(), np.arange(200 * 200).reshape(200, 200).T
+    dataset = cm.hdf5.write(file, "a", array, chunks=(2, 2))
+    np.testing.assert_array_equal(cm.hdf5.read(dataset), array)
+    assert settings() == before
+
+
 def test_a_failed_write_leaves_nothing(file):
     texts = np.full((50, 50), "fine", h5py.string_dtype(), order="F")
     texts[-1, -1] = 5
