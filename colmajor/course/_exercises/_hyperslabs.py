@@ -165,12 +165,14 @@ def read_hyperslab(t: Trial) -> None:
         with watched(t, values) as dataset:
             got = _transfer(t, dataset, *slab, advice=advice)
             expect_no_indexing(t, dataset, _USE_READ)
-        axes = list(zip(*slab, strict=True))
-        expected = values[np.ix_(*(_indices(*axis) for axis in axes))]
+        expected, without_blocks = values, values
+        for axis, (start, stride, count, block) in enumerate(zip(*slab, strict=True)):
+            expected = expected.take(_indices(start, stride, count, block), axis)
+            without_blocks = without_blocks.take(_indices(start, stride, count, 1), axis)
         t.expect(
             got,
             expected,
-            Wrong(values[np.ix_(*(_indices(*a[:3], 1) for a in axes))], "the block is ignored"),
+            Wrong(without_blocks, "the block is ignored"),
             Wrong(
                 expected.ravel(), "the result is flat", "It needs an axis for each of the file's."
             ),
@@ -199,7 +201,7 @@ def fill_by_rows(t: Trial) -> None:
         ((70, 2003), (64, 2000), 5, 1),
     ]
     advice = (
-        "In the file, select one row of the block. In memory, select as many slots of "
+        "In the file, select one row of the box. In memory, select as many slots of "
         '`data.ravel(order="F")`; their start and stride depend on `data` alone.'
     )
     for shape, (rows, columns), top, left in cases:
@@ -271,7 +273,7 @@ def fill_by_tiles(t: Trial) -> None:
 @exercise(
     "hard",
     hints=(
-        "There is a line for each index of `data.shape[:-1]`. For one of them, work out the slot "
+        "There is a row for each index of `data.shape[:-1]`. For one of them, work out the slot "
         "of its first element, and the distance to its second.",
         "In slots, the step of an axis is the product of the lengths before it, or its entry in "
         "`data.strides` divided by `data.itemsize`. The last axis's step is the stride.",
@@ -279,10 +281,10 @@ def fill_by_tiles(t: Trial) -> None:
         "but the last. In memory, start at the sum of each entry of `index` times its axis's step.",
     ),
 )
-def fill_by_lines(t: Trial) -> None:
+def fill_any_rank(t: Trial) -> None:
     t.forbid("read_row_by_row", "read_direct_fortran", "hdf5")
     advice = (
-        'Select one line in the file, and as many slots of `data.ravel(order="F")`. Starts and '
+        'Select one row in the file, and as many slots of `data.ravel(order="F")`. Starts and '
         "strides count elements, not bytes."
     )
 
@@ -299,8 +301,8 @@ def fill_by_lines(t: Trial) -> None:
             values,
             Wrong(
                 as_matrix,
-                "the lines start at the wrong slots",
-                "The n-th line of the file does not start at slot n. In memory it is the first "
+                "the rows start at the wrong slots",
+                "The n-th row of the file does not start at slot n. In memory it is the first "
                 "index that runs fastest.",
             ),
         )

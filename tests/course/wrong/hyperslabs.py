@@ -10,7 +10,7 @@ NAMES = (
     "read_hyperslab",
     "fill_by_rows",
     "fill_by_tiles",
-    "fill_by_lines",
+    "fill_any_rank",
 )
 
 
@@ -139,14 +139,14 @@ def square_tiles(dataset, data, tile):
             data[box] = dataset[box]
 
 
-@wrong("fill_by_lines", "the lines start at the wrong slots")
-def numbers_the_lines(dataset, data):
+@wrong("fill_any_rank", "the rows start at the wrong slots")
+def numbers_the_rows(dataset, data):
     *outer, length = data.shape
     for number, index in enumerate(np.ndindex(*outer)):
         move(dataset, data.ravel("F"), (*index, 0), length, number, math.prod(outer))
 
 
-@wrong("fill_by_lines", "a selection reaches outside its dataspace", says="not bytes")
+@wrong("fill_any_rank", "a selection reaches outside its dataspace", says="not bytes")
 def strides_in_bytes(dataset, data):
     *outer, length = data.shape
     for index in np.ndindex(*outer):
@@ -154,7 +154,7 @@ def strides_in_bytes(dataset, data):
         move(dataset, data.ravel("F"), (*index, 0), length, first, data.strides[-1])
 
 
-@wrong("fill_by_lines", "it works for three axes, but not for every number")
+@wrong("fill_any_rank", "it works for three axes, but not for every number")
 def three_axes(dataset, data):
     n0, n1, n2 = data.shape
     for i, j in np.ndindex(n0, n1):
