@@ -1,1 +1,341 @@
-"""Exercises of lesson 10."""
+"""Exercises of lesson 10: files that load and are wrong, a different one for each student."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from colmajor import caffe
+from colmajor.course._exercise import exercise
+from colmajor.course._exercises import _mysteries_files as files
+from colmajor.course._trial import Array, Trial, Wrong
+from colmajor.course._values import same
+from colmajor.course._verdict import Mistake
+
+_UNREPAIRED = "the file is read as it stands"
+_TURNED = Wrong(None, "the digits are transposed", "Their rows and columns have changed places.")
+_UPSIDE_DOWN = Wrong(None, "the digits are upside down", "The axis of their rows runs backwards.")
+_MIRRORED = Wrong(None, "the digits are mirrored", "The axis of their columns runs backwards.")
+_HALF_TURN = Wrong(None, "the digits are turned half round", "Rows and columns both run backwards.")
+
+
+def _expect(t: Trial, got: Any, truth: Array, *known: Wrong, otherwise: str) -> None:
+    """As `t.expect`, but without the target or the cure, which would give the case away."""
+    if not isinstance(got, np.ndarray):
+        t.fail("the result is not a NumPy array", f"It is of type `{type(got).__name__}`.")
+    if same(got, truth):
+        return
+    for wrong in (*known, *_misoriented(truth)):
+        if same(got, wrong.value):
+            raise Mistake(wrong.headline, wrong.detail, _picture(got))
+    if got.shape != truth.shape:
+        raise Mistake("the shape is wrong", f"Yours is `{got.shape}`. {otherwise}", _picture(got))
+    count = f"{np.count_nonzero(got != truth):,} of {truth.size:,} differ."
+    raise Mistake("the pixels are wrong", f"{count} {otherwise}", _picture(got))
+
+
+def _misoriented(truth: Array) -> list[Wrong]:
+    """The seven other ways to lay a picture down."""
+    flips = {_UPSIDE_DOWN: (-2,), _MIRRORED: (-1,), _HALF_TURN: (-2, -1)}
+    flipped = [wrong._replace(value=np.flip(truth, axes)) for wrong, axes in flips.items()]
+    upright = [truth, *(wrong.value for wrong in flipped)]
+    return flipped + [_TURNED._replace(value=a.swapaxes(-2, -1)) for a in upright]
+
+
+def _picture(got: Array) -> str:
+    """The first few digits of a result, if it is a stack of them."""
+    from colmajor.views import show_images
+
+    if got.shape[-2:] != (files.SIDE, files.SIDE) or got.dtype.kind not in "iuf" or not got.size:
+        return ""
+    first = got.reshape(-1, files.SIDE, files.SIDE)[:10]
+    return show_images(first, title="Your result begins")._repr_html_()
+
+
+@exercise(
+    "warm-up",
+    hints=(
+        "Start with the size. What does `divmod(size, 12 * 28 * 28)` tell you?",
+        "The quotient is the size of a pixel, and the remainder is the length of the header. At "
+        "most four dtypes have that size. Only one gives whole numbers from 0 to 255.",
+        "Try `np.fromfile(path, dtype, offset=remainder)` with each, such as `'<i4'`, `'>i4'`, "
+        "`'<f4'` and `'>f4'`. Reshape it, and compare its first image with `seven`.",
+    ),
+    mystery=files.make_scan,
+)
+def recover_scan(t: Trial) -> None:
+    path, truth = t.mystery()
+    raw = path.read_bytes()
+    size, start = divmod(len(raw), truth.size)
+
+    def read(dtype: str, offset: int = start) -> Array:
+        return np.frombuffer(raw, dtype, truth.size, offset).reshape(truth.shape)
+
+    kinds = "iu" if size == 2 else "iuf"
+    dtypes = [f"{order}{kind}{size}" for order in "<>" for kind in kinds]
+    right = next(dtype for dtype in dtypes if same(read(dtype), truth))
+    swapped = "The outlines survive, but the values are not those of pixels."
+    kind = "The size is right, but integers and floats use their bits in different ways."
+    header = "The first bytes of the file are not pixels. How many are left over?"
+    _expect(
+        t,
+        t.call(path),
+        truth,
+        *(
+            Wrong(read(dtype), "the byte order is wrong", swapped)
+            if (dtype[1] == "f") == (right[1] == "f")
+            else Wrong(read(dtype), "integers and floats are confused", kind)
+            for dtype in dtypes
+        ),
+        *(Wrong(read(dtype, 0), "the header is read as pixels", header) for dtype in dtypes),
+        Wrong(
+            np.zeros_like(truth),
+            "every pixel is zero",
+            "Misread numbers can all become 0 as `uint8`. Look at them before `astype`.",
+        ),
+        otherwise="The file's size gives both the size of a pixel and the length of the header.",
+    )
+
+
+@exercise(
+    "warm-up",
+    hints=(
+        "Forget the header's shape. Which lag, apart from the first few, is the smoothest in "
+        "`plot_roughness(np.load(sheet_file))`?",
+        "That lag is the length of a line, and a multiple of 28. Draw "
+        "`np.load(sheet_file).reshape(-1, lag)`.",
+        "If the digits now stand upright, the lines were rows. If they lie mirrored on their "
+        "sides, the lines were columns, and the picture needs `.T`.",
+    ),
+    mystery=files.make_sheet,
+)
+def recover_sheet(t: Trial) -> None:
+    path, truth = t.mystery()
+    stored = np.load(path)
+    order = "The height and width are right. Are the lines in the file rows, or columns?"
+    _expect(
+        t,
+        t.call(path),
+        truth,
+        Wrong(stored, _UNREPAIRED, "The header's shape is false: this is one picture."),
+        Wrong(stored.reshape(truth.shape), "C and Fortran order are mixed up", order),
+        Wrong(
+            stored.ravel().reshape(truth.shape, order="F"),
+            "C and Fortran order are mixed up",
+            order,
+        ),
+        otherwise="Measure the length of a line with `plot_roughness`, and draw the result.",
+    )
+
+
+@exercise(
+    "core",
+    hints=(
+        "Take one question at a time. First use `transpose` to bring the two axes of length 10 to "
+        "the front, and draw `a[0]` and `a[:, 0]`.",
+        "`a[0]` should be ten zeros. If it counts from 0 to 9, exchange the first two axes. Then "
+        "`a[7, 0]` is the witness, though perhaps not upright.",
+        "`cm.diagnose(a[7, 0], seven)` gives the cure for one image. Do the same to the last two "
+        "axes of the table, with `a.swapaxes(2, 3)`, `a[:, :, ::-1]` or `a[:, :, :, ::-1]`.",
+    ),
+    mystery=files.make_table,
+)
+def recover_table(t: Trial) -> None:
+    import h5py
+
+    path, truth = t.mystery()
+    with h5py.File(path) as file:
+        stored = file["table"][...]
+    crossed = truth.swapaxes(0, 1)
+    exchanged = "the first two axes are exchanged", "`table[0]` should be ten zeros."
+    _expect(
+        t,
+        t.call(path),
+        truth,
+        Wrong(stored, _UNREPAIRED, "HDF5 returns the axes as they were written."),
+        Wrong(
+            stored.T,
+            "reversing the axes is not enough",
+            "That undoes MATLAB's own reversal, but more than that happened to this table.",
+        ),
+        Wrong(crossed, *exchanged),
+        *(Wrong(wrong.value, *exchanged) for wrong in _misoriented(crossed)),
+        otherwise="The shape should be `(10, 10, 28, 28)`, with `seven` at `[7, 0]`.",
+    )
+
+
+@exercise(
+    "core",
+    hints=(
+        "The pixels start at byte 16. Where do they first differ from `seven.ravel()`? "
+        "`np.flatnonzero(a != b)` lists the places.",
+        "At that place the file has the intruder, and the next byte is the trigger. The trigger "
+        "should occur in the file as many times as there are bytes too many.",
+        "Pixels may have the intruder's value too, so remove it only before a trigger: "
+        "`raw.replace(bytes([intruder, trigger]), bytes([trigger]))`.",
+    ),
+    mystery=files.make_transfer,
+)
+def recover_transfer(t: Trial) -> None:
+    path, truth = t.mystery()
+    pixels = np.fromfile(path, "u1", offset=16)
+    first = np.flatnonzero(pixels[: truth.size] != truth.ravel())[0]
+    intruder, trigger = pixels[first : first + 2]
+
+    def read(data: bytes) -> Array:
+        return np.frombuffer(data.ljust(truth.size, b"\0"), "u1", truth.size).reshape(truth.shape)
+
+    raw = pixels.tobytes()
+    _expect(
+        t,
+        t.call(path),
+        truth,
+        Wrong(read(raw), _UNREPAIRED, "The extra bytes are among the pixels, not after them."),
+        Wrong(
+            read(raw[:first] + raw[first + 1 :]),
+            "only the first intruder is removed",
+            "There is one before every trigger, all through the file.",
+        ),
+        Wrong(
+            read(raw.replace(bytes([intruder, trigger]), bytes([intruder]))),
+            "the wrong byte of each pair is removed",
+            "The digits are back in place, but the intruder is the first of the two bytes.",
+        ),
+        Wrong(
+            read(raw.replace(bytes([intruder]), b"")),
+            "innocent pixels are removed too",
+            "A byte with the intruder's value is an intruder only if a trigger follows it.",
+        ),
+        otherwise="The shape should be `(60, 28, 28)`. Where does the file first leave `seven`?",
+    )
+
+
+@exercise(
+    "core",
+    hints=(
+        "Settle the pixels on picture 0, whose key sorts first. Its 2,352 bytes have the shape "
+        "`(3, 28, 28)`, `(28, 3, 28)` or `(28, 28, 3)`. Try each: move the axis of length 3 to the "
+        "front with `np.moveaxis`, and draw the planes.",
+        "Once you see three digits, transpose them if need be, and put them in the order 7, 2, 5 "
+        "with a list as an index, such as `planes[[2, 0, 1]]`.",
+        "Sort the keys by number: `int(key.split('_')[1])`, or `int(..., 16)` if some numbers "
+        "have letters in them. Repair each record as you did the first, and `np.stack` them.",
+    ),
+    mystery=files.make_colours,
+)
+def recover_colours(t: Trial) -> None:
+    path, truth = t.mystery()
+    with caffe.open(path) as db:
+        keys, stored = list(db), np.stack([datum.array for datum in db.values()])
+    by_number = sorted(keys, key=lambda key: (len(key), key))
+    numbers = np.array([by_number.index(key) for key in keys])
+    got = t.call(path)
+    known = [
+        Wrong(stored, _UNREPAIRED, "`Datum.array` believes the record's own sizes."),
+        Wrong(
+            stored[np.argsort(numbers)],
+            "the pixels of each record are still scrambled",
+            "The records are in order. Now compare the first with `digits[:3]`.",
+        ),
+        Wrong(
+            truth[numbers],
+            "the records are in the order of their keys",
+            "The pictures are mended. But keys sort as text, in which `10` comes before `2`.",
+        ),
+    ]
+    for planes in ([0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]):
+        detail = "Picture 0 has the label 725, so its planes are a 7, a 2 and a 5."
+        for pictures in (truth, truth[numbers]):
+            known.append(Wrong(pictures[:, planes], "the planes are in the wrong order", detail))
+    otherwise = "The shape should be `(40, 3, 28, 28)`, and picture 0 should equal `digits[:3]`."
+    _expect(t, got, truth, *known, *_misoriented(truth[numbers]), otherwise=otherwise)
+
+
+@exercise(
+    "hard",
+    hints=(
+        "Read the plot from left to right, and write down the six names in the order in which you "
+        "meet them. The bias is the one narrow spike far below the rest.",
+        "Walk through that list with a running offset, and cut off as many numbers as each array "
+        "has. Of the two arrays that are never negative and often 0, the mean is the taller.",
+        "Try the kernel with `reshape(784, 10)` and with `reshape(784, 10, order='F')`. In the "
+        "right one, `kernel[:, 0].reshape(28, 28)` looks like a 0, and the scores agree.",
+    ),
+    mystery=files.make_weights,
+)
+def recover_weights(t: Trial) -> None:
+    path, truth = t.mystery()
+    got = t.call(path)
+    if not isinstance(got, Mapping) or set(got) != set(truth):
+        t.fail("the result is not a dict of the six arrays", f"Its keys are to be `{list(truth)}`.")
+    for name, array in truth.items():
+        if np.shape(got[name]) != array.shape:
+            shapes = f"`{name}` has the shape `{np.shape(got[name])}`, not `{array.shape}`."
+            t.fail("an array has the wrong shape", shapes)
+    for name, array in truth.items():
+        mine = np.asarray(got[name])
+        if same(mine, array, 1e-6):
+            continue
+        if any(same(mine, other, 1e-6) for other in truth.values()):
+            t.fail(
+                "two arrays of one shape are confused",
+                f"What you call `{name}` is a whole array, but another one. Compare their ranges.",
+            )
+        if same(np.sort(mine, None), np.sort(array, None), 1e-6):
+            t.fail(
+                "C and Fortran order are mixed up",
+                f"`{name}` has the right numbers in the wrong places.",
+            )
+        t.fail(
+            "an array is cut from the wrong place",
+            f"`{name}` is not where you took it from. Each array starts where the one before it "
+            "ends, and the ten numbers of the bias count too.",
+        )
+
+
+@exercise(
+    "hard",
+    hints=(
+        "Begin with a helper that assembles the sheet for a given chunk shape `(h, w)`. There are "
+        "`down = math.ceil(168 / h)` rows of chunks, and `across = math.ceil(280 / w)` in each.",
+        "Skip a shape unless `down * across * h * w` is the file's size. The bytes then have the "
+        "shape `(down, across, h, w)`: exchange the middle axes, reshape to two axes, and crop.",
+        "Skip a sheet whose sum is less than the file's: it has lost ink. Of the rest, take the "
+        "least `np.abs(np.diff(sheet.astype(float), axis=k)).sum()`, added over both axes `k`.",
+    ),
+    mystery=files.make_chunks,
+)
+def recover_chunks(t: Trial) -> None:
+    # In the last three, several chunk shapes fit the size and lose no ink, which is rare.
+    for student in (None, *(f"neighbour {number}" for number in (0, 1, 2, 41, 77, 398))):
+        path, truth = t.mystery(student)
+        try:
+            _expect_chunks_assembled(t, t.call(path), truth, np.fromfile(path, "u1"))
+        except Mistake as mistake:
+            if student is None:
+                raise
+            t.fail(
+                "the answer does not solve every such file",
+                f"Your own comes out right. On another student's, {mistake.headline}. "
+                f"{mistake.detail}\nTo get that file, run `mystery({t.name!r}, {student!r})`.",
+            )
+
+
+def _expect_chunks_assembled(t: Trial, got: Any, truth: Array, stored: Array) -> None:
+    as_stored = stored[: truth.size].reshape(truth.shape)
+    if isinstance(got, np.ndarray) and got.ndim == 2 and not same(got, as_stored):
+        if got.shape != truth.shape and same(got[: len(truth), : truth.shape[1]], truth):
+            t.fail("the padding is still there", "The chunks are in place. Crop to 168 × 280.")
+        if got.shape == truth.shape and got.sum(dtype=float) < truth.sum():
+            t.fail(
+                "some of the ink is lost",
+                "Only padding may be cropped, and padding is zero. This chunk shape is not the "
+                "right one, however smooth its picture is.",
+            )
+    _expect(
+        t,
+        got,
+        truth,
+        Wrong(as_stored, _UNREPAIRED, "The file goes chunk by chunk, not row by row."),
+        otherwise="The sheet is 168 × 280. Draw yours, and look for strokes that break at a seam.",
+    )
