@@ -36,8 +36,9 @@ def choose_route(
     if not stored_as_in_memory(dataset):
         return "library", "HDF5 has to convert the stored type"
     if layout == h5d.CHUNKED:
-        obstacle = obstacle_to_chunks(dataset)
-        return ("library", obstacle) if obstacle else ("chunks", "we can decode its chunks")
+        if obstacle := obstacle_to_chunks(dataset):
+            return "library", obstacle
+        return "chunks", "it lies in chunks, and no filter on them needs HDF5"
     obstacle = _obstacle_to_offsets(dataset, axes)
     return ("library", obstacle) if obstacle else ("contiguous", "it lies in the file in one piece")
 
