@@ -1,0 +1,120 @@
+import numpy as np
+from support.wrong_answers import wrong
+
+NAMES = ("split_magic", "idx_shape", "parse_idx", "idx_bytes", "upright", "contact_sheet")
+DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+def shape(data, dtype=">u4"):
+    return tuple(np.frombuffer(data, dtype, data[3], offset=4).tolist())
+
+
+def header(a, lengths=">u4"):
+    code = next(code for code, dtype in DTYPES.items() if np.dtype(dtype).name == a.dtype.name)
+    return bytes([0, 0, code, a.ndim]) + np.array(a.shape, lengths).tobytes()
+
+
+def tile(stack, across):
+    _, height, width = stack.shape
+    return stack.reshape(-1, across, height, width).swapaxes(1, 2).reshape(-1, across * width)
+
+
+@wrong("split_magic", "it works for unsigned bytes only")
+def subtracts_2048(magic):
+    return 8, magic - 2048
+
+
+@wrong("split_magic", "the type code is still in its place")
+def masks_without_shifting(magic):
+    return magic & 0xFF00, magic & 0xFF
+
+
+@wrong("split_magic", "the rank is a whole byte")
+def one_hex_digit(magic):
+    return magic >> 8, magic & 0xF
+
+
+@wrong("idx_shape", "the lengths are read as little-endian")
+def little_lengths(data):
+    return shape(data, "<i4")
+
+
+@wrong("idx_shape", "it works for three axes only")
+def always_three(data):
+    return tuple(np.frombuffer(data[4:16], ">u4"))
+
+
+@wrong("idx_shape", "only the last byte of each length is read")
+def last_bytes(data):
+    return tuple(data[7 + 4 * axis] for axis in range(data[3]))
+
+
+@wrong("parse_idx", "the result is a copy, not a view", says="Slicing")
+def slices_the_bytes(data):
+    return np.frombuffer(data[4 + 4 * data[3] :], DTYPES[data[2]]).reshape(shape(data))
+
+
+@wrong("parse_idx", "the type code is ignored")
+def always_bytes(data):
+    return np.frombuffer(data, "u1", offset=4 + 4 * data[3]).reshape(shape(data))
+
+
+@wrong("parse_idx", "the elements are read as little-endian")
+def little_elements(data):
+    dtype = np.dtype(DTYPES[data[2]]).newbyteorder("<")
+    return np.frombuffer(data, dtype, offset=4 + 4 * data[3]).reshape(shape(data))
+
+
+@wrong("parse_idx", "a file that is not IDX is accepted")
+def trusts_anything(data):
+    return np.frombuffer(data, DTYPES[data[2]], offset=4 + 4 * data[3]).reshape(shape(data))
+
+
+@wrong("idx_bytes", "the lengths are little-endian")
+def writes_little_lengths(a):
+    return header(a, "<u4") + a.tobytes()
+
+
+@wrong("idx_bytes", "the elements are little-endian")
+def never_swaps(a):
+    return header(a) + a.tobytes()
+
+
+@wrong("idx_bytes", "the elements are little-endian", says="only then")
+def always_swaps(a):
+    return header(a) + a.byteswap().tobytes()
+
+
+@wrong("idx_bytes", "the elements are in F order")
+def writes_memory_as_it_lies(a):
+    return header(a) + a.astype(a.dtype.newbyteorder(">")).tobytes("A")
+
+
+@wrong("upright", "all three axes are reversed")
+def transposes_the_stack(stack):
+    return stack.T
+
+
+@wrong("upright", "the images are turned, not transposed")
+def turns(stack):
+    return np.rot90(stack, -1, (1, 2))
+
+
+@wrong("upright", "the result is a copy, not a view")
+def image_by_image(stack):
+    return np.array([image.T for image in stack])
+
+
+@wrong("contact_sheet", "a reshape alone does not move the rows")
+def only_reshapes(stack, across):
+    return stack.reshape(-1, across * stack.shape[2])
+
+
+@wrong("contact_sheet", "the last images are dropped")
+def rounds_down(stack, across):
+    return tile(stack[: len(stack) // across * across], across)
+
+
+@wrong("contact_sheet", "the dtype is wrong")
+def pads_with_floats(stack, across):
+    return tile(np.concatenate([stack, np.zeros((-len(stack) % across, *stack.shape[1:]))]), across)

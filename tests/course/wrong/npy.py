@@ -1,0 +1,149 @@
+import ast
+
+import numpy as np
+from support.wrong_answers import wrong
+
+import colmajor as cm
+
+NAMES = (
+    "payload_start",
+    "parse_header",
+    "what_is_saved",
+    "load_npy",
+    "read_npy_row",
+    "transpose_npy",
+)
+
+
+def first(data):
+    return 10 if data[6] == 1 else 12
+
+
+def start(data):
+    return first(data) + int.from_bytes(data[8 : first(data)], "little")
+
+
+def header(data):
+    return ast.literal_eval(data[first(data) : start(data)].decode("latin-1"))
+
+
+def flat(data):
+    return np.frombuffer(data, header(data)["descr"], offset=start(data))
+
+
+def with_header(data, **changes):
+    text = repr(header(data) | changes).encode().ljust(start(data) - 11)
+    return data[:10] + text + b"\n" + data[start(data) :]
+
+
+def gather(path, before, data_offset=None):
+    h = cm.npy.read_header(path)
+    elements = np.fromfile(path, h.dtype, offset=data_offset or h.data_offset)
+    return elements[[before(j, *h.shape, h.fortran_order) for j in range(h.shape[1])]]
+
+
+@wrong("payload_start", "the payload does not always start at 128")
+def always_128(data):
+    return 128
+
+
+@wrong("payload_start", "this is the header's length, not its end")
+def length_alone(data):
+    return int.from_bytes(data[8:10], "little")
+
+
+@wrong("payload_start", "only one byte of the length is read")
+def one_byte(data):
+    return 10 + data[8]
+
+
+@wrong("payload_start", "it works for version 1 only")
+def version_1(data):
+    return 10 + int.from_bytes(data[8:10], "little")
+
+
+@wrong("parse_header", "eval would run any code in the file")
+def evaluates(data):
+    return eval(data[10 : start(data)])
+
+
+@wrong("parse_header", "the first item is not a dtype")
+def leaves_descr(data):
+    return tuple(header(data).values())
+
+
+@wrong("parse_header", "version 3 is decoded as Latin-1")
+def always_latin_1(data):
+    h = header(data)
+    return np.dtype(h["descr"]), h["shape"], h["fortran_order"]
+
+
+@wrong("what_is_saved", "an F-ordered array is not reordered")
+def always_by_rows(a):
+    return False, a.ravel().tolist()
+
+
+@wrong("what_is_saved", "an array in both orders is saved in C order")
+def asks_f_alone(a):
+    return a.flags.f_contiguous, a.ravel("A").tolist()
+
+
+@wrong("what_is_saved", "an array in neither order is saved in C order")
+def asks_c_alone(a):
+    return not a.flags.c_contiguous, a.ravel("A").tolist()
+
+
+@wrong("what_is_saved", "the payload does not always follow memory")
+def memory_order(a):
+    return np.isfortran(a), a.ravel("K").tolist()
+
+
+@wrong("load_npy", "fortran_order is ignored")
+def ignores_the_flag(data):
+    return flat(data).reshape(header(data)["shape"])
+
+
+@wrong("load_npy", "a transpose afterwards mends square arrays only")
+def transposes_afterwards(data):
+    a = flat(data).reshape(header(data)["shape"])
+    return a.T if header(data)["fortran_order"] else a
+
+
+@wrong("load_npy", "the result is a copy, not a view", says="Slicing")
+def slices_the_bytes(data):
+    return np.frombuffer(data[start(data) :], header(data)["descr"]).reshape(header(data)["shape"])
+
+
+@wrong("read_npy_row", "fortran_order is ignored")
+def one_run(path, i):
+    return gather(path, lambda j, rows, cols, f: i * cols + j)
+
+
+@wrong("read_npy_row", "it works for square matrices only")
+def steps_by_cols(path, i):
+    return gather(path, lambda j, rows, cols, f: i + j * cols if f else i * cols + j)
+
+
+@wrong("read_npy_row", "the payload does not always start at 128")
+def skips_128(path, i):
+    return gather(path, lambda j, rows, cols, f: i + j * rows if f else i * cols + j, 128)
+
+
+@wrong("read_npy_row", "the answer takes too much memory")
+def reads_everything(path, i):
+    return gather(path, lambda j, rows, cols, f: i + j * rows if f else i * cols + j)
+
+
+@wrong("transpose_npy", "the file has changed its length")
+def replaces_the_word(data):
+    return data.replace(b"False", b"True")
+
+
+@wrong("transpose_npy", "the flag alone transposes square arrays only")
+def flag_alone(data):
+    return with_header(data, fortran_order=not header(data)["fortran_order"])
+
+
+@wrong("transpose_npy", "the shape is reversed, but the flag is not")
+def always_sets_the_flag(data):
+    return with_header(data, shape=header(data)["shape"][::-1], fortran_order=True)
