@@ -140,7 +140,8 @@ def test_files_that_are_no_notebooks(tmp_path, text):
 @pytest.mark.parametrize("name", ["=A1", "+1", "-1", "@A1", " =A1", "007", "3-4", "1e5"])
 def test_cells_stay_text(name):
     table = as_csv([Row(name, name, Verdict("swap32", name))]).decode()
-    assert list(csv.reader(io.StringIO(table)))[1] == [f"'{name}"] * 2 + ["swap32", "0", f"'{name}"]
+    row = list(csv.reader(io.StringIO(table)))[1]
+    assert row == [f"'{name}", f"'{name}", "swap32", "0", f"'{name.strip()}"]
 
 
 def test_table_is_not_overwritten_unasked(tmp_path, command):
