@@ -1,0 +1,256 @@
+"""Fuzz one of the parsers written here. Needs Linux and `pip install atheris`; datum needs clang.
+
+    python tools/fuzz.py {npy,idx,datum} FOLDER [--seconds 600]
+
+A parser may return a result or raise FormatError. Anything else is a finding, as are a result that
+its oracle disputes, a second of CPU time, and an allocation that breaks a 2 GiB cap. The first
+input of each kind of finding is saved in FOLDER, and so is the corpus, from which a later run
+goes on.
+"""
+
+import argparse
+import contextlib
+import gzip
+import importlib
+import io
+import itertools
+import lzma
+import math
+import os
+import resource
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from pathlib import Path
+
+import atheris
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+MEMORY_BYTES = 2 << 30
+PACKINGS = (
+    bytes,
+    lambda raw: gzip.compress(raw, 1, mtime=0),
+    lambda raw: lzma.compress(raw, preset=0),
+)
+NPY_CODES = ["u1", "i8", "f2", "g", "G", "b1", "O", "T", "S0", "S3", "U0", "U2", "V0", "V2"]
+NPY_CODES += ["M8", "m8", "M8[0s]", "m8[0D]", "M8[999999999Y]", "m8[as]", "S2147483647"]
+IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def own(name):
+    """A module of colmajor. None is imported early: atheris instruments them as they load."""
+    return importlib.import_module(f"colmajor.{name}")
+
+
+def unless_refused(function, *arguments):
+    with contextlib.suppress(own("errors").FormatError):
+        return function(*arguments)
+
+
+def saved(array, version=None):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, array, version)
+    return file.getvalue()
+
+
+def npy_seeds():
+    yield b"\2" + bytes(16)
+    record = np.dtype([(("title", "a"), "u1"), ("b", [("c", ">f4", (2,))])], align=True)
+    for dtype in ("<i8", ">f2", "?", "c8", "S3", "U2", "V2", "M8[25s]", "m8", "O", record):
+        for version, shape in (((1, 0), (2, 3)), ((2, 0), ()), ((3, 0), (0, 1))):
+            yield b"\0" + saved(np.zeros(shape, dtype, "F"), version)
+        yield b"\1" + saved(np.zeros((2, 3), dtype))[10:].split(b"}")[0] + b"}"
+    yield b"\1{u'descr': [('\\xe9\\u4e2d\\n', \"<i2\")], 'fortran_order': True, 'shape': (3L,)}"
+
+
+def npy_dictionary(data):
+    """A header that always parses. Edits to bytes seldom combine several odd values; this does."""
+    choose = atheris.FuzzedDataProvider(data).PickValueInList
+
+    def shape():
+        if rank := choose([0, 1, 2, 3, 0, 1, 2]):
+            return tuple(choose([1, 0, 2, 3, 2**16, 2**31 - 1, 2**32, 2**62]) for _ in range(rank))
+        return (1,) * choose([0, 0, 0, 32, 63, 64])
+
+    def descr(depth):
+        form = choose(["code", "fields", "array"]) if depth < 4 else "code"
+        if form == "fields":
+            names = [choose(["a", "b", "", ("t", "c"), (1, "d")]) for _ in range(choose([1, 0, 2]))]
+            return [(name, descr(depth + 1), shape())[: choose([2, 3])] for name in names]
+        if form == "array":
+            return descr(depth + 1), shape()
+        return choose(["|", "<", ">"]) + choose(NPY_CODES)
+
+    header = {"descr": descr(0), "fortran_order": choose([False, True]), "shape": shape()}
+    return repr(header).encode()
+
+
+def fuzz_npy(data, path):
+    """The first byte says what the rest is: a file, a header's text, or the choices for one."""
+    mode, content = data[0] % 4, data[1:]
+    if mode:
+        text = npy_dictionary(content) if mode == 2 else content
+        start = b"\x93NUMPY%c\0" % max(mode, 2) + struct.pack("<I", len(text))
+        content = start + text + bytes(range(128, 256)) * 2
+    path.write_bytes(content)
+    ours = unless_refused(own("npy").read_header, path)
+    problems = own("npy._describe").describe(path).problems
+    assert ours or problems, "describe sees nothing wrong with a file that is refused"
+    if b"/" in content:
+        return  # NumPy dies of dividing by zero in 'M8[s/0]'
+    try:
+        theirs = np.load(path, mmap_mode="r")
+    except Exception:
+        return
+    if not isinstance(theirs, np.memmap):
+        return
+    if ours:
+        assert (ours.dtype.base, ours.shape + ours.dtype.shape) == (theirs.dtype, theirs.shape)
+        assert ours.data_offset == theirs.offset
+        assert theirs.flags["F" if ours.fortran_order else "C"]
+    elif math.prod(filter(None, theirs.shape)) < 1000:
+        # NumPy reads any Python literal. We need read only what it would write in its place.
+        path.with_suffix(".again").write_bytes(saved(theirs))
+        own("npy").read_header(path.with_suffix(".again"))
+
+
+def idx_seeds():
+    for code, dtype in IDX_TYPES.items():
+        for shape in ((), (5,), (0, 2), (2, 3, 4)):
+            header = struct.pack(f">2xBB{len(shape)}I", code, len(shape), *shape)
+            content = header + np.ones(shape, dtype).tobytes()
+            for mode, pack in enumerate(PACKINGS):
+                yield bytes([mode]) + content
+                yield b"\0" + pack(content)
+
+
+def fuzz_idx(data, path):
+    """The first byte chooses a packing, so that edits also get past the checksums."""
+    content = data[1:]
+    path.write_bytes(PACKINGS[data[0] % 3](content))
+    ours = unless_refused(own("idx").read, path)
+    own("idx._describe").describe(path)
+    if ours is not None and content[0] == 0:
+        shape = struct.unpack_from(f">{content[3]}I", content, 4)
+        theirs = np.ndarray(shape, IDX_TYPES[content[2]], content, 4 + 4 * len(shape))
+        assert ours.shape == shape
+        assert ours.astype(theirs.dtype).tobytes() == theirs.tobytes()
+
+
+def datum_seeds():
+    from PIL import Image
+
+    datum = own("caffe").Datum
+    for dtype in ("u1", "f4"):
+        yield bytes(datum.from_array(np.ones((2, 3, 4), dtype), -1))
+    yield bytes.fromhex("32 04 0000803f  43 08 01 44  49 0102030405060708")  # packed, unknown
+    kinds = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+    for kind, mode in [*itertools.product(kinds, ("1", "L", "RGB")), ("PNG", "P"), ("TIFF", "F")]:
+        Image.new(mode, (3, 2)).save(file := io.BytesIO(), kind)
+        yield bytes(datum(data=file.getvalue(), label=7, encoded=True))
+
+
+def fuzz_datum(data, path):
+    from google.protobuf.message import DecodeError
+    from support.caffe_oracle import ProtoDatum
+
+    ours = unless_refused(own("caffe").Datum.from_bytes, data)
+    try:
+        theirs = ProtoDatum.FromString(data)
+    except DecodeError:
+        assert ours is None, "protobuf refuses it"
+        return
+    if ours is None:  # our one limit that protobuf does not share
+        groups = sum(byte & 7 == 3 for byte in data)
+        assert groups > own("_limits").MAX_NESTING, "protobuf accepts it"
+        return
+    for name in ("channels", "height", "width", "data", "label", "encoded"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert np.array_equal(ours.float_data, theirs.float_data, equal_nan=True)
+    assert bytes(ours) == theirs.SerializeToString()
+    assert own("caffe").Datum.from_bytes(bytes(ours)) == ours
+    array = unless_refused(getattr, ours, "array")
+    assert array is None or array.ndim == 3
+
+
+TARGETS = {
+    "npy": (fuzz_npy, npy_seeds),
+    "idx": (fuzz_idx, idx_seeds),
+    "datum": (fuzz_datum, datum_seeds),
+}
+
+
+def fuzz(name, folder, seconds):
+    """Run until the time is up. Only a crash or a hang stops it sooner."""
+    target, seeds = TARGETS[name]
+    warnings.simplefilter("ignore")
+    # Never left, as many imports are lazy. Pillow decodes the images in Datums.
+    atheris.instrument_imports(include=["colmajor", "PIL"]).__enter__()
+    for number, seed in enumerate(seeds()):
+        (folder / "corpus" / f"seed-{number}").write_bytes(seed)
+        target(seed, folder / "input")  # and what loads on first use is not timed below
+
+    def try_one(data):
+        start = time.process_time()
+        try:
+            target(data or b"\0", folder / "input")
+            assert time.process_time() - start < 1, "slow"
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            finding = f"finding-{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}"
+            if not (folder / finding).exists():
+                (folder / finding).write_bytes(data)
+                traceback.print_exc()
+
+    options = [f"-max_total_time={seconds}", "-timeout=120", "-print_final_stats=1"]
+    options += [f"-artifact_prefix={folder}/finding-", f"-malloc_limit_mb={MEMORY_BYTES >> 20}"]
+    atheris.Setup([sys.argv[0], str(folder / "corpus"), *options], try_one)
+    atheris.Fuzz()
+
+
+def sanitised(copy):
+    """Build Datum's Cython module in a copy of the package. Returns the environment to run it."""
+    shutil.copytree(ROOT / "colmajor", copy / "colmajor", ignore=shutil.ignore_patterns("_wire.c*"))
+    flags = {"CC": "clang", "LDSHARED": "clang -shared"}
+    flags["CFLAGS"] = "-O1 -g -fsanitize=address,fuzzer-no-link"
+    line = [sys.executable, "-m", "Cython.Build.Cythonize", "-qi", "colmajor/caffe/_wire.pyx"]
+    subprocess.run(line, cwd=copy, env={**os.environ, **flags}, check=True)
+    return {
+        "PYTHONPATH": os.pathsep.join([str(copy), str(ROOT / "tests"), *sys.path]),
+        "LD_PRELOAD": str(Path(atheris.path(), "asan_with_fuzzer.so")),
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python keeps much until it exits
+        "PYTHONMALLOC": "malloc",  # or small buffers would hide in Python's own pools
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    folder = arguments.folder / arguments.target
+    if arguments.child:  # libFuzzer ends its process, so another has to sum up
+        if arguments.target != "datum":  # AddressSanitizer reserves terabytes; -malloc_limit serves
+            resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+        fuzz(arguments.target, folder, arguments.seconds)
+
+    (folder / "corpus").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as copy:
+        extra = sanitised(Path(copy)) if arguments.target == "datum" else {}
+        line = [sys.executable, *sys.argv, "--child"]
+        status = subprocess.run(line, env={**os.environ, **extra}, check=False).returncode
+    findings = sorted(folder.glob("finding-*"))
+    print(f"Findings: {len(findings)}", *findings, sep="\n")
+    return 1 if findings or status else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
