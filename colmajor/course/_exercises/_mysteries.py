@@ -93,7 +93,7 @@ def recover_scan(t: Trial) -> None:
             "every pixel is zero",
             "Misread numbers can all become 0 as `uint8`. Look at them before `astype`.",
         ),
-        otherwise="The file's size gives both the size of a pixel and the length of the header.",
+        otherwise="The shape should be `(12, 28, 28)`, with `seven` first. Start from the size.",
     )
 
 
