@@ -45,7 +45,8 @@ def side_by_side(*views: View | np.ndarray[Any, Any], titles: Iterable[str] | No
         style = f"font-size:14px;font-weight:600;border-bottom:1px solid {markup.RULE}"
         label = markup.div(markup.escape(name), style) if name else ""
         panels.append(markup.div(label + view._repr_html_(), "max-width:100%"))
-    return View("\n".join(plain.abreast(blocks)), markup.frame(markup.abreast(panels, gap=32)))
+    html = markup.abreast(panels, gap=32, row_gap=18)
+    return View("\n".join(plain.abreast(blocks)), markup.frame(html))
 
 
 def show_steps(

@@ -167,6 +167,16 @@ def _is_image(array: NDArray[Any]) -> bool:
     )
 
 
+def _is_stack(array: NDArray[Any]) -> bool:
+    """Whether the first axis seems to count images, which are seldom very long and thin."""
+    return (
+        array.ndim >= 3
+        and len(array) > 0
+        and _is_image(array[0])
+        and max(array.shape[1:3]) <= 4 * min(array.shape[1:3])
+    )
+
+
 def array_view(given: NDArray[Any]) -> View:
     """Draw an array's facts, its grid and its memory strip."""
     # Subclasses index in their own ways: a matrix keeps two axes, a masked array hides values.
@@ -174,20 +184,23 @@ def array_view(given: NDArray[Any]) -> View:
     owner = _owner(given)
     reach = _reach(array)
     strays = array.size and (reach.start < owner.extent.start or reach.stop > owner.extent.stop)
-    image = _is_image(array) and not strays
+    stack = _is_stack(array) and not strays
+    picture = array[0] if stack else array
+    image = _is_image(picture) and not strays
     # A picture's corners are usually blank, so show its middle.
-    layout = _layout(array, owner, tuple(length // 2 for length in array.shape) if image else None)
+    middle = (0,) * stack + tuple(length // 2 for length in picture.shape)
+    layout = _layout(array, owner, middle if image else None)
 
     title = f"{dtype_text(array.dtype)} array, shape {array.shape}, strides {array.strides}"
     size = f"{counted(array.size, 'element')} of {byte_size(array.itemsize)}"
     flags = [_order(array), _ownership(given, owner)]
     flags += ["read-only"] * (not given.flags.writeable) + ["unaligned"] * (not array.flags.aligned)
     rule = f"{size}; {_formula(array.strides)}" if array.ndim and array.size else size
-    remarks = _remarks(array, layout)
+    remarks = _remarks(array, layout) + ["The picture is [0], the first of the stack."] * stack
     danger = "The strides reach outside the owner's memory. Elements there are shown as ?."
 
     lines = [title, "; ".join(flags), rule, *[f"✗ {danger}"] * bool(strays)]
-    for block in (image_text(array) if image else [], layout_text(layout, plain.PLAIN), remarks):
+    for block in (image_text(picture) if image else [], layout_text(layout, plain.PLAIN), remarks):
         lines += ["", *block] if block else []
     chip = f"background:{markup.GREY};padding:0 7px;border-radius:9px"
     html = (
@@ -195,7 +208,7 @@ def array_view(given: NDArray[Any]) -> View:
         + markup.abreast((markup.div(markup.escape(flag), chip) for flag in flags), gap=4)
         + markup.div(markup.escape(rule), "margin:4px 0")
         + (markup.warning(danger) if strays else "")
-        + layout_html(layout, markup.div(image_html(array, 140, "the array")) if image else "")
+        + layout_html(layout, markup.div(image_html(picture, 140, "the array")) if image else "")
         + markup.note(" ".join(remarks))
     )
     return View("\n".join(lines), markup.frame(html))

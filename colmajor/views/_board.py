@@ -10,6 +10,7 @@ Position = tuple[int, int]
 
 MAX_ROWS, MAX_COLUMNS = 32, 48
 _MARGIN = 24  # pixels for the row numbers
+_GAP = 10  # pixels between tiles
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,40 @@ def _square(mark: Mark | None) -> str:
     if mark.edge:
         style += f";border-{mark.edge}:2px solid"
     return markup.div(text, style, link=mark.link)
+
+
+def tiles_html(board: Board) -> str:
+    """The board with its blocks drawn apart, so that no ruling competes with the marks' edges."""
+    height, breadth = board.blocks or (board.rows, board.columns)
+    side = 26
+
+    def spaced(length: int, step: int) -> list[int | None]:
+        """The indices along an axis, with None for each gap."""
+        return [i for n in range(length) for i in ([None, n] if n and n % step == 0 else [n])]
+
+    def tracks(indices: list[int | None]) -> str:
+        return " ".join(f"{_GAP if n is None else side}px" for n in indices)
+
+    def number(n: int | None) -> str:
+        return _square(None) if n is None else markup.div(str(n), "font-size:10px")
+
+    rows, columns = spaced(board.rows, height), spaced(board.columns, breadth)
+    squares = [number(column) for column in (None, *columns)]
+    for row in rows:
+        squares.append(number(row))
+        for column in columns:
+            if row is None or column is None:
+                squares.append(_square(None))
+            elif mark := board.marks.get((row, column)):
+                squares.append(_square(mark))
+            else:
+                squares.append(markup.div("", f"background:{markup.GREY}"))
+    grid = (
+        f"display:grid;grid-template-columns:{_MARGIN}px {tracks(columns)};"
+        f"grid-template-rows:{side}px {tracks(rows)}"
+    )
+    text = f"{markup.MONO};font-size:12px;text-align:center;line-height:{side}px"
+    return markup.div("".join(squares), f"{grid};{text}")
 
 
 def board_html(board: Board) -> str:

@@ -101,7 +101,7 @@ def image_html(pixels: NDArray[np.uint8], side: int, description: str) -> str:
     if pixels.size == 0:
         return markup.note("no pixels")
     pixels = thumbnail(pixels, side)
-    zoom = max(1, side // max(pixels.shape[:2]))
+    zoom = round(side / max(pixels.shape[:2]))
     height, width = (zoom * length for length in pixels.shape[:2])
     if zoom >= 4:  # an untrusted notebook drops `image-rendering`, and would show a blur
         pixels = pixels.repeat(zoom, axis=0).repeat(zoom, axis=1)
@@ -115,7 +115,10 @@ def image_html(pixels: NDArray[np.uint8], side: int, description: str) -> str:
 def images_html(sheet: Images) -> str:
     """A sheet in HTML. The more images, the smaller each."""
     images = sheet.images[:MAX_IMAGES]
-    side = 140 if len(images) <= 4 else 84 if len(images) <= 10 else 56
+    side = 140 if len(images) <= 5 else 112 if len(images) <= 6 else 84 if len(images) <= 10 else 56
+    if len(images) == 1 and images[0].size:  # a wide picture on its own can spread out
+        height, width = images[0].shape[:2]
+        side = min(4 * side, max(side, side * width // height))
     figures = []
     for pixels, caption in zip(images, _captions(sheet), strict=False):
         label = markup.div(markup.escape(caption), f"max-width:{side + 40}px") if caption else ""

@@ -64,9 +64,9 @@ def warning(text: str) -> str:
     return div(f"✗ {escape(text)}", style)
 
 
-def abreast(parts: Iterable[str], gap: int = 24) -> str:
+def abreast(parts: Iterable[str], gap: int = 24, row_gap: int = 6) -> str:
     """Blocks in a row that wraps."""
-    return div("".join(parts), f"display:flex;flex-wrap:wrap;gap:6px {gap}px")
+    return div("".join(parts), f"display:flex;flex-wrap:wrap;gap:{row_gap}px {gap}px")
 
 
 def linked(content: str, links: Iterable[int], also: Mapping[int, range] | None = None) -> str:

@@ -6,7 +6,7 @@ from itertools import islice, product
 from colmajor._text import counted
 from colmajor.views import _markup as markup
 from colmajor.views import _plain as plain
-from colmajor.views._board import Board, Mark, Position, board_html, board_text
+from colmajor.views._board import Board, Mark, Position, board_html, board_text, tiles_html
 from colmajor.views._hyperslab import Lengths, lengths
 from colmajor.views._view import View
 
@@ -116,11 +116,14 @@ def show_order(
         ]
         legend = "A bar starts each cache line."
     board = Board(rows, columns, marks, None if tile is None else (height, width))
+    picture = board_html(board)
+    if tile is not None:
+        picture, legend = tiles_html(board), f"{legend} Gaps separate the tiles.".strip()
     words = "".join(
         markup.escape(text).replace("(*)", "(<b><u>underlined</u></b>)") for text in summary
     )
     caption = markup.div(
         words + markup.note(legend), f"max-width:{max(232, 26 * columns + 24)}px;margin-top:6px"
     )
-    html = markup.heading(title) + markup.linked(board_html(board), links) + caption
+    html = markup.heading(title) + markup.linked(picture, links) + caption
     return View(plain.titled(title, board_text(board) + summary), markup.frame(html))

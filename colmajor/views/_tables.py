@@ -193,7 +193,14 @@ def _quantity(value: float, unit: str) -> str:
 def _bars(values: Mapping[str, float], unit: str) -> list[tuple[str, str, float]]:
     shown = list(values.items())[:MAX_ROWS]
     longest = max((value for _, value in shown), default=0) or 1
-    return [(plain.shorten(str(k), 60), _quantity(v, unit), v / longest) for k, v in shown]
+    amounts = [_quantity(value, unit) for _, value in shown]
+    if unit == "%":  # percentages are compared with one another, so they get the same decimals
+        decimals = max((len(text[:-1].partition(".")[2]) for text in amounts), default=0)
+        amounts = [plain.shorten(f"{value:,.{min(decimals, 2)}f}%", 40) for _, value in shown]
+    return [
+        (plain.shorten(str(label), 60), amount, value / longest)
+        for (label, value), amount in zip(shown, amounts, strict=True)
+    ]
 
 
 def bars_text(values: Mapping[str, float], unit: str, pen: plain.Pen) -> list[str]:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import colmajor as cm
 from colmajor import views
 from colmajor.views._compare import side_by_side as compare
 from colmajor.views._images import as_pixels
@@ -105,6 +106,33 @@ def test_a_sheet_is_bounded():
     view = views.show_images(np.zeros((150, 28, 28), "u1"))
     assert view._repr_html_().count("<img") == 100
     assert "50 more images not shown" in str(view)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "width"), [((56, 112), 1, 224), ((22, 17), 5, 102), ((150, 150), 1, 150)]
+)
+def test_images_are_large_enough_to_read(shape, count, width):
+    assert f" width={width} " in views.show_images(np.zeros((count, *shape), "u1"))._repr_html_()
+
+
+def test_tiles_are_drawn_apart():
+    html = views.show_order((2, 3), tile=2)._repr_html_()
+    assert "grid-template-columns:24px 26px 26px 10px 26px;" in html
+    assert "linear-gradient" not in html
+
+
+def test_percentages_share_their_decimals():
+    text = str(views.show_bars({"a": 94.8, "b": 8.75, "c": 9}, unit="%"))
+    assert re.findall(r"\S+%", text) == ["94.80%", "8.75%", "9.00%"]
+
+
+def test_a_stack_shows_its_first_image_and_the_middle_of_it():
+    stack = np.zeros((50, 28, 28), "u1")
+    stack[0, 14, 14] = 251
+    html = cm.inspect(stack)._repr_html_()
+    assert "<img" in html
+    assert ">251<" in html
+    assert "<img" not in cm.inspect(np.zeros((28, 28, 500), "u1"))._repr_html_()
 
 
 def test_a_tree_keeps_children_under_their_parents():
