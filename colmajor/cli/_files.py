@@ -26,7 +26,11 @@ def add_commands(commands: Commands) -> None:
 
     locate = command("locate", "find the bytes of one element")
     locate.add_argument("file", help=".npy, .npz, IDX or HDF5")
-    locate.add_argument("index", nargs="*", type=_positions, help="such as 2 3, or 2,3")
+    # With nargs="*", argparse would settle for no index as soon as an option follows the file.
+    index = locate.add_argument(
+        "index", nargs="+", default=[], type=_positions, help="such as 2 3, or 2,3"
+    )
+    index.required = False  # a scalar has none
     locate.add_argument("-d", "--dataset", metavar="NAME", help="which array of an HDF5 or .npz")
     locate.set_defaults(run=_locate)
 

@@ -108,6 +108,13 @@ def test_locate(run):
     assert run("locate f.npy 2 0")[0] == 2
 
 
+def test_locate_takes_options_between_the_file_and_the_index(run):
+    np.savez("two.npz", a=A, scalar=np.int64(7))
+    assert run("locate two.npz -d a 0 1") == run("locate two.npz 0 1 -d a")
+    assert json.loads(run("locate f.npy --json 0 1")[1])["offset"] == 144
+    assert run("locate two.npz -d scalar")[0] == 0
+
+
 def test_reorder(run):
     assert run("reorder f.npy new.npy") == (0, "", "")
     assert run("diff c.npy new.npy")[0] == 0
