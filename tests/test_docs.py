@@ -1,0 +1,170 @@
+"""The manual's examples run, its links resolve, and it leaves nothing public out.
+
+`pycon` and `console` blocks run in order, in one scratch folder a page. In `sh` blocks, which are
+for installs, servers and downloads, the `colmajor` lines are only parsed.
+"""
+
+import argparse
+import doctest
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+from urllib.parse import unquote
+
+import pytest
+from support.surface import public_callables, signature
+
+from colmajor.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# All that a console block may start. Nothing here installs, serves or downloads.
+HARMLESS = re.compile(r"colmajor (?!fetch|lab)|python -c |(cat|cmp|echo|grep|head|ls|tail)\b")
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture(scope="module")
+def parser():
+    """The command's own parser, caught just before it would parse."""
+    patch = mock.patch.object(
+        argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit
+    )
+    with patch as parse_args, pytest.raises(SystemExit):
+        main([])
+    return parse_args.call_args.args[0]
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def simple_commands(line):
+    """Split a line of shell at its operators, and drop comments and redirections."""
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    commands, redirected = [[]], False
+    for word in lexer:
+        if word in ("|", "||", "&", "&&", ";", "(", ")"):
+            commands.append([])
+            redirected = False
+        elif redirected or word in ("<", ">", ">>", ">&"):
+            redirected = True
+        else:
+            commands[-1].append(word)
+    return [words for words in commands if words]
+
+
+def run_console(block):
+    before, *examples = re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)
+    assert not before, "a console block begins with `$ `"
+    for example in examples:
+        line, _, expected = example.partition("\n")
+        for words in simple_commands(line):
+            assert HARMLESS.match(" ".join(words)), f"this belongs in an sh block: {line}"
+        if os.name == "nt" or not shutil.which("sh"):
+            pytest.skip("console examples need a POSIX shell")
+        python = shlex.quote(sys.executable)
+        prelude = f'python() {{ {python} "$@"; }}; colmajor() {{ python -m colmajor "$@"; }}'
+        done = subprocess.run(
+            ["sh", "-c", f"exec 2>&1; {prelude}; {line}"],
+            input="",
+            capture_output=True,
+            encoding="utf-8",
+            env={**os.environ, "PYTHONUTF8": "1"},
+            timeout=120,
+        )
+        report = f"$ {line}\n{done.stdout}"
+        assert doctest.OutputChecker().check_output(expected, done.stdout, doctest.ELLIPSIS), report
+        # A failure must be shown, not hidden behind a wildcard. 1 is diff's "they differ".
+        assert done.returncode in (0, 1) or "colmajor: " in expected, report
+        assert "Traceback" not in done.stdout, report
+
+
+def run_pycon(block, names, page):
+    test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
+    report = []
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    result = runner.run(test, out=report.append, clear_globs=False)
+    assert result.attempted, "a pycon block begins with `>>> `"
+    assert not result.failed, "".join(report)
+    names.update(test.globs)
+
+
+@each_page
+def test_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, block in FENCE.findall(text_of(page)):
+        if language == "pycon":
+            run_pycon(block, names, page)
+        elif language == "console":
+            run_console(block)
+
+
+@pytest.mark.parametrize(
+    ("block", "complaint"),
+    [
+        ("$ echo one\ntwo\n", "echo one"),
+        ("$ colmajor inspect missing.npy\n...\n", "missing.npy"),
+        ("$ echo one && colmajor fetch --help\n...\n", "belongs in an sh block"),
+    ],
+)
+def test_a_wrong_example_fails(block, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        run_console(block)
+
+
+@each_page
+def test_commands_that_are_not_run_parse(page, parser):
+    blocks = [block for language, block in FENCE.findall(text_of(page)) if language == "sh"]
+    for line in "".join(blocks).replace("\\\n", "").splitlines():
+        for program, *arguments in simple_commands(line) if "colmajor" in line else ():
+            if Path(program).name == "colmajor":
+                try:
+                    parser.parse_args(arguments)
+                except SystemExit as stop:  # --help and --version stop with 0
+                    if stop.code:
+                        pytest.fail(f"does not parse: {line}")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", text_of(page)), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_relative_links_resolve(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", FENCE.sub("", text_of(page))):
+        name, _, anchor = unquote(link).partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
+
+
+def test_every_public_name_is_in_the_manual_with_its_signature():
+    manual = text_of(ROOT / "docs/api.md")
+    calls = [f"`cm.{name}{signature(value)}`" for name, value in public_callables().items()]
+    assert [call for call in calls if call not in manual] == []
+
+
+def test_every_command_has_a_section_with_exactly_its_options(parser):
+    parts = re.split(r"^## (.*)\n", text_of(ROOT / "docs/commands.md"), flags=re.MULTILINE)
+    documented = {}
+    for name, section in zip(parts[1::2], parts[2::2], strict=True):
+        first_column = " ".join(re.findall(r"^\| (`-.*?) \| ", section, re.MULTILINE))
+        documented[name] = set(re.findall(r"`(-[\w-]+)", first_column))
+    (commands,) = (a for a in parser._actions if isinstance(a, argparse._SubParsersAction))
+    assert documented == {
+        name: set(command._option_string_actions) - {"-h", "--help"}
+        for name, command in commands.choices.items()
+    }
