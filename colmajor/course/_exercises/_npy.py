@@ -284,7 +284,7 @@ def read_npy_row(t: Trial) -> None:
             Wrong(from_128[i * cols : (i + 1) * cols], _FIXED_START, "Use `data_offset`."),
         )
     for order in ("C", "F"):
-        a = np.arange(4001 * 125, dtype="<f8").reshape((4001, 125), order=order)
+        a = np.arange(10_001 * 25, dtype="<f8").reshape((10_001, 25), order=order)
         np.save(path := t.folder / f"large_{order.lower()}.npy", a)
         t.expect(t.call(path, 3000, memory=2**20), a[3000])
 
