@@ -6,7 +6,7 @@ from pathlib import Path
 
 from colmajor._paths import as_path
 from colmajor._text import counted, printable
-from colmajor.cli._types import Commands
+from colmajor.cli._types import Commands, byte_count
 
 _DEFAULT_FOLDER = "my-lessons"
 
@@ -50,7 +50,7 @@ def add_commands(commands: Commands) -> None:
         "--timeout", metavar="SECONDS", type=_positive, default=10, help="for each exercise (10)"
     )
     grade.add_argument(
-        "--memory", metavar="MIB", type=_positive, default=2048, help="for each notebook (2048)"
+        "--memory", metavar="BYTES", type=_room, default="2G", help="for each notebook (2G)"
     )
     grade.add_argument(
         "--jobs", metavar="N", type=_positive, help="notebooks at a time (one for each core)"
@@ -73,6 +73,12 @@ def _positive(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected a positive number, found {text!r}")
+
+
+def _room(text: str) -> int:
+    if byte_count(text) < 64 << 20:
+        raise argparse.ArgumentTypeError(f"Python cannot start in {text} bytes: try 512M or 2G")
+    return byte_count(text)
 
 
 def _lab(words: list[str], parser: argparse.ArgumentParser) -> int:
@@ -110,7 +116,7 @@ def _grade(arguments: argparse.Namespace) -> int:
         rows = grade(
             arguments.folder,
             timeout=arguments.timeout,
-            memory=int(arguments.memory * 2**20),
+            memory=arguments.memory,
             jobs=arguments.jobs and math.ceil(arguments.jobs),
         )
         if draft:

@@ -3,15 +3,12 @@
 import argparse
 import json
 import os
-import re
 import sys
 
 from colmajor._paths import as_path
 from colmajor._text import counted
-from colmajor.cli._types import Commands
+from colmajor.cli._types import Commands, byte_count
 from colmajor.errors import FormatError
-
-_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def add_commands(commands: Commands) -> None:
@@ -40,9 +37,9 @@ def add_commands(commands: Commands) -> None:
         "file", nargs="?", default="-", help="a file; - or none for standard input"
     )
     hexdump.add_argument(
-        "-s", "--skip", type=_byte_count, default=0, metavar="OFFSET", help="begin at this byte"
+        "-s", "--skip", type=byte_count, default=0, metavar="OFFSET", help="begin at this byte"
     )
-    hexdump.add_argument("-n", "--length", type=_byte_count, help="show only this many bytes")
+    hexdump.add_argument("-n", "--length", type=byte_count, help="show only this many bytes")
     hexdump.add_argument(
         "-v", "--no-squeezing", action="store_true", help="show repeated lines in place of a *"
     )
@@ -75,7 +72,7 @@ def add_commands(commands: Commands) -> None:
         default="C",
         help="C for row-major (the default), F for column-major",
     )
-    reorder.add_argument("--memory", type=_byte_count, metavar="BYTES", help="scratch, such as 16M")
+    reorder.add_argument("--memory", type=byte_count, metavar="BYTES", help="scratch, such as 16M")
     reorder.add_argument("--overwrite", action="store_true", help="replace dst if it exists")
     reorder.set_defaults(run=_reorder)
 
@@ -170,21 +167,3 @@ def _positions(text: str) -> list[int]:
         return [int(part) for part in text.strip("[]()").replace(",", " ").split()]
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is no index, such as 2,3") from None
-
-
-def _byte_count(text: str) -> int:
-    """Read a number of bytes as hexdump does.
-
-    >>> [_byte_count(text) for text in ("128", "0x80", "0200", "4k", "2MiB", "2MB")]
-    [128, 128, 128, 4096, 2097152, 2000000]
-    """
-    match = re.fullmatch(r"(0x[0-9a-f]+|0[0-7]*|[1-9][0-9]*)(?:([kmgt])(ib|b)?)?", text.lower())
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is no number of bytes, such as 128, 0x80 or 4K")
-    digits, prefix, suffix = match.groups("")
-    base = 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10
-    unit = 1000 ** list(_UNITS).index(prefix) if suffix == "b" else _UNITS[prefix]
-    count: int = int(digits, base) * unit
-    if count > sys.maxsize:
-        raise argparse.ArgumentTypeError(f"{text!r} is more bytes than any file holds")
-    return count

@@ -101,6 +101,12 @@ def mystery(name: str, student: str) -> Path:
     ------
     KeyError
         If no exercise of that name comes with a file.
+
+    Examples
+    --------
+    >>> from colmajor.course import mystery
+    >>> mystery("recover_scan", "Ada").is_file()
+    True
     """
     exercise = find_exercise(name)
     if exercise is None or exercise.mystery is None:

@@ -56,7 +56,7 @@ def graded(tmp_path_factory, command):
         (home / student / "homework.ipynb").write_text(text, encoding="utf-8")
     (home / "absent").mkdir()
     table = home.parent / "marks.csv"
-    result = command("grade", home, "--csv", table, "--memory", 512, cwd=home.parent)
+    result = command("grade", home, "--csv", table, "--memory", "512M", cwd=home.parent)
     assert result.returncode == 0, result.stderr
     assert not list(home.parent.rglob("litter"))
     return read(table), result.stdout
