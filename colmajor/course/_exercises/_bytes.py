@@ -32,6 +32,16 @@ def from_big_endian(t: Trial) -> None:
                 "the base is 256, not 255",
                 "A byte has 256 values, 0 to 255, as a decimal digit has ten, 0 to 9.",
             ),
+            Wrong(
+                sum(byte * 16**place for place, byte in enumerate(data[::-1])),
+                "the base is 256, not 16",
+                "A byte is two hex digits, so each place is worth 16 × 16 times the next.",
+            ),
+            Wrong(
+                sum(byte * 256 ^ place for place, byte in enumerate(data[::-1])),
+                "`^` is not a power",
+                "In Python, 256 squared is `256 ** 2`.",
+            ),
             Wrong(sum(data), "the bytes are added without their place values"),
         )
 
@@ -57,7 +67,17 @@ def signed_big_endian(t: Trial) -> None:
                 "the lowest negative number comes out positive",
                 "The top bit is set here too. Is there a `>` where `>=` belongs?",
             ),
-            Wrong(unsigned, "the sign is ignored", "The top bit is set, so this is negative."),
+            Wrong(
+                unsigned,
+                "the sign is ignored",
+                f"The top bit is set, so this is negative: with {8 * len(data)} bits, that is so "
+                f"from {half} up.",
+            ),
+            Wrong(
+                unsigned - 2 ** len(data),
+                "the width is counted in bytes, not bits",
+                "`len(data)` counts bytes, and each of them has 8 bits.",
+            ),
             Wrong(
                 half - unsigned,
                 "the top bit is not a minus sign",
@@ -130,8 +150,11 @@ def relabel(t: Trial) -> None:
                 Wrong(
                     misread,
                     "the wrong values are kept",
-                    "Either nothing changed, or the bytes changed along with the dtype, as they "
-                    "do under `astype`. Change the dtype alone.",
+                    "The dtype has not changed. `a` may come in either order, so flip the one "
+                    "that it has."
+                    if getattr(got, "dtype", None) == misread.dtype
+                    else "The bytes changed along with the dtype, as they do under `astype`. "
+                    "Change the dtype alone.",
                 ),
             )
             t.expect_view(got, misread)

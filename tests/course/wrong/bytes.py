@@ -18,6 +18,16 @@ def base_255(data):
     return sum(byte * 255**place for place, byte in enumerate(data[::-1]))
 
 
+@wrong("from_big_endian", "the base is 256, not 16")
+def base_16(data):
+    return sum(byte * 16**place for place, byte in enumerate(data[::-1]))
+
+
+@wrong("from_big_endian", "`^` is not a power")
+def caret(data):
+    return sum(byte * 256 ^ place for place, byte in enumerate(data[::-1]))
+
+
 @wrong("from_big_endian", "this one is to be built by hand", says="from_bytes")
 def asks_python(data):
     return int.from_bytes(data, "big")
@@ -26,6 +36,11 @@ def asks_python(data):
 @wrong("signed_big_endian", "the sign is ignored")
 def never_negative(data):
     return unsigned(data)
+
+
+@wrong("signed_big_endian", "the width is counted in bytes, not bits")
+def width_in_bytes(data):
+    return unsigned(data) - 2 ** len(data) * (data[0] >= 128)
 
 
 @wrong("signed_big_endian", "the top bit is not a minus sign")
@@ -58,7 +73,12 @@ def swaps_the_bytes(a):
     return a.byteswap()
 
 
-@wrong("relabel", "the wrong values are kept")
+@wrong("relabel", "the wrong values are kept", says="either order")
+def always_big_endian(a):
+    return a.view(a.dtype.newbyteorder(">"))
+
+
+@wrong("relabel", "the wrong values are kept", says="astype")
 def converts(a):
     return a.astype(a.dtype.newbyteorder())
 
