@@ -5,11 +5,49 @@ import math
 import numpy as np
 
 from colmajor.course._exercise import exercise
-from colmajor.course._exercises._hdf5_datasets import expect_no_indexing, watched
+from colmajor.course._exercises._hdf5_datasets import expect_no_indexing, explaining, watched
 from colmajor.course._trial import Array, Trial, Wrong
 from colmajor.course._verdict import Mistake
 
 _EMPTIED = "opening the file empties it"
+# Phrases of error messages, each with a headline and advice.
+_STORE_ERRORS = {
+    "FileNotFoundError": (
+        "a file that does not exist is not made",
+        "Look in the table of modes for one that makes it.",
+    ),
+    "has no setter": (
+        "the attributes cannot be assigned all at once",
+        "Set the entries of `.attrs`, as you would those of a dictionary.",
+    ),
+}
+_NOT_A_TUPLE = (
+    "the index is no longer a tuple",
+    "A list, or what `reversed` gives, does not mean one entry for each axis. A tuple does.",
+)
+_INDEX_ERRORS = {
+    "'Dataset' object has no attribute": (
+        "a dataset is not an array",
+        "It is a handle, with no `.T` and no `reshape`. Index it first, and you have an array.",
+    ),
+    "Selection can't process": _NOT_A_TUPLE,
+    "Indexing arrays must have integer": _NOT_A_TUPLE,
+}
+_NOT_MOVED = (
+    "the bytes have not moved yet",
+    "A transpose is only a view. `tobytes()` lays its elements out row by row.",
+)
+_SHUFFLE_ERRORS = {"not C-contiguous": _NOT_MOVED, "must be contiguous": _NOT_MOVED}
+_CHUNK_ERRORS = {
+    "Can't read unprocessed chunk": (
+        "no chunk starts at that index",
+        "`read_direct_chunk` takes the index of a chunk's first element, not the chunk's number.",
+    ),
+    "required, not 'tuple'": (
+        "read_direct_chunk returns a pair",
+        "The chunk's bytes are the second of the two.",
+    ),
+}
 
 
 @exercise(
@@ -72,12 +110,8 @@ def store_dataset(t: Trial) -> None:
     path = t.folder / "study.h5"
     cases: dict[str, dict[str, object]] = {"depth": {"unit": "m", "day": 3}, "scans/red": {"n": 2}}
     for (name, attributes), values in zip(cases.items(), t.arrays(2, "i2"), strict=False):
-        try:
+        with explaining(_STORE_ERRORS):
             t.call(str(path), name, values, attributes, returns=False)
-        except Mistake as mistake:
-            if mistake.headline == "the answer raises FileNotFoundError":
-                t.fail("a file that does not exist is not made", mistake.detail)
-            raise
         if not path.exists():
             t.fail("no file is written", "There is nothing at `path` after the call.")
         with h5py.File(path, "r") as file:
@@ -116,7 +150,8 @@ def matlab_part(t: Trial) -> None:
     for shape, index in cases:
         a = t.array(shape, "i4", "F")
         with watched(t, a.T) as dataset:
-            got, part = t.call(dataset, index), a[index]
+            with explaining(_INDEX_ERRORS):
+                got, part = t.call(dataset, index), a[index]
             unreversed = "the index is not reversed", "Its first entry is for the last stored axis."
             t.expect(
                 got,
@@ -211,7 +246,8 @@ def undo_shuffle(t: Trial) -> None:
         values = (t.array((length,), "i8") * (1 if dtype in ("<u2", "u1") else 301)).astype(dtype)
         data = _shuffled(values)
         as_it_is = np.frombuffer(data, dtype)
-        got = t.call(data, values.dtype)
+        with explaining(_SHUFFLE_ERRORS):
+            got = t.call(data, values.dtype)
         if isinstance(got, np.ndarray) and got.shape == (length, 1):
             t.fail("the result is a column, not one-dimensional", f"Its shape is `{got.shape}`.")
         t.expect(
@@ -258,7 +294,8 @@ def assemble_chunks(t: Trial) -> None:
             for box in dataset.iter_chunks():
                 part = values[box]
                 still_shuffled[box] = np.frombuffer(_shuffled(part), dtype).reshape(part.shape)
-            got = t.call(dataset)
+            with explaining(_CHUNK_ERRORS):
+                got = t.call(dataset)
             t.tried += f", with chunks of {chunks}"
             expect_no_indexing(t, dataset, "Use `dataset.id.read_direct_chunk`.")
         t.expect(

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from colmajor.course._exercise import exercise
-from colmajor.course._exercises._hdf5_datasets import expect_no_indexing, watched
+from colmajor.course._exercises._hdf5_datasets import (
+    FOREIGN_SPACE,
+    OVERRUN,
+    expect_no_indexing,
+    explaining,
+    guarded,
+    watched,
+)
 from colmajor.course._trial import Array, Trial, Wrong
 from colmajor.course._verdict import Mistake
 
@@ -21,6 +28,22 @@ _REFUSALS = {  # a phrase of HDF5's message, and what it means
     "blocks overlap": "a block is longer than its stride",
     "C-contiguous": "the array given to HDF5 is not in C order",
 }
+_MISUSES = {  # as above, but the advice is the same in every exercise
+    OVERRUN: (
+        "the memory space is larger than the array",
+        "Outside `check`, this read could crash Python. Make the memory space from the `shape` of "
+        "the very array that you read into.",
+    ),
+    FOREIGN_SPACE: (
+        "the file space is not the dataset's",
+        "It comes from `dataset.id.get_space()`, and `read` takes it second, after the memory "
+        "space.",
+    ),
+    "must be a tuple": (
+        "HDF5 needs a tuple with an entry for each axis",
+        "A list will not do, and a tuple of one needs its comma: `(5,)`, not `(5)`.",
+    ),
+}
 
 
 def _indices(start: int, stride: int, count: int, block: int) -> list[int]:
@@ -29,13 +52,18 @@ def _indices(start: int, stride: int, count: int, block: int) -> list[int]:
 
 def _transfer(t: Trial, *arguments: Any, advice: str, **options: Any) -> Any:
     """Call an answer that talks to HDF5, and put a refusal into plain words."""
-    try:
+    refusals = {phrase: (headline, advice) for phrase, headline in _REFUSALS.items()}
+    with explaining(_MISUSES | refusals):
         return t.call(*arguments, **options)
-    except Mistake as mistake:
-        for phrase, headline in _REFUSALS.items():
-            if phrase in mistake.detail:
-                raise Mistake(headline, f"{advice}\n{mistake.detail}") from None
-        raise
+
+
+def _expect_whole_rows(t: Trial, transfers: int, data: Array) -> None:
+    if transfers > (rows := math.prod(data.shape[:-1])):
+        t.fail(
+            "there are more transfers than rows",
+            f"The values are right, but {rows} rows took {transfers} transfers. With a stride in "
+            "the memory space, one transfer moves a whole row.",
+        )
 
 
 def _blank(like: Array) -> Array:
@@ -44,6 +72,13 @@ def _blank(like: Array) -> Array:
 
 
 def _expect_filled(t: Trial, data: Array, expected: Array, *known: Wrong) -> None:
+    t.given = ""  # `data` was blank, and to say so would read as the result
+    if len(gaps := np.argwhere(data == 0)):
+        detail = (
+            f"Nothing was written to {len(gaps)} of its {data.size} elements, the first of them at "
+            f"{gaps[0].tolist()}. Either a loop ends early, or two reads go to the same place."
+        )
+        known += (Wrong(data, "part of data is never filled", detail),)
     t.expect(
         data,
         expected,
@@ -162,7 +197,7 @@ def read_hyperslab(t: Trial) -> None:
     )
     for shape, dtype, slab in cases:
         values = t.array(shape, dtype)
-        with watched(t, values) as dataset:
+        with guarded(t, values) as dataset:
             got = _transfer(t, dataset, *slab, advice=advice)
             expect_no_indexing(t, dataset, _USE_READ)
         expected, without_blocks = values, values
@@ -209,7 +244,7 @@ def fill_by_rows(t: Trial) -> None:
         expected = values[top : top + rows, left : left + columns]
         data = _blank(expected)
         memory = data.nbytes // 2 if data.size > 100 else None
-        with watched(t, values) as dataset:
+        with guarded(t, values) as dataset:
             arguments = dataset, data, top, left
             _transfer(t, *arguments, advice=advice, changes=data, returns=False, memory=memory)
             expect_no_indexing(t, dataset, _USE_READ)
@@ -226,6 +261,7 @@ def fill_by_rows(t: Trial) -> None:
                 "`offset_x` is the first row, and `offset_y` the first column.",
             ),
         )
+        _expect_whole_rows(t, dataset.id.transfers, data)
 
 
 @exercise(
@@ -291,7 +327,7 @@ def fill_any_rank(t: Trial) -> None:
     def attempt(shape: tuple[int, ...], dtype: str, memory: int | None = None) -> None:
         values = t.array(shape, dtype)
         data = _blank(values)
-        with watched(t, values) as dataset:
+        with guarded(t, values) as dataset:
             _transfer(t, dataset, data, advice=advice, changes=data, returns=False, memory=memory)
             expect_no_indexing(t, dataset, _USE_READ)
         as_matrix = np.asfortranarray(values.reshape(-1, shape[-1])).reshape(shape, order="F")
@@ -306,6 +342,7 @@ def fill_any_rank(t: Trial) -> None:
                 "index that runs fastest.",
             ),
         )
+        _expect_whole_rows(t, dataset.id.transfers, data)
 
     attempt((2, 3, 4), "i4")
     attempt((5, 2, 3), "f8")

@@ -45,11 +45,20 @@ def recorded_names(t: Trial) -> None:
             except Mistake as mistake:
                 if "has no attribute 'decode'" in mistake.detail:
                     t.fail("only bytes can be decoded", f"These names are `str`.\n{mistake.detail}")
+                if f"object '{attribute}' doesn't exist" in mistake.detail:
+                    t.fail(
+                        "an attribute is not a member of the group",
+                        f"Look for it in the group's `.attrs`.\n{mistake.detail}",
+                    )
                 raise
             if not isinstance(got, list):
                 t.fail("the result is not a list", f"Its type is `{type(got).__name__}`.")
             if any(isinstance(name, bytes) for name in got):
-                t.fail("the names are still bytes", "This file stores them so. Decode them.")
+                t.fail(
+                    "the names are still bytes",
+                    "This file stores them so. Decode them. Their type is NumPy's own kind of "
+                    "`bytes`, so test for it with `isinstance`, not with `type`.",
+                )
             if any(str(name).startswith(("b'", "np.bytes_")) for name in got):
                 t.fail(
                     "the bytes are quoted, not decoded",

@@ -61,6 +61,27 @@ def annotates_the_root(path, name, array, attributes):
         file.attrs.update(attributes)
 
 
+@wrong("store_dataset", "the attributes cannot be assigned all at once")
+def assigns_attrs(path, name, array, attributes):
+    with h5py.File(path, "a") as file:
+        file.create_dataset(name, data=array).attrs = attributes
+
+
+@wrong("matlab_part", "a dataset is not an array")
+def transposes_the_handle(dataset, index):
+    return dataset.T[index]
+
+
+@wrong("matlab_part", "the index is no longer a tuple")
+def indexes_with_an_iterator(dataset, index):
+    return dataset[reversed(index)].T
+
+
+@wrong("matlab_part", "the index is no longer a tuple")
+def indexes_with_a_list(dataset, index):
+    return dataset[list(reversed(index))].T
+
+
 @wrong("matlab_part", "the index is not reversed")
 def only_transposes(dataset, index):
     return dataset[index].T
@@ -109,6 +130,21 @@ def no_transpose(data, dtype):
 @wrong("undo_shuffle", "each byte has become an element")
 def converts(data, dtype):
     return np.frombuffer(data, "u1").reshape(dtype.itemsize, -1).T.ravel().astype(dtype)
+
+
+@wrong("undo_shuffle", "the bytes have not moved yet")
+def views_the_transpose(data, dtype):
+    return np.frombuffer(data, "u1").reshape(dtype.itemsize, -1).T.view(dtype)
+
+
+@wrong("assemble_chunks", "no chunk starts at that index")
+def numbers_the_chunks(dataset):
+    return [dataset.id.read_direct_chunk(number) for number in np.ndindex(2, 3)]
+
+
+@wrong("assemble_chunks", "read_direct_chunk returns a pair")
+def decompresses_the_pair(dataset):
+    return zlib.decompress(dataset.id.read_direct_chunk((0, 0)))
 
 
 def whole_chunks(dataset, *, unshuffle):

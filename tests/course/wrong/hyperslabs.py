@@ -70,6 +70,37 @@ def always_floats(dataset, start, stride, count, block):
     return read_into(np.empty(np.multiply(count, block)), dataset, start, count, stride, block)
 
 
+@wrong("read_hyperslab", "the memory space is larger than the array", says="12 elements")
+def array_of_count(dataset, start, stride, count, block):
+    space, result = dataset.id.get_space(), np.empty(count, dataset.dtype)
+    space.select_hyperslab(start, count, stride, block)
+    dataset.id.read(h5s.create_simple(tuple(np.multiply(count, block))), space, result)
+    return result
+
+
+@wrong("read_hyperslab", "the memory space is larger than the array", says="77 elements")
+def memory_space_like_the_file(dataset, start, stride, count, block):
+    space, result = dataset.id.get_space(), np.empty(np.multiply(count, block), dataset.dtype)
+    space.select_hyperslab(start, count, stride, block)
+    dataset.id.read(h5s.ALL, space, result)
+    return result
+
+
+@wrong("fill_by_rows", "the memory space is larger than the array", says="the array 4")
+def reads_into_one_row(dataset, data, offset_x, offset_y):
+    dataset.id.read(h5s.create_simple((data.size,)), dataset.id.get_space(), data[0].copy())
+
+
+@wrong("fill_by_rows", "the file space is not the dataset's", says="second")
+def spaces_exchanged(dataset, data, offset_x, offset_y):
+    dataset.id.read(dataset.id.get_space(), h5s.create_simple((data.size,)), data.ravel("F"))
+
+
+@wrong("fill_by_rows", "HDF5 needs a tuple with an entry for each axis")
+def no_comma(dataset, data, offset_x, offset_y):
+    h5s.create_simple(data.size)
+
+
 def move(dataset, slots, corner, length, first, stride):
     file_space, memory_space = dataset.id.get_space(), h5s.create_simple(slots.shape)
     file_space.select_hyperslab(corner, (1,) * (len(corner) - 1) + (length,))
@@ -103,6 +134,19 @@ def x_is_across(dataset, data, offset_x, offset_y):
     rows, columns = data.shape
     for row in range(rows):
         move(dataset, data.ravel("F"), (offset_y + row, offset_x), columns, row, rows)
+
+
+@wrong("fill_by_rows", "there are more transfers than rows")
+def element_by_element(dataset, data, offset_x, offset_y):
+    for i, j in np.ndindex(data.shape):
+        move(dataset, data.ravel("F"), (offset_x + i, offset_y + j), 1, i + j * len(data), 1)
+
+
+@wrong("fill_any_rank", "part of data is never filled", says="the same place")
+def stride_of_a_matrix(dataset, data):
+    n0, n1, n2 = data.shape
+    for i, j in np.ndindex(n0, n1):
+        move(dataset, data.ravel("F"), (i, j, 0), n2, i + j * n0, n0)
 
 
 @wrong("fill_by_rows", "this one is to be built by hand")

@@ -34,6 +34,11 @@ def calls_str(group, attribute):
     return [str(name) for name in group.attrs[attribute]]
 
 
+@wrong("recorded_names", "an attribute is not a member of the group")
+def forgets_attrs(group, attribute):
+    return list(group[attribute])
+
+
 def datasets(group, *, take):
     found, waiting = [], [group]
     while waiting:
