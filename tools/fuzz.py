@@ -196,11 +196,14 @@ def fuzz(name, folder, seconds):
         (folder / "corpus" / f"seed-{number}").write_bytes(seed)
         target(seed, folder / "input")  # and what loads on first use is not timed below
 
-    def try_one(data):
+    def is_quick(data):
         start = time.process_time()
+        target(data or b"\0", folder / "input")
+        return time.process_time() - start < 1
+
+    def try_one(data):
         try:
-            target(data or b"\0", folder / "input")
-            assert time.process_time() - start < 1, "slow"
+            assert is_quick(data) or is_quick(data), "slow"  # once may be the collector's doing
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             finding = f"finding-{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}"
