@@ -14,7 +14,10 @@ from numpy.typing import NDArray
 
 from colmajor.errors import FormatError
 from colmajor.formats._stored import Contents, ReadBlock, Stored, StoredArray, UnreadableError
-from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_dataset, open_file, reason
+from colmajor.hdf5._failures import load_plugins, missing_filter
+from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file, reason
+from colmajor.hdf5._survey._attributes import read_attribute
+from colmajor.hdf5._survey._probe import Probe, Thing
 from colmajor.memory._blocks import Block
 
 _MOST_SHOWN = 16  # elements of an attribute; more are stood in for by a digest
@@ -33,22 +36,45 @@ class _Dataset(StoredArray):
             # For a scalar, [...] gives an array where [()] would give the bare value.
             values = np.asarray(self.dataset[own or ...], self.dtype)
         except H5PY_ERRORS as error:
-            raise UnreadableError(f"{self.name} cannot be read: {reason(error)}") from None
+            cause = missing_filter(self.dataset) or f"{self.name} cannot be read: {reason(error)}"
+            raise UnreadableError(str(cause)) from None
         return values[(slice(None),) * len(own) + inner] if inner else values
+
+
+class _File:
+    """One file, opened twice.
+
+    Whatever may touch a heap of strings goes through the probe, which stops HDF5 from hanging on
+    a damaged one. Numbers are read in the usual way, which is faster and finds other files.
+    """
+
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self._plain = stack.enter_context(open_file(path))
+        self.probe = Probe(path, stack.enter_context(path.open("rb")))
+        stack.enter_context(self.probe.opened())
+
+    def dataset(self, guarded: h5py.h5d.DatasetID) -> h5py.Dataset:
+        settings = guarded.get_create_plist()
+        elsewhere = settings.get_layout() == h5py.h5d.VIRTUAL or settings.get_external_count()
+        if guarded.dtype.hasobject and not elsewhere:
+            return h5py.Dataset(guarded)
+        return self._plain[h5py.h5r.create(guarded, b".", h5py.h5r.OBJECT)]
 
 
 def hdf5_contents(path: Path, dataset: str | None, stack: ExitStack) -> Contents:
     """Every name in the file. Links are compared as links, and not followed."""
-    with suppress(ImportError):
-        import hdf5plugin  # noqa: F401 (it registers its filters)
-
-    file = stack.enter_context(open_file(path))
+    file = _File(path, stack)
     if dataset is not None:
-        found = _object(f"{path.name}[{dataset!r}]", open_dataset(file, dataset))
+        thing = file.probe.find_dataset(dataset)
+        if elsewhere := file.probe.other_file(thing):
+            file = _File(elsewhere[0], stack)
+            thing = file.probe.dereference(elsewhere[1])
+        found = _object(file, f"{path.name}[{dataset!r}]", thing)
         return {dataset: lambda: found}
-    contents: Contents = {"/": partial(_object, path.name, file["/"])}
-    seen = {file["/"].id}
-    groups = deque([("", file["/"].id)])
+    root = file.probe.find("/")
+    contents: Contents = {"/": partial(_object, file, path.name, root)}
+    seen = {root}
+    groups = deque([("", root)])
     while groups:
         prefix, group = groups.popleft()
         try:
@@ -57,7 +83,7 @@ def hdf5_contents(path: Path, dataset: str | None, stack: ExitStack) -> Contents
             raise FormatError(path, f"cannot list {prefix or '/'!r}: {reason(error)}") from None
         for raw, kind in links.items():
             name = prefix + decoded(raw)
-            contents[name] = partial(_member, f"{path.name}[{name!r}]", group, raw, kind)
+            contents[name] = partial(_member, file, f"{path.name}[{name!r}]", group, raw, kind)
             with suppress(*H5PY_ERRORS):  # said when the member is compared
                 child = h5py.h5o.open(group, raw) if kind == h5py.h5l.TYPE_HARD else None
                 if isinstance(child, h5py.h5g.GroupID) and child not in seen:
@@ -66,10 +92,10 @@ def hdf5_contents(path: Path, dataset: str | None, stack: ExitStack) -> Contents
     return contents
 
 
-def _member(name: str, group: h5py.h5g.GroupID, raw: bytes, kind: int) -> Stored:
+def _member(file: _File, name: str, group: h5py.h5g.GroupID, raw: bytes, kind: int) -> Stored:
     try:
         if kind == h5py.h5l.TYPE_HARD:
-            return _object(name, h5py.Group(group)[raw])
+            return _object(file, name, file.probe.open(group, raw))
         target = group.links.get_val(raw)
     except H5PY_ERRORS as error:
         raise UnreadableError(f"{name} cannot be opened: {reason(error)}") from None
@@ -77,14 +103,20 @@ def _member(name: str, group: h5py.h5g.GroupID, raw: bytes, kind: int) -> Stored
     return Stored(name=name, fields={"kind": "link", "target": ":".join(map(decoded, parts))})
 
 
-def _object(name: str, node: h5py.HLObject) -> Stored:
-    fields = {"format": "HDF5", "kind": type(node).__name__.lower()}
+def _object(file: _File, name: str, thing: Thing) -> Stored:
+    kinds = {h5py.h5i.GROUP: "group", h5py.h5i.DATASET: "dataset", h5py.h5i.DATATYPE: "datatype"}
+    kind = kinds[h5py.h5i.get_type(thing)]
+    fields = {"format": "HDF5", "kind": kind}
     try:
-        fields |= {f"attribute {key!r}": _attribute(node, key) for key in node.attrs}
-        if not isinstance(node, h5py.Group):
-            fields["descr"] = repr(node.dtype.base.str if not node.dtype.names else node.dtype)
-        if not isinstance(node, h5py.Dataset):
+        keys: list[bytes] = []
+        h5py.h5a.iterate(thing, keys.append)
+        fields |= {f"attribute {decoded(key)!r}": _attribute(thing, key) for key in keys}
+        if kind != "group":
+            fields["descr"] = repr(thing.dtype.base.str if not thing.dtype.names else thing.dtype)
+        if kind != "dataset":
             return Stored(name=name, fields=fields)
+        node = file.dataset(thing)
+        load_plugins(node)
         if node.shape is None:
             return Stored(name=name, fields={**fields, "shape": "null"})
         shape = node.shape + node.dtype.shape  # an array type adds axes to what is read
@@ -116,10 +148,10 @@ def _filter_name(entry: tuple[int, int, tuple[int, ...], bytes]) -> str:
     return (decoded(name) or f"filter {code}") + level
 
 
-def _attribute(node: h5py.HLObject, key: str) -> str:
+def _attribute(thing: Thing, key: bytes) -> str:
     """Text that is equal for two attributes when their values are."""
     try:
-        value = np.asarray(node.attrs[key])
+        value = np.asarray(read_attribute(thing, key))
     except H5PY_ERRORS as error:
         return f"unreadable: {reason(error)}"
     with np.printoptions(threshold=2**62, floatmode="unique"):

@@ -5,7 +5,6 @@ bytes are and which file they are in. An element that has no bytes anywhere rais
 """
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,7 +17,7 @@ from colmajor._text import close_names, counted
 from colmajor.bytemap._elements import locate_element
 from colmajor.bytemap._location import Location
 from colmajor.errors import FormatError
-from colmajor.hdf5._open import H5PY_ERRORS, dataset_names, open_dataset
+from colmajor.hdf5._open import H5PY_ERRORS, check_name_is_current, dataset_names
 from colmajor.hdf5._survey._datatype import is_indirect
 from colmajor.hdf5._survey._elsewhere import segment, supply
 from colmajor.hdf5._survey._probe import Probe
@@ -50,12 +49,8 @@ def locate_in(dataset: h5py.Dataset, index: Index) -> Location:
             f"{file.filename}: offsets need an ordinary file on disk, "
             f"but this one is open with the {file.driver!r} driver"
         )
-    path = Path(file.filename)
-    # The name may since have been given to another file, or the working folder changed.
-    has_descriptor = file.driver == "sec2" and os.name == "posix"
-    if has_descriptor and not os.path.samestat(os.fstat(file.id.get_vfd_handle()), path.stat()):
-        raise ValueError(f"{path}: this name no longer leads to the file that is open")
-    with _storage(path, dataset.ref) as storage:
+    check_name_is_current(file)
+    with _storage(Path(file.filename), dataset.ref) as storage:
         return _locate(storage, index)
 
 
@@ -70,10 +65,7 @@ def _storage(path: Path, which: str | h5py.Reference | None) -> Iterator[Storage
         if isinstance(which, h5py.Reference):
             thing = probe.dereference(which)
         else:
-            which = _only_dataset(probe) if which is None else which
-            thing = probe.find(which)
-            if not isinstance(thing, h5py.h5d.DatasetID):
-                open_dataset(probe.file, which)  # raises, and says what it is instead
+            thing = probe.find_dataset(_only_dataset(probe) if which is None else which)
         if elsewhere := probe.other_file(thing):
             yield stack.enter_context(_storage(*elsewhere))
             return

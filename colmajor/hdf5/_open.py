@@ -36,6 +36,16 @@ def decoded(name: bytes | str) -> str:
     return name.decode("utf-8", "backslashreplace") if isinstance(name, bytes) else name
 
 
+def check_name_is_current(file: h5py.File) -> None:
+    """The name may since have been given to another file, or the working folder changed."""
+    if file.driver != "sec2" or os.name != "posix":
+        return
+    name = file.filename
+    held = os.fstat(file.id.get_vfd_handle())
+    if not (os.path.exists(name) and os.path.samestat(held, os.stat(name))):
+        raise ValueError(f"{name}: this name no longer leads to the file that is open")
+
+
 def open_file(path: StrPath) -> h5py.File:
     """Open a file to read it, also one that this process has open already.
 

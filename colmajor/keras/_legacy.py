@@ -30,6 +30,7 @@ from colmajor.keras._safety import (
     checked_weight,
     descend,
     holds_text,
+    is_crowded,
     is_group,
     member,
     text,
@@ -99,6 +100,8 @@ def _model_config(root: Any) -> LayerConfig | None:
     """Names and order are recorded elsewhere, so a file can be read without its configuration."""
     document = text_attribute(root, "model_config")
     if document is None or len(document) > MAX_CONFIG_BYTES:
+        return None
+    if is_crowded(document.encode(errors="replace")):
         return None
     try:
         return layer_config(json.loads(document))

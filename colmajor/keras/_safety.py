@@ -19,6 +19,7 @@ from colmajor.keras._catalogue import Weight
 
 MAX_WEIGHTS = 200_000  # arrays in one model
 MAX_CONFIG_BYTES = 32 << 20
+MAX_CONFIG_VALUES = 2_000_000  # a layer has about 50
 # Trained weights hardly compress. Up to ALWAYS_UNPACKED bytes, any ratio will do.
 MAX_EXPANSION = 200
 ALWAYS_UNPACKED = 64 << 20
@@ -47,6 +48,11 @@ def check_expansion(path: Path, what: str, unpacked: int, packed: int) -> None:
             expected=f"at most {byte_size(most)} from {byte_size(packed)}",
             found=byte_size(unpacked),
         )
+
+
+def is_crowded(document: bytes) -> bool:
+    """Too many values in JSON? `[],[],...` takes seconds, and 25 times its size, to parse."""
+    return sum(map(document.count, (b",", b"[", b"{"))) > MAX_CONFIG_VALUES
 
 
 def check_depth(path: Path, depth: int) -> None:
@@ -88,16 +94,20 @@ def member_names(group: Any) -> Iterator[str]:
 
 def member(path: Path, group: Any, name: str) -> Any:
     """Open one of a group's own members, following no link. None if there is no such member."""
-    from h5py import h5l
+    import h5py
 
     link = name.encode(errors="surrogateescape")
     if name in ("", ".") or not group.id.links.exists(link):
         return None
     kind = group.id.links.get_info(link).type
-    if kind != h5l.TYPE_HARD:
-        target = "another place in the file" if kind == h5l.TYPE_SOFT else "another file"
+    if kind != h5py.h5l.TYPE_HARD:
+        target = "another place in the file" if kind == h5py.h5l.TYPE_SOFT else "another file"
         raise FormatError(path, f"{name!r} is a link to {target}, which Keras never writes")
-    return group[link]
+    # `group[link]` would make and drop a handle on the file, which costs more than the opening.
+    thing = h5py.h5o.open(group.id, link)
+    if isinstance(thing, h5py.h5d.DatasetID):
+        return h5py.Dataset(thing, readonly=True)
+    return h5py.Group(thing) if isinstance(thing, h5py.h5g.GroupID) else h5py.Datatype(thing)
 
 
 def descend(path: Path, group: Any, name: str) -> Any:

@@ -17,7 +17,13 @@ from typing import Any
 
 from colmajor._text import byte_size
 from colmajor.errors import FormatError
-from colmajor.keras._safety import MAX_CONFIG_BYTES, check_expansion, damage_reported
+from colmajor.keras._safety import (
+    MAX_CONFIG_BYTES,
+    MAX_CONFIG_VALUES,
+    check_expansion,
+    damage_reported,
+    is_crowded,
+)
 from colmajor.keras._window import Window
 
 METADATA, CONFIG, WEIGHTS = MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
@@ -172,6 +178,9 @@ def _check_document_size(path: Path, name: str, size: int) -> None:
 
 
 def _parse(path: Path, name: str, content: bytes) -> Any:
+    if is_crowded(content):
+        limit = f"at most {MAX_CONFIG_VALUES:,} values"
+        raise FormatError(path, f"{name} is too large", expected=limit)
     try:
         return json.loads(content)
     except RecursionError:

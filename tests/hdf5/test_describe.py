@@ -281,7 +281,8 @@ def test_a_heap_on_which_the_library_would_spin_for_ever(path):
     first_object = content.index(b"GCOL") + 16
     content[first_object : first_object + 16] = bytes(16)
     path.write_bytes(content)
-    assert describe(path).problems == ("/: cannot read the attribute unit: its heap is damaged",)
+    (problem,) = describe(path).problems
+    assert problem.startswith("/: cannot read the attribute unit: a broken heap of strings")
 
 
 @pytest.mark.parametrize(

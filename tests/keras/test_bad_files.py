@@ -298,3 +298,8 @@ def test_damage_to_the_zip_structure_is_refused_or_harmless(tmp_path, small_weig
         np.testing.assert_equal(read_weights(path), expected)
     else:
         assert_refused(path, "m.keras")
+
+
+def test_a_small_configuration_of_too_many_values(tmp_path):
+    path = write_archive(tmp_path / "m.keras", [[]] * _safety.MAX_CONFIG_VALUES, GROUPS)
+    assert_refused(path, "config.json is too large")

@@ -8,6 +8,7 @@ import numpy as np
 
 from colmajor._text import byte_size, counted
 from colmajor.bytemap._description import Table
+from colmajor.hdf5._guards import check_type
 from colmajor.hdf5._open import H5PY_ERRORS, decoded
 from colmajor.hdf5._survey._datatype import type_name
 from colmajor.hdf5._survey._probe import Probe, Thing, TooLargeError, address_of
@@ -28,7 +29,8 @@ def shortened(text: str, limit: int = _LONGEST_TEXT) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… ({len(text):,} characters)"
 
 
-def _read(thing: Thing, name: bytes) -> Any:
+def read_attribute(thing: Thing, name: bytes) -> Any:
+    check_type(h5py.h5a.open(thing, name).get_type())
     # h5py's high level knows how to convert each type; any object can stand in as a group.
     return h5py.AttributeManager(h5py.HLObject(thing))[name]
 
@@ -37,7 +39,7 @@ def value_of(probe: Probe, thing: Thing, name: bytes) -> Any:
     """One attribute's value, with text as str; None if it is absent, huge or unreadable."""
     try:
         with probe.allowing(_LARGEST_VALUE):
-            value = _read(thing, name) if h5py.h5a.exists(thing, name) else None
+            value = read_attribute(thing, name) if h5py.h5a.exists(thing, name) else None
     except H5PY_ERRORS:
         return None
     return decoded(value) if isinstance(value, bytes) else value
@@ -112,7 +114,7 @@ class Attributes:
                 attribute = h5py.h5a.open(thing, name)
                 kind = type_name(attribute.get_type())
                 kind = f"{attribute.shape} of {kind}" if attribute.shape else kind
-                value = _read(thing, name)
+                value = read_attribute(thing, name)
             words = _words(value, self.name_of)
         except TooLargeError:
             words = f"not read: over {byte_size(_BYTES_PER_OBJECT)}"

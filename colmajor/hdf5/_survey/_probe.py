@@ -19,12 +19,12 @@ from typing import BinaryIO, TypeAlias
 
 import h5py
 
-from colmajor.hdf5._open import H5PY_ERRORS, open_file, reason, why_not
+from colmajor.hdf5._guards import HEAP_SIGNATURE, check_heap, check_type, heap_size
+from colmajor.hdf5._open import H5PY_ERRORS, open_dataset, open_file, reason, why_not
 from colmajor.hdf5._superblock import Superblock, read_superblock
 
 Thing: TypeAlias = h5py.h5g.GroupID | h5py.h5d.DatasetID | h5py.h5t.TypeID
 
-_HEAP = b"GCOL\x01"
 _FIRST_HEAP_READ = 4096
 _LARGEST_TRACED_READ = 4 << 20  # no index is read in pieces this large, so it must be the chunk
 
@@ -77,7 +77,7 @@ class _Window:
             self._raw.seek(start)
             data = self._raw.read(length)
         self.ran_off_end |= len(data) < length
-        if data.startswith(_HEAP) and length == _FIRST_HEAP_READ and not self.tracing:
+        if data.startswith(HEAP_SIGNATURE) and length == _FIRST_HEAP_READ and not self.tracing:
             self._check_heap(start)
         target[:] = data.ljust(length, b"\0")
         if 0 <= start - self._start < len(self._mended):
@@ -86,31 +86,13 @@ class _Window:
         return length
 
     def _check_heap(self, start: int) -> None:
-        """HDF5 never returns from a heap of strings in which an object has the size 0.
-
-        The zeros that we show past the end of a file would make one, as can any damage.
-        """
-        prefix = 8 + self._length_width  # of the heap and of each object: 8 bytes, then a size
-        self._raw.seek(start + 8)
-        size = int.from_bytes(self._raw.read(self._length_width), "little")
+        """The zeros that we show past the end of a file would break a heap, as can any damage."""
+        size = heap_size(self._raw, start, self._length_width)
         if start + size > self._real_size:
             self.ran_off_end = True
-            raise OSError("its heap runs past the end of the file")
-        if size > self.allowance + _FIRST_HEAP_READ:
+        elif size > self.allowance + _FIRST_HEAP_READ:
             raise TooLargeError("too large to read")
-        self._raw.seek(start)
-        heap, offset = self._raw.read(size), _aligned(prefix)
-        while offset + _aligned(prefix) <= size:
-            step = int.from_bytes(heap[offset + 8 : offset + prefix], "little")
-            if any(heap[offset : offset + 2]):  # number 0 is free space, and counts its prefix
-                step = _aligned(prefix) + _aligned(step)
-            if not 0 < step <= size - offset:
-                raise OSError("its heap is damaged")
-            offset += step
-
-
-def _aligned(size: int) -> int:
-    return -(-size // 8) * 8
+        check_heap(self._raw, start, self._real_size, self._length_width)
 
 
 class Probe:
@@ -146,7 +128,10 @@ class Probe:
 
     def open(self, group: h5py.h5g.GroupID, name: bytes) -> Thing:
         self._window.ran_off_end = False
-        return h5py.h5o.open(group, name, lapl=self._links)
+        thing = h5py.h5o.open(group, name, lapl=self._links)
+        if isinstance(thing, h5py.h5d.DatasetID):
+            check_type(thing.get_type())
+        return thing
 
     def find(self, name: str) -> Thing:
         """Open what the user has named, or raise the errors of `open_dataset`."""
@@ -154,6 +139,12 @@ class Probe:
             return self.open(self.file.id, name.encode("utf-8", "surrogateescape"))
         except H5PY_ERRORS as error:
             raise why_not(self.file, name, self.why(error)) from None
+
+    def find_dataset(self, name: str) -> h5py.h5d.DatasetID:
+        thing = self.find(name)
+        if not isinstance(thing, h5py.h5d.DatasetID):
+            open_dataset(self.file, name)  # raises, and says what it is instead
+        return thing
 
     def dereference(self, reference: h5py.Reference) -> Thing:
         """A reference is an address, so it serves in every handle on the same file."""
