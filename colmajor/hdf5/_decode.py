@@ -67,6 +67,8 @@ class ChunkDecoder:
         try:
             skipped, stored = self.dataset.id.read_direct_chunk(corner, out=self.buffer)
         except ValueError:  # it does not fit
+            if not self.dataset.id.get_storage_size():
+                raise  # of a dataset with no chunk at all, HDF5 gives a random size
             skipped, stored = self.dataset.id.read_direct_chunk(corner)
             self.buffer = np.concatenate([np.frombuffer(stored, np.uint8), self.buffer])
         return skipped, self.buffer[: len(stored)]

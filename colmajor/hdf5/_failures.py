@@ -3,18 +3,30 @@
 import contextlib
 import importlib
 import sys
+from collections.abc import Iterator
 
 import h5py
 from h5py import h5z
 
 from colmajor._text import printable
 from colmajor.errors import FormatError
-from colmajor.hdf5._open import decoded, reason
+from colmajor.hdf5._open import H5PY_ERRORS, decoded, reason
 from colmajor.hdf5._routes import filter_codes
 
 
 def label(dataset: h5py.Dataset) -> str:
     return printable(f"{dataset.file.filename}: {dataset.name!r}")
+
+
+@contextlib.contextmanager
+def closing_noticed(dataset: h5py.Dataset) -> Iterator[None]:
+    """If another thread closes the file, h5py's next call fails in any of several obscure ways."""
+    try:
+        yield
+    except H5PY_ERRORS as error:
+        if dataset.id.valid:
+            raise
+        raise ValueError("the dataset's file was closed during the read") from error
 
 
 def corrupt_chunk(dataset: h5py.Dataset, corner: tuple[int, ...], cause: str) -> FormatError:

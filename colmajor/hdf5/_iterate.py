@@ -14,10 +14,11 @@ from numpy.typing import DTypeLike
 
 from colmajor.hdf5._engine import fill, prepare
 from colmajor.hdf5._failures import label
-from colmajor.hdf5._open import open_dataset, open_file
+from colmajor.hdf5._open import check_name_is_current, open_dataset, open_file
 from colmajor.hdf5._read import read
 from colmajor.hdf5._request import (
     Request,
+    by_name,
     check_dataset,
     check_order,
     only_h5py_understands,
@@ -80,9 +81,10 @@ def iter_blocks(
             check_dataset(dataset)
             index, part = request.selection.part(box)
             block = np.empty(part.shape + request.shape[len(index) :], request.dtype, order)
-            fill(dataset, part.axes, request.fields, block[part.view], None, threads)
+            target = by_name(block, request.stored)[part.view]
+            fill(dataset, part.axes, request.fields, target, None, threads)
             yield index, block
-            del block  # or two would be alive while the next is made
+            del block, target  # or two would be alive while the next is made
 
     return generate()
 
@@ -126,6 +128,7 @@ def dask_array(
     path = os.path.abspath(dataset.file.filename)
     if dataset.file.driver not in ("sec2", "windows", "stdio") or not dataset.name:
         raise ValueError(f"{label(dataset)} has no path by which other processes could open it")
+    check_name_is_current(dataset.file)
     status = os.stat(path)
     source = _Source(path, dataset.name, request.shape, request.dtype, len(cuts), order)
     sizes = [tuple(part.stop - part.start for part in parts) or (0,) for parts in cuts]
@@ -158,9 +161,12 @@ class _Source:
     def __getitem__(self, index: tuple[Any, ...]) -> Array:
         with open_file(self.path) as file:
             dataset = open_dataset(file, self.name)
+            if any(now < then for now, then in zip(dataset.shape, self.shape, strict=False)):
+                raise ValueError(f"{label(dataset)} has shrunk since the Dask array was made")
             box, within_item = (*index[: self.rank], ...), (..., *index[self.rank :])
-            # Dask runs a task on each core already.
-            block: Array = read(dataset, box, order=self.order, dtype=self.dtype, threads=1)
+            shape = understand(dataset, box, None).shape
+            block = np.empty(shape, self.dtype, self.order)
+            read(dataset, box, out=block, threads=1)  # Dask runs a task on each core
         return block[within_item]
 
 

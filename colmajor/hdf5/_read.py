@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from colmajor.hdf5._engine import fill, prepare
-from colmajor.hdf5._failures import label, missing_filter, unreadable
+from colmajor.hdf5._failures import closing_noticed, label, missing_filter, unreadable
 from colmajor.hdf5._plan import DEFAULT_MEMORY
 from colmajor.hdf5._request import (
     Request,
+    by_name,
     check_dataset,
     check_order,
     only_h5py_understands,
@@ -45,7 +46,8 @@ def read(
     order : {"F", "C"}
         The layout of the result. The shape and the values are the same for both.
     dtype : dtype, optional
-        Convert block by block, as `astype` does.
+        Convert block by block, as NumPy's `astype` does: integers wrap where HDF5 would clip.
+        Fields are paired by name, if both have the same names.
     out : ndarray, optional
         A writable array of the result's shape to fill, in whatever layout and dtype it has:
         a slice of a larger array, say, or an `np.memmap`.
@@ -80,34 +82,43 @@ def read(
     check_order(order)
     if out is None and memory is None and threads is None and isinstance(dataset, h5py.Dataset):
         small = read_small(dataset, selection)
-        if small is not None:
+        # One item of variable length can pass for an array, so those are converted below.
+        if small is not None and (dtype is None or not dataset.dtype.hasobject):
             return _arranged(small, order, dtype)
 
     check_dataset(dataset)
     memory, threads = budget(memory, DEFAULT_MEMORY), thread_count(threads)
     if isinstance(out, np.ndarray) and dtype is not None and np.dtype(dtype) != out.dtype:
         raise TypeError(f"dtype is {np.dtype(dtype)}, but out holds {out.dtype}")
-    if only_h5py_understands(dataset, selection):
-        prepare(dataset)
-        return _read_whole(dataset, selection, order, dtype, out)
+    with closing_noticed(dataset):
+        if only_h5py_understands(dataset, selection):
+            prepare(dataset)
+            return _read_whole(dataset, selection, order, dtype, out)
 
-    request = understand(dataset, selection, getattr(out, "dtype", dtype))
-    if out is not None:
-        check_out(out, request.shape)
-    prepare(dataset, request.selection.axes)
-    result = np.empty(request.shape, request.dtype, order) if out is None else out
-    if request.mask is not None:
-        _fill_masked(dataset, request, request.mask, np.asarray(result), memory, threads)
-        return result
-    target = np.asarray(result)[request.selection.view]
-    fill(dataset, request.selection.axes, request.fields, target, memory, threads)
+        request = understand(dataset, selection, getattr(out, "dtype", dtype))
+        if out is not None:
+            check_out(out, request.shape)
+        prepare(dataset, request.selection.axes)
+        result = np.empty(request.shape, request.dtype, order) if out is None else out
+        target = by_name(np.asarray(result), request.stored)
+        if request.mask is not None:
+            _fill_masked(dataset, request, request.mask, target, memory, threads)
+        else:
+            target = target[request.selection.view]
+            fill(dataset, request.selection.axes, request.fields, target, memory, threads)
+    if out is not None and isinstance(out, np.ma.MaskedArray):
+        out.mask = False  # as assigning does; a hard mask stays
     return result[()] if out is None and not result.ndim else result
 
 
 def _arranged(value: Any, order: Literal["C", "F"], dtype: DTypeLike | None) -> Any:
-    if isinstance(value, np.ndarray):
-        return np.asarray(value, dtype, order)
-    return value if dtype is None else np.asarray(value).astype(dtype)[()]
+    is_array = isinstance(value, np.ndarray)
+    if dtype is None:
+        return np.asarray(value, order=order) if is_array else value
+    source = np.asarray(value)
+    result = np.empty(source.shape, result_dtype(source.dtype, dtype), order)
+    by_name(result, source.dtype)[...] = source
+    return result if is_array else result[()]
 
 
 def _read_whole(
@@ -128,7 +139,7 @@ def _read_whole(
     if out is None:
         return _arranged(value, order, dtype)
     check_out(out, np.shape(value))
-    out[...] = value
+    out[...] = _arranged(value, order, out.dtype) if out.dtype.names else value
     return out
 
 
@@ -140,11 +151,10 @@ def _fill_masked(
     item_bytes = max(result[:1].nbytes, dataset.dtype.itemsize)
     most = max(memory // 4 // item_bytes, 1)
     band_shape = fit_block(mask.shape, most, (reversed(range(mask.ndim)), most))
-    stored = understand(dataset, request.fields, None).dtype
     filled = 0
     for band in blocks(mask.shape, band_shape):
         if count := int(np.count_nonzero(mask[band])):
-            values = np.empty(mask[band].shape + item_shape, stored)
+            values = np.empty(mask[band].shape + item_shape, request.stored)
             axes = tuple(range(part.start, part.stop) for part in band)
             fill(dataset, axes, request.fields, values, -(-memory // 2), threads)
             copy_into(result[filled : filled + count], values[mask[band]])

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from colmajor._text import close_names
 from colmajor.errors import FormatError
 from colmajor.hdf5._failures import label
+from colmajor.hdf5._guards import check_type
 from colmajor.hdf5._open import H5PY_ERRORS, reason
 from colmajor.hdf5._selection import Selection, parse, split_fields, whole_mask
 from colmajor.memory._copy import Array
@@ -22,6 +23,7 @@ class Request:
     mask: Array | None
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    stored: np.dtype[Any]  # what HDF5 delivers
 
 
 def check_dataset(dataset: object) -> None:
@@ -31,7 +33,8 @@ def check_dataset(dataset: object) -> None:
     if not dataset.id.valid:
         raise ValueError("the dataset's file is closed")
     try:
-        _ = dataset.dtype
+        if dataset.dtype.hasobject:
+            check_type(dataset.id.get_type())
     except H5PY_ERRORS as error:
         cause = f"NumPy has no type for the items of {dataset.name!r}: {reason(error)}"
         raise FormatError(dataset.file.filename, cause) from None
@@ -57,12 +60,59 @@ def understand(dataset: h5py.Dataset, selection: object, dtype: DTypeLike | None
     except (IndexError, TypeError, ValueError) as error:
         raise type(error)(f"{label(dataset)}: {error}") from None
     shape = parsed.shape if mask is None else (int(np.count_nonzero(mask)),)
-    return Request(parsed, fields, mask, shape + item.shape, result_dtype(item.base, dtype))
+    converted = result_dtype(item.base, dtype)
+    return Request(parsed, fields, mask, shape + item.shape, converted, item.base)
 
 
 def result_dtype(stored: np.dtype[Any], asked: DTypeLike | None) -> np.dtype[Any]:
+    """The dtype that `astype` would give. Refuses where that would quietly spoil the values."""
+    if asked is None:
+        return stored
+    asked = np.dtype(asked)
+    if asked.subdtype:
+        raise TypeError(f"dtype {asked} has a shape of its own: ask for {asked.base}")
+    if (stored.kind == "O" and not asked.itemsize) or (
+        stored.kind in "OS" and asked.kind in "mM" and np.datetime_data(asked.str)[0] == "generic"
+    ):
+        raise TypeError(
+            f"the size or unit of dtype {asked.name} would depend on values that are not read yet: "
+            "give it in full, such as 'S20', 'U20' or 'M8[s]'"
+        )
     # Converting an empty array refuses what cannot be converted, and gives "S" a length.
-    return stored if asked is None else np.empty(0, stored).astype(asked).dtype
+    converted = np.empty(0, stored).astype(_paired(asked, stored)).dtype
+    return asked if asked.names else converted
+
+
+def by_name(target: Array, stored: np.dtype[Any]) -> Array:
+    """A view of `target` whose fields come in the order of `stored`.
+
+    NumPy pairs fields by position and HDF5 by name. HDF5 may even list one dataset's fields in
+    another order after it has read them.
+    """
+    if not target.dtype.names or (paired := _paired(target.dtype, stored)) == target.dtype:
+        return target
+    if paired.hasobject and (listed := target[list(paired.names or ())]).dtype == paired:
+        return listed  # NumPy allows no other view of objects
+    return target.view(paired)
+
+
+def _paired(asked: np.dtype[Any], stored: np.dtype[Any]) -> np.dtype[Any]:
+    if asked.subdtype:
+        return np.dtype((_paired(asked.base, stored), asked.shape))
+    have, want = stored.base.names, asked.names
+    if not (have and want and asked.fields):
+        return asked
+    if set(have) == set(want):
+        want = have
+    elif len(have) != len(want) or any(n in have and have[k] != n for k, n in enumerate(want)):
+        raise TypeError(
+            f"the fields {have} cannot go into {want}: name those that are wanted in the selection"
+        )
+    formats = [_paired(asked[name], stored.base[k]) for k, name in enumerate(want)]
+    offsets = [asked.fields[name][1] for name in want]
+    return np.dtype(
+        {"names": want, "formats": formats, "offsets": offsets, "itemsize": asked.itemsize}
+    )
 
 
 def _item_dtype(stored: np.dtype[Any], fields: tuple[str, ...]) -> np.dtype[Any]:

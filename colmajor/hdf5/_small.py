@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 
 from colmajor.hdf5._decode import ChunkDecoder
+from colmajor.hdf5._guards import check_type
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DECODED_AT_ONCE
 from colmajor.hdf5._routes import obstacle_to_chunks, stored_as_in_memory
@@ -23,6 +24,7 @@ class _Facts:
     """What does not change while a dataset is open. Asking h5py costs microseconds each time."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
+        check_type(dataset.id.get_type())
         properties = dataset.id.get_create_plist()
         virtual = properties.get_layout() == h5py.h5d.VIRTUAL  # its sources need checking
         self.most = 0 if virtual else _SMALL_BYTES // dataset.dtype.itemsize

@@ -1,6 +1,8 @@
 """Store an array of any layout, a block at a time."""
 
 import math
+import os
+from contextlib import suppress
 from typing import Any
 
 import h5py
@@ -10,6 +12,7 @@ from numpy.typing import ArrayLike
 from colmajor._text import printable
 from colmajor.hdf5._encode import PIECE_BYTES, encode_chunk
 from colmajor.hdf5._index_cache import small_index_cache
+from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DEFAULT_MEMORY, make_plan
 from colmajor.hdf5._routes import filter_codes, obstacle_to_chunks, stored_as_in_memory
 from colmajor.memory._blocks import blocks, budget, fastest_first
@@ -60,31 +63,56 @@ def write(
         raise ValueError(f"{where} cannot be written: the file is open for reading only")
     if name in group:
         raise ValueError(f"{where} already exists, and is not overwritten")
-    source = np.asarray(array)
     options = dict(create_dataset_options)
-    if "data" in options or tuple(options.pop("shape", source.shape)) != source.shape:
+    if isinstance(array, h5py.Empty):
+        return group.create_dataset(name, data=array, **options)
+    if isinstance(array, list | tuple | str | bytes):  # h5py's own rules, for text above all
+        array = h5py._hl.base.array_for_new_object(array, options.get("dtype"))
+    source = np.asarray(array)
+    shape = options.pop("shape", None)
+    if "data" in options or (shape is not None and tuple(np.atleast_1d(shape)) != source.shape):
         raise TypeError(f"{where} takes its data and its shape from the array")
     if options.get("dtype") is None:
         # h5py looks at the items of an object array to tell text from bytes.
         guessed = h5py._hl.base.guess_dtype(source) if source.dtype == object else None
         options["dtype"] = guessed or source.dtype
 
+    # Each chunk is written once, so a cache of one is enough. `_discard` could not empty a larger.
+    options |= {"rdcc_nslots": 1, "rdcc_nbytes": PIECE_BYTES}
     # HDF5 deletes a dataset that has no name when its last handle is closed.
     draft = group.create_dataset(None, shape=source.shape, **options)
     try:
-        if not source.ndim:
-            draft[()] = source[()]
-        elif source.size and _needs_own_filters(draft, source):
-            for chunk in blocks(source.shape, draft.chunks):
-                corner = tuple(side.start for side in chunk)
-                draft.id.write_direct_chunk(corner, encode_chunk(draft, source[chunk]))
-        elif source.size:
-            _write_blocks(draft, source, memory)
-        draft.flush()  # a full disk shows now, not when the chunk cache is emptied later
+        _store(draft, source, memory)
         group[name] = draft
-    finally:
-        draft.id.close()
+    except BaseException as error:
+        _discard(draft)
+        if isinstance(error, OSError) and error.errno:  # HDF5's own words run to several lines
+            cause = f"{os.strerror(error.errno)}, so {name!r} was not written"
+            raise OSError(error.errno, cause, group.file.filename) from error
+        raise
+    draft.id.close()
     return group[name]
+
+
+def _store(dataset: h5py.Dataset, source: Array, memory: int) -> None:
+    if not source.ndim:
+        dataset[()] = source[()]
+    elif source.size and _needs_own_filters(dataset, source):
+        for chunk in blocks(source.shape, dataset.chunks):
+            corner = tuple(side.start for side in chunk)
+            dataset.id.write_direct_chunk(corner, encode_chunk(dataset, source[chunk]))
+    elif source.size:
+        _write_blocks(dataset, source, memory)
+    dataset.flush()  # a full disk shows now, not when the chunk cache is emptied later
+
+
+def _discard(draft: h5py.Dataset) -> None:
+    """Closing writes the cached chunk. If a full disk prevents that, HDF5 later crashes."""
+    with suppress(*H5PY_ERRORS):
+        if draft.chunks:
+            draft.id.set_extent((0,) * draft.ndim)  # this drops it unwritten
+    with suppress(*H5PY_ERRORS):
+        draft.id.close()
 
 
 def _needs_own_filters(dataset: h5py.Dataset, source: Array) -> bool:
