@@ -231,7 +231,7 @@ def show_hyperslab(
     0  . . . .                          . 0 . . 1 . . 2 . . 3 .
     1  0 1 2 3
     2  . . . .
-    4 of 12 elements: 32 bytes in 1 run.
+    In the file, 4 of 12 elements: 32 bytes in 1 run.
     """
     slab = _slab(shape, start, count, stride, block)
     chunk = None if chunks is None else lengths("chunks", chunks, len(slab.shape))
@@ -252,6 +252,7 @@ def show_hyperslab(
             )
         other = _board(target, None, numbered=numbered, linked=linked)
         panels = [(f"File: {slab.caption}", board), (f"Memory: {target.caption}", other)]
+        notes[0] = f"In the file, {notes[0]}"
         notes += [f"Memory: {line}" for line in _cropped(target, other)]
 
     lines = plain.abreast([[caption, *board_text(drawn)] for caption, drawn in panels])

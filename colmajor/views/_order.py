@@ -114,7 +114,7 @@ def show_order(
             f"{counted(sum(misses), 'miss', 'misses')} (*) in {counted(len(path), 'visit')}; "
             f"the cache holds {counted(cache, 'line')} of {counted(line, 'element')}."
         ]
-        legend = "A bar starts each cache line."
+        legend = "A cache line is a run of one colour, and starts at a bar."
     board = Board(rows, columns, marks, None if tile is None else (height, width))
     picture = board_html(board)
     if tile is not None:

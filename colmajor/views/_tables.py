@@ -49,6 +49,7 @@ def show_tree(paths: Iterable[str] | Mapping[str, object], *, title: str = "") -
     paths : sequence of str, or mapping
         A mapping gives each path a remark: its shape, say, or its turn in a walk.
     title : str, optional
+        Drawn as the root, if the paths have none in common.
 
     Examples
     --------
@@ -70,7 +71,10 @@ def show_tree(paths: Iterable[str] | Mapping[str, object], *, title: str = "") -
     turn = {node: number for number, node in enumerate(nodes)}
     ordered = sorted(nodes, key=lambda node: [turn[node[: n + 1]] for n in range(len(node))])
     rows = tuple((node[-1], nodes[node]) for node in ordered)
-    return _table_view(Table(title, (), rows, tuple(len(node) - 1 for node in ordered)))
+    depths = tuple(len(node) - 1 for node in ordered)
+    if title and depths.count(0) > 1:
+        return _table_view(Table("", (), ((title, ""), *rows), (0, *(n + 1 for n in depths))))
+    return _table_view(Table(title, (), rows, depths))
 
 
 def show_bars(values: Mapping[str, float], *, unit: str = "", title: str = "") -> View:

@@ -140,6 +140,11 @@ def test_a_tree_keeps_children_under_their_parents():
     assert text.splitlines() == ["/      0", "├ a    1", "│ └ x  3", "└ b    2", "  └ y  4"]
 
 
+def test_a_title_is_the_root_of_paths_that_have_none():
+    text = str(views.show_tree(["a/x", "b"], title="f.h5"))
+    assert text.splitlines() == ["f.h5", "├ a", "│ └ x", "└ b"]
+
+
 def test_bars_scale_their_units():
     assert "1.5 MiB" in str(views.show_bars({"a": 3 * 2**19, "b": 0}, unit="bytes"))
     assert "250 µs" in str(views.show_bars({"a": 0.00025}, unit="s"))
