@@ -50,6 +50,9 @@ def load_ipython_extension(ipython: Any) -> None:
             ipython.push(exports(build(cell)))
         except CompileError as error:
             print(error, file=sys.stderr)
+            # Otherwise `check` would go on judging the last version that did compile.
+            for name in re.findall(r"(?m)^def (\w+)", cell):
+                ipython.user_ns.pop(name, None)
         return None
 
     ipython.register_magic_function(cython, "cell")

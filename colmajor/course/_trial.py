@@ -110,7 +110,7 @@ class Trial:
         given = [*arguments, *keywords.values()]
         before = [(item, _snapshot(item)) for item in given if _is_watched(item, changes)]
         try:
-            result, peak = self._run(arguments, keywords, measure=memory is not None)
+            result, peak = self._run(arguments, keywords, changes, measure=memory is not None)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -149,12 +149,18 @@ class Trial:
         self.fail(headline, f"It should raise `{kind.__name__}`. {detail}".strip())
 
     def _run(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any], *, measure: bool
+        self,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        changes: Array | None = None,
+        *,
+        measure: bool,
     ) -> tuple[Any, int]:
         words = [_values.brief(item, hexadecimal=self.hexadecimal) for item in arguments]
         words += [f"{key}={_values.brief(item)}" for key, item in keywords.items()]
         self.tried = f"{self.name}({', '.join(words)})"
         small = [a for a in arguments if isinstance(a, np.ndarray) and 0 < a.size <= _QUOTED]
+        small = [a for a in small if a is not changes]  # its former values would read as the result
         self.given = f"The array held `{small[0].tolist()}`." if len(small) == 1 else ""
         if measure:
             return with_peak(lambda: self.answer(*arguments, **keywords))

@@ -1,5 +1,6 @@
 """Fields: a table of spans, under a hex view in which each span has its colour."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -207,4 +208,6 @@ def _hex_line(
         digits.append(" " * (run[0] == middle) + text)
         letters.append(characters)
     address = markup.tag("span", f"{start:08x}", markup.FAINT)
-    return f"{address}  {' '.join(digits)}  |{''.join(letters)}|"
+    html = f"{address}  {' '.join(digits)}  |{''.join(letters)}|"
+    # Exporting a notebook squeezes any text between two tags that is nothing but spaces.
+    return re.sub("(?<=>) {2,}(?=<)", lambda gap: "\N{NO-BREAK SPACE}" * len(gap[0]), html)

@@ -72,7 +72,6 @@ def _blank(like: Array) -> Array:
 
 
 def _expect_filled(t: Trial, data: Array, expected: Array, *known: Wrong) -> None:
-    t.given = ""  # `data` was blank, and to say so would read as the result
     if len(gaps := np.argwhere(data == 0)):
         detail = (
             f"Nothing was written to {len(gaps)} of its {data.size} elements, the first of them at "
