@@ -20,7 +20,7 @@ from colmajor.hdf5._request import (
 )
 from colmajor.hdf5._small import read_small
 from colmajor.memory._blocks import blocks, budget, fit_block
-from colmajor.memory._copy import Array, check_out, copy_into
+from colmajor.memory._copy import Array, check_out, copy_into, unmask
 from colmajor.memory._workers import thread_count
 
 
@@ -106,8 +106,7 @@ def read(
         else:
             target = target[request.selection.view]
             fill(dataset, request.selection.axes, request.fields, target, memory, threads)
-    if out is not None and isinstance(out, np.ma.MaskedArray):
-        out.mask = False  # as assigning does; a hard mask stays
+    unmask(result)
     return result[()] if out is None and not result.ndim else result
 
 
@@ -117,7 +116,7 @@ def _arranged(value: Any, order: Literal["C", "F"], dtype: DTypeLike | None) -> 
         return np.asarray(value, order=order) if is_array else value
     source = np.asarray(value)
     result = np.empty(source.shape, result_dtype(source.dtype, dtype), order)
-    by_name(result, source.dtype)[...] = source
+    copy_into(by_name(result, source.dtype), source)
     return result if is_array else result[()]
 
 

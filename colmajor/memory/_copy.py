@@ -57,6 +57,7 @@ def copy(
         if np.may_share_memory(source, out):  # the kernel would read what it has just written
             source = copy(source, "K", threads=threads)
     target = np.asarray(out)
+    unmask(out)
     if target.nbytes <= _BYTES_PER_THREAD:
         copy_into(target, source)
         return out
@@ -82,9 +83,17 @@ def copy(
 def copy_into(target: Array, source: Array, stream: bool = False) -> None:
     """Copy one block on this thread, converting as `astype` does. The two must not overlap."""
     if target.dtype.hasobject or source.dtype.hasobject:  # references have to be counted
-        np.copyto(target, source, casting="unsafe")
+        # NumPy's cast to StringDType ignores the source's byte order.
+        native = source if source.dtype.isnative else source.astype(source.dtype.newbyteorder("="))
+        np.copyto(target, native, casting="unsafe")
     else:
         strided_copy(target, source.astype(target.dtype, copy=False), stream)
+
+
+def unmask(out: Array) -> None:
+    """Assigning to a masked array clears its mask, unless that is hard. So does filling it."""
+    if hasattr(out, "soften_mask"):  # naming np.ma would import it
+        out.mask = False  # type: ignore[attr-defined]
 
 
 def check_out(out: object, shape: tuple[int, ...]) -> None:

@@ -29,7 +29,7 @@ def for_each(
     """Work through `items` on `threads` threads, of which the caller's is one.
 
     Each thread calls `make_worker` once, so it can keep buffers of its own, and then takes one
-    item at a time. After an error or Ctrl-C no further item is started, and every thread has
+    item at a time. After an error or Ctrl-C no further item is started, and all work has
     stopped by the time that the exception leaves this function.
     """
     pending = iter(items)
@@ -47,24 +47,29 @@ def for_each(
                     return
             worker(item)
 
-    def assist() -> None:
-        try:
-            work()
-        except BaseException as error:
-            errors.append(error)
-            stop.set()
+    def assist(busy: threading.Lock) -> None:
+        with busy:
+            try:
+                if not stop.is_set():
+                    work()
+            except BaseException as error:
+                errors.append(error)
+                stop.set()
 
-    assistants = []
+    # We wait for locks, not for threads: Thread.start and Thread.join lose track on Ctrl-C.
+    at_work = [threading.Lock() for _ in range(threads - 1)]
     try:
-        for _ in range(threads - 1):
-            # A copy of the context carries np.errstate over.
-            thread = threading.Thread(None, contextvars.copy_context().run, "colmajor", (assist,))
-            thread.start()
-            assistants.append(thread)
+        for busy in at_work:
+            context = contextvars.copy_context()  # carries np.errstate over
+            threading.Thread(target=context.run, args=(assist, busy), name="colmajor").start()
         work()
     finally:
         stop.set()
-        for thread in assistants:
-            thread.join()
+        while at_work:
+            try:
+                with at_work[-1]:
+                    at_work.pop()
+            except KeyboardInterrupt as interrupt:  # the caller's buffers are still being written
+                errors.append(interrupt)
     if errors:
         raise errors[0]

@@ -174,7 +174,9 @@ def test_a_cython_cell_that_stops_compiling_takes_its_answer_away(capsys):
     if not available("compiler"):
         pytest.skip("needs a C compiler")
     magics, names = [], {"total": sum, "other": sum}
-    shell = SimpleNamespace(user_ns=names, register_magic_function=lambda f, _: magics.append(f))
+    shell = SimpleNamespace(
+        user_ns=names, push=names.update, register_magic_function=lambda f, _: magics.append(f)
+    )
     load_ipython_extension(shell)
     magics[0]("", "def total(:\n")
     assert "line 2" in capsys.readouterr().err

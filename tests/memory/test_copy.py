@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import colmajor as cm
+from colmajor.memory._copy import copy_into
 from colmajor.memory._kernel import strided_copy
 
 DTYPES = ["u1", "<i2", ">f4", "f8", "c16", "S3", "S5", "M8[s]", "?", "u1,f8", "U70"]
@@ -108,6 +109,16 @@ def test_out_may_overlap_the_source():
     expected = a.T.copy()
     assert cm.copy(a.T, out=a) is a
     np.testing.assert_array_equal(a, expected)
+
+
+def test_a_masked_out_is_unmasked():
+    assert cm.copy([1.0, 2.0], out=np.ma.masked_all(2)).tolist() == [1, 2]
+
+
+def test_big_endian_numbers_as_text():
+    text = np.empty(2, np.dtypes.StringDType())
+    copy_into(text, np.array([8, 9], ">i2"))
+    assert text.tolist() == ["8", "9"]
 
 
 def test_out_converts():

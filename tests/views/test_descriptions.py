@@ -55,6 +55,7 @@ def test_the_hex_view_is_a_hexdump():
     spans = [Span(a, b - a, "f", "", data[a:b]) for a, b in itertools.pairwise(cuts)]
     page = _page.render(Description("f", "k", sections=(Fields("t", tuple(spans)),)))
     text = re.sub("<.*?>", "", page).replace("&lt;", "<").replace("&gt;", ">")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     for line in str(cm.hexdump(data)).splitlines()[:3]:
         assert line in text
 
