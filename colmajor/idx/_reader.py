@@ -75,9 +75,11 @@ def shortfall(path: Path, header: Header, size: int) -> FormatError:
     """The error for a file whose unpacked bytes end at `size`, before its elements do."""
     if header.byteswapped().file_bytes == size:
         return _little_endian(path, header)
+    # Rounded sizes would hide the loss of a few bytes, so the cause gives the difference.
+    missing = header.file_bytes - size
+    cause = f"cut off {byte_size(missing)} before its end"
     expected = f"{byte_size(header.data_bytes)} of elements for shape {header.shape}"
-    missing = f"{byte_size(header.file_bytes - size)} too few"
-    return FormatError(path, "cut off", size, expected, missing)
+    return FormatError(path, cause, size, expected, byte_size(header.data_bytes - missing))
 
 
 def _little_endian(path: Path, header: Header) -> FormatError:

@@ -125,6 +125,14 @@ def test_every_cut_is_noticed(scratch, pack):
             cm.idx.read(scratch)
 
 
+def test_a_cut_file_says_what_is_missing_and_what_is_left(scratch):
+    scratch.write_bytes(idx_header(0x08, 2, 5) + bytes(7))
+    with pytest.raises(cm.FormatError, match="cut off 3 bytes before its end") as caught:
+        cm.idx.read(scratch)
+    assert caught.value.expected.startswith("10 bytes")
+    assert caught.value.found == "7 bytes"
+
+
 @pytest.mark.parametrize("pack", [PACKERS["gzip"], PACKERS["xz"]])
 def test_a_flipped_bit_never_gives_wrong_pixels(scratch, pack):
     whole, refused = pack(idx_bytes(IMAGES)), 0

@@ -5,9 +5,24 @@ import gzip
 import numpy as np
 
 from colmajor.course._exercise import exercise
+from colmajor.course._exercises._slips import Slip, explained
 from colmajor.course._trial import Array, Trial, Wrong
 
 _CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
+_MISCOUNTED = Slip(
+    "cannot reshape array of size",
+    "the number of elements does not fit the shape",
+    "The header has 4 + 4 × rank bytes, not always 16, and the dtype is `DTYPES[data[2]]`.",
+)
+_NO_CODE = [
+    Slip(
+        words,
+        "no type code is found for the dtype",
+        "`DTYPES` holds big-endian dtypes, as text. Compare each with "
+        "`a.dtype.newbyteorder('>')`, using `==`.",
+    )
+    for words in ("IndexError: list index", "StopIteration", "KeyError")
+]
 
 
 def _header(dtype: str, shape: tuple[int, ...], lengths: str = ">u4") -> bytes:
@@ -123,7 +138,8 @@ def parse_idx(t: Trial) -> None:
         a = _big(t.array(shape, dtype) if dtype == "uint8" else -t.array(shape, dtype))
         data = _header(dtype, shape) + a.tobytes()
         try:
-            got = t.call(data)
+            with explained(_MISCOUNTED):
+                got = t.call(data)
         finally:
             t.tried = f"parse_idx(<IDX file of {dtype}, shape {shape}>)"
         t.expect(
@@ -187,8 +203,10 @@ def idx_bytes(t: Trial) -> None:
     ):
         name, elements = a.dtype.name, _big(a).tobytes()
         header = _header(name, a.shape)
+        with explained(*_NO_CODE):
+            got = t.call(a)
         t.expect(
-            t.call(a),
+            got,
             header + elements,
             Wrong(
                 _header(name, a.shape, "<u4") + elements,
@@ -300,4 +318,6 @@ def contact_sheet(t: Trial) -> None:
                 "Add blank images only if the last row is not full.",
             ),
         )
+        if got.dtype == np.float64:
+            t.fail("the sheet has become floats", "`np.zeros` makes them, unless given a dtype.")
         t.expect_dtype(got, dtype)

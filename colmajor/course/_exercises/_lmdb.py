@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from colmajor.course._exercise import exercise
+from colmajor.course._exercises._slips import Slip, explained
 from colmajor.course._trial import Array, Trial, Wrong
 
 _CODECS = ("caffe", "Datum", "protobuf", "SerializeToString", "ParseFromString")
+_READ_ONLY = Slip("ReadonlyError", "the transaction can only read", "Begin it with `write=True`.")
 
 
 def _groups(n: int) -> list[int]:
@@ -134,10 +136,9 @@ def encode_varint(t: Trial) -> None:
                 "the last byte says that more follows",
                 "A reader stops at the first byte that is below 128.",
             ),
-            Wrong(
-                _flagged(groups[::-1]),
-                "the groups are in the wrong order",
-                "The least significant group comes first.",
+            *(
+                Wrong(data, "the groups are in the wrong order", "The least significant is first.")
+                for data in (_flagged(groups[::-1]), _varint(n)[::-1])
             ),
             Wrong(
                 b"\x80" if n == 128 else None,
@@ -267,7 +268,8 @@ def write_records(t: Trial) -> None:
         with lmdb.open(str(t.folder / str(count)), map_size=2**24, sync=False) as real:
             env = _WatchedEnvironment(real)
             try:
-                t.call(env, list(values), returns=False)
+                with explained(_READ_ONLY):
+                    t.call(env, list(values), returns=False)
             finally:
                 t.tried = f"write_records(env, <{count:,} values>)"
             with real.begin() as txn:
@@ -337,6 +339,7 @@ def decode_datum(t: Trial) -> None:
         ("a record with no label", _record(*fields), small, 0),
         ("a record with a field 9", _record(*fields, (5, 4), (9, b"\x28\x63")), small, 4),
         ("a record with a field 21", _record((5, 6), (21, 1000), *fields), small, 6),
+        ("a record with a field 22", _record((5, 3), (22, b"\x28\x62"), *fields), small, 3),
     ]
     for words, record, image, label in cases:
         try:
@@ -372,5 +375,6 @@ def decode_datum(t: Trial) -> None:
                 "The label may be anywhere, or missing. Go by the tags, and step over the whole "
                 "of a field that you do not know.",
             ),
+            Wrong(0x62, "a tag is read as one byte", "From field 16 on, its varint takes two."),
             Wrong(got[1], "the label is wrong"),
         )

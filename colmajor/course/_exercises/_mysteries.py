@@ -133,8 +133,8 @@ def recover_sheet(t: Trial) -> None:
     hints=(
         "Take one question at a time. First use `transpose` to bring the two axes of length 10 to "
         "the front, and draw `a[0]` and `a[:, 0]`.",
-        "`a[0]` should be ten zeros. If it counts from 0 to 9, exchange the first two axes. Then "
-        "`a[7, 0]` is the witness, though perhaps not upright.",
+        "`a[0]` should be ten pictures of a 0. If it counts from 0 to 9, exchange the first two "
+        "axes. Then `a[7, 0]` is the witness, though perhaps not upright.",
         "`cm.diagnose(a[7, 0], seven)` gives the cure for one image. Do the same to the last two "
         "axes of the table, with `a.swapaxes(2, 3)`, `a[:, :, ::-1]` or `a[:, :, :, ::-1]`.",
     ),
@@ -147,7 +147,7 @@ def recover_table(t: Trial) -> None:
     with h5py.File(path) as file:
         stored = file["table"][...]
     crossed = truth.swapaxes(0, 1)
-    exchanged = "the first two axes are exchanged", "`table[0]` should be ten zeros."
+    exchanged = "the first two axes are exchanged", "`table[0]` should be ten pictures of a 0."
     _expect(
         t,
         t.call(path),

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from colmajor.course._exercise import exercise
+from colmajor.course._exercises._slips import Slip, explained
 from colmajor.course._trial import Array, Trial, Wrong
 from colmajor.course._verdict import Mistake
 
@@ -14,6 +15,23 @@ _READERS = ("load", "read_array", "read_array_header_1_0", "read_array_header_2_
 _WRITERS = ("save", "write_array")
 _FIXED_START = "the payload does not always start at 128"
 _IGNORED_FLAG = "fortran_order is ignored"
+_HEADER_SLIPS = (
+    Slip(
+        "malformed node or string: b",
+        "the header is not decoded",
+        "`ast.literal_eval` takes a string, and a slice of `data` is bytes. Use `decode`.",
+    ),
+    Slip(
+        "'utf-8' codec can't decode",
+        "the header is not always UTF-8",
+        "That is what `decode()` assumes. Before version 3 the text is Latin-1.",
+    ),
+    Slip(
+        "cannot contain null bytes",
+        "the slice holds more than the header",
+        "The header starts at 10 in version 1 and at 12 in the others. It ends at the payload.",
+    ),
+)
 
 
 def _file(a: Array, version: int = 1, start: int | None = None) -> bytes:
@@ -43,7 +61,8 @@ def _words(a: Array, data: bytes) -> str:
 def _call(t: Trial, a: Array, data: bytes) -> Any:
     """Call the answer on a file's bytes, and quote the file in words even if the answer raises."""
     try:
-        return t.call(data)
+        with explained(*_HEADER_SLIPS):
+            return t.call(data)
     finally:
         t.tried = f"{t.name}({_words(a, data)})"
 
@@ -267,6 +286,8 @@ def read_npy_row(t: Trial) -> None:
         path.write_bytes(data := _file(a, start=start))
         (rows, cols), flat = a.shape, a.ravel("K")
         from_128 = np.frombuffer(data, a.dtype, offset=128)
+        steps = [i + j * rows if _by_columns(a) else i * cols + j for j in range(cols)]
+        unscaled = b"".join(data[start + step :][: a.itemsize] for step in steps)
         t.expect(
             t.call(path, i),
             a[i],
@@ -276,6 +297,11 @@ def read_npy_row(t: Trial) -> None:
                 "In this file a row is not one run of bytes: it has one element in each column.",
             ),
             Wrong(a[:, i], "this is a column, not a row"),
+            Wrong(
+                np.frombuffer(unscaled, a.dtype),
+                "seek counts bytes; these count elements",
+                "Multiply the number of elements before `[i, j]` by `dtype.itemsize`.",
+            ),
             Wrong(
                 flat.take(i + cols * np.arange(cols), mode="clip"),
                 "it works for square matrices only",

@@ -54,6 +54,11 @@ def slices_the_bytes(data):
     return np.frombuffer(data[4 + 4 * data[3] :], DTYPES[data[2]]).reshape(shape(data))
 
 
+@wrong("parse_idx", "the number of elements does not fit the shape", says="not always 16")
+def skips_16(data):
+    return np.frombuffer(data, DTYPES[data[2]], offset=16).reshape(shape(data))
+
+
 @wrong("parse_idx", "the type code is ignored")
 def always_bytes(data):
     return np.frombuffer(data, "u1", offset=4 + 4 * data[3]).reshape(shape(data))
@@ -83,6 +88,12 @@ def never_swaps(a):
 @wrong("idx_bytes", "the elements are little-endian", says="only then")
 def always_swaps(a):
     return header(a) + a.byteswap().tobytes()
+
+
+@wrong("idx_bytes", "no type code is found for the dtype")
+def compares_the_dtype_as_it_is(a):
+    code = next(code for code, dtype in DTYPES.items() if a.dtype == dtype)
+    return bytes([0, 0, code]) + header(a)[3:] + a.tobytes()
 
 
 @wrong("idx_bytes", "the elements are in F order")
@@ -115,6 +126,6 @@ def rounds_down(stack, across):
     return tile(stack[: len(stack) // across * across], across)
 
 
-@wrong("contact_sheet", "the dtype is wrong")
+@wrong("contact_sheet", "the sheet has become floats")
 def pads_with_floats(stack, across):
     return tile(np.concatenate([stack, np.zeros((-len(stack) % across, *stack.shape[1:]))]), across)

@@ -36,14 +36,14 @@ def commit_when(env, values, due):
     return txn
 
 
-def fields(record, bits=7):
+def fields(record, bits=7, long_tags=True):
     stream, found = iter(record), {}
 
     def varint(byte):
         return byte if byte < 128 else byte - 128 + (varint(next(stream)) << bits)
 
     for byte in stream:
-        tag, value = varint(byte), varint(next(stream))
+        tag, value = varint(byte) if long_tags else byte, varint(next(stream))
         found[tag >> 3] = bytes(next(stream) for _ in range(value)) if tag & 7 else value
     return np.frombuffer(found[4], "u1").reshape(found[1], found[2], found[3]), found.get(5)
 
@@ -136,6 +136,12 @@ def counts_within_the_batch(env, values):
                 txn.put(b"%08d" % i, value)
 
 
+@wrong("write_records", "the transaction can only read")
+def forgets_write(env, values):
+    with env.begin() as txn:
+        txn.put(b"00000000", values[0])
+
+
 @wrong("write_records", "the answer raises RuntimeError", says="still open")
 def begins_twice(env, values):
     return [env.begin(write=True) for _ in range(0, len(values), 1000)]
@@ -149,6 +155,12 @@ def by_position(record):
 @wrong("decode_datum", "a varint's places are worth 128, not 256")
 def shifts_by_eight(record):
     return fields(record, bits=8)
+
+
+@wrong("decode_datum", "a tag is read as one byte")
+def short_tags(record):
+    image, label = fields(record, long_tags=False)
+    return image, label or 0
 
 
 @wrong("decode_datum", "a missing label is not taken as 0")

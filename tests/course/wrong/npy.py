@@ -78,6 +78,23 @@ def always_latin_1(data):
     return np.dtype(h["descr"]), h["shape"], h["fortran_order"]
 
 
+@wrong("parse_header", "the header is not decoded", says="ValueError")
+def leaves_the_bytes(data):
+    return ast.literal_eval(data[10 : start(data)])
+
+
+@wrong("parse_header", "the header is not always UTF-8")
+def always_utf_8(data):
+    h = ast.literal_eval(data[first(data) : start(data)].decode())
+    return np.dtype(h["descr"]), h["shape"], h["fortran_order"]
+
+
+@wrong("parse_header", "the slice holds more than the header")
+def always_from_10(data):
+    h = ast.literal_eval(data[10 : start(data)].decode("latin-1"))
+    return np.dtype(h["descr"]), h["shape"], h["fortran_order"]
+
+
 @wrong("what_is_saved", "an F-ordered array is not reordered")
 def always_by_rows(a):
     return False, a.ravel().tolist()
@@ -127,6 +144,13 @@ def steps_by_cols(path, i):
 @wrong("read_npy_row", "the payload does not always start at 128")
 def skips_128(path, i):
     return gather(path, lambda j, rows, cols, f: i + j * rows if f else i * cols + j, 128)
+
+
+@wrong("read_npy_row", "seek counts bytes; these count elements")
+def forgets_the_itemsize(path, i):
+    h = cm.npy.read_header(path)
+    offsets = [h.data_offset + i * h.shape[1] + j for j in range(h.shape[1])]
+    return np.concatenate([np.fromfile(path, h.dtype, 1, offset=at) for at in offsets])
 
 
 @wrong("read_npy_row", "the answer takes too much memory")
