@@ -1,7 +1,9 @@
 """Fetch a chunk as it is stored and undo its checksum and compression, outside h5py's lock."""
 
 import math
+from contextlib import suppress
 
+import deflate
 import h5py
 import numpy as np
 from h5py import h5z
@@ -78,11 +80,12 @@ class ChunkDecoder:
 
     def _inflate(self, packed: Array) -> Array | None:
         """Inflate to at most one byte more than a chunk, which is enough to tell a wrong size."""
+        if self.size <= DECODED_AT_ONCE:
+            # libdeflate is the fastest, but cannot work in pieces, nor tell long from damaged.
+            with suppress(deflate.DeflateError):
+                return np.frombuffer(deflate.zlib_decompress(packed.data, self.size), np.uint8)
         inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
         try:
-            if self.size <= DECODED_AT_ONCE:
-                data = np.frombuffer(inflater.decompress(packed.data, self.size + 1), np.uint8)
-                return data if inflater.eof or len(data) > self.size else None
             return self._inflate_in_place(inflater, len(packed))
         except igzip_lib.IsalError:  # type: ignore[misc]  # isal's stub calls it an instance
             return None

@@ -77,4 +77,4 @@ def fill(
             reader = make_reader()
             return lambda block: reader.fill(target[block], plan.indices(block), stream)
 
-        for_each(plan.blocks(), make_worker, plan.threads)
+        for_each(plan.blocks(target), make_worker, plan.threads)

@@ -13,14 +13,17 @@ from h5py._objects import phil
 from colmajor.hdf5._routes import Route, filter_codes
 from colmajor.hdf5._selection import Indices, cut, per_chunk
 from colmajor.memory._blocks import Block, budget, fit_block
+from colmajor.memory._copy import Array
 from colmajor.memory._workers import thread_count
 
 DEFAULT_MEMORY = 20 << 20  # with HDF5's own caches, the process grows by less than 32 MiB
 DECODED_AT_ONCE = 1 << 20  # a larger chunk is inflated piece by piece, in place
 
+_CACHE_LINE = 64
 _BLOCK_BYTES = 2 << 20  # stays in the cache between being read and being transposed
-_MEMORY_RUN_BYTES = 1024  # of the array, so that whole cache lines are written
-_FILE_RUN_BYTES = 8192  # of the file, so that a system call is worth its cost
+_MEMORY_RUN_BYTES = 512  # of the array, so that whole cache lines are written
+_FILE_RUN_BYTES = 64 << 10  # of the file, so that the cost of a system call hardly counts
+_CALL_BYTES = 8 << 10  # reading this many bytes takes about as long as the call itself
 _CHUNKS_PER_BLOCK = 512  # HDF5 keeps some kilobytes of notes on each chunk of a selection
 _SHARED_CHUNK_BYTES = 8192  # on smaller chunks, threads only queue for the GIL
 
@@ -37,8 +40,16 @@ class Plan:
     threads: int
     scratch: int
 
-    def blocks(self) -> Iterator[Block]:
-        return itertools.product(*map(cut, self.axes, self.block_shape, self.grid))
+    def blocks(self, array: Array) -> Iterator[Block]:
+        """The blocks, as indices of `array`. Where they can, they start on its cache lines."""
+        to_line = -array.ctypes.data % _CACHE_LINE // max(array.itemsize, 1)
+        leads = [
+            to_line if stride == array.itemsize and to_line < side < count and chunk == 1 else 0
+            for stride, count, side, chunk in zip(
+                array.strides, array.shape, self.block_shape, self.grid, strict=False
+            )
+        ]
+        return itertools.product(*map(cut, self.axes, self.block_shape, self.grid, leads))
 
     def indices(self, block: Block) -> tuple[Indices, ...]:
         return tuple(indices[part] for indices, part in zip(self.axes, block, strict=True))
@@ -68,7 +79,7 @@ def make_plan(
 
     run_axis, decoding = 0, 0
     if route == "contiguous":
-        run_axis = _cheapest_run_axis(axes, dataset.shape, stored, memory // 16)
+        run_axis = _cheapest_run_axis(axes, dataset.shape, stored, memory // 256)
         unit[run_axis + 1 :] = counts[run_axis + 1 :]
         # A run also holds the elements that the selection skips, and needs an offset.
         whole_run = run_bytes(axes, dataset.shape, stored, run_axis) + 24
@@ -79,9 +90,11 @@ def make_plan(
         item_cost += stored  # HDF5 may hold a block of its own
         decoding = 2 * chunk_bytes if filtered else 0
 
-    # Inside a callback of h5py's, such as visititems, the caller holds h5py's lock. Any other
-    # thread that came to need it, if only to collect garbage, would wait for ever.
-    if phil._is_owned() or (route == "chunks" and chunk_bytes < _SHARED_CHUNK_BYTES):
+    # In a loop over group.items() or .values(), and inside visititems, the caller holds h5py's
+    # lock. Any other thread that came to need it, if only to collect garbage, would wait for ever.
+    if phil._is_owned():
+        threads, why = 1, f"{why}; one thread, as the caller holds h5py's lock"
+    if route == "chunks" and chunk_bytes < _SHARED_CHUNK_BYTES:
         threads = 1
     if route == "library":  # one thread reads at a time; a second transposes meanwhile
         threads = min(threads, 2)
@@ -93,7 +106,8 @@ def make_plan(
     most = max((share if share > 0 else least) // item_cost, 1)
     if dataset.chunks:
         most = min(most, _CHUNKS_PER_BLOCK * math.prod(map(per_chunk, axes, dataset.chunks)))
-    block_shape = _block_shape(counts, unit, array_axes, stored, most, item_cost)
+    file_run = _FILE_RUN_BYTES if max(grid, default=1) == 1 else 0  # a chunk is a run in itself
+    block_shape = _block_shape(counts, unit, array_axes, stored, most, item_cost, file_run)
 
     items = math.prod(block_shape)
     buffer_items = min(items, most) if route == "chunks" else items
@@ -108,14 +122,15 @@ def _block_shape(
     itemsize: int,
     most: int,
     item_cost: int,
+    file_run: int,
 ) -> tuple[int, ...]:
     file_axes = range(len(counts) - 1, -1, -1)
     # Long runs on both sides may take all of the budget. Beyond that, smaller is faster.
     needed = fit_block(
         counts,
         most,
-        (array_axes, _MEMORY_RUN_BYTES // 4 // itemsize),
-        (file_axes, _FILE_RUN_BYTES // itemsize),
+        (array_axes, _MEMORY_RUN_BYTES // 2 // itemsize),
+        (file_axes, max(file_run, _MEMORY_RUN_BYTES) // itemsize),
         (array_axes, _MEMORY_RUN_BYTES // itemsize),
         unit=unit,
     )
@@ -139,7 +154,7 @@ def _cheapest_run_axis(
 
     def cost(axis: int) -> int:
         runs = math.prod(map(len, axes[:axis]))
-        return runs * (run_bytes(axes, shape, itemsize, axis) + _FILE_RUN_BYTES // 2)
+        return runs * (run_bytes(axes, shape, itemsize, axis) + _CALL_BYTES)
 
     candidates = [len(axes)]
     for axis in reversed(range(len(axes))):

@@ -54,7 +54,8 @@ def read(
     memory : int, optional
         The scratch budget in bytes, 20 MiB by default. One decoded chunk is the floor.
     threads : int, optional
-        The most threads to use. The default is one a core, up to eight.
+        The most threads to use. The default is one a core, up to eight. In a loop over
+        `group.items()` or `.values()` h5py holds its lock, which allows one: loop over the names.
 
     Returns
     -------

@@ -135,17 +135,19 @@ def as_index(indices: Indices, origin: int = 0) -> slice | NDArray[np.int64]:
     return indices - origin
 
 
-def cut(indices: Indices, side: int, chunk: int = 1) -> Iterator[slice]:
+def cut(indices: Indices, side: int, chunk: int = 1, lead: int = 0) -> Iterator[slice]:
     """Cut positions into pieces of at most `side`, but never inside a chunk.
+
+    A `lead` shortens the first piece to that many positions.
 
     >>> [(piece.start, piece.stop) for piece in cut(range(3, 20), side=8, chunk=5)]
     [(0, 7), (7, 12), (12, 17)]
     """
     start = 0
     while start < len(indices):
-        stop = len(indices)
-        if start + side < stop:
-            boundary = max(indices[start + side] // chunk, indices[start] // chunk + 1) * chunk
+        stop, limit = len(indices), lead if start < lead else start + side
+        if limit < stop:
+            boundary = max(indices[limit] // chunk, indices[start] // chunk + 1) * chunk
             stop = bisect_left(indices, boundary, start)
         yield slice(start, stop)
         start = stop

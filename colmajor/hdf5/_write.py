@@ -132,7 +132,7 @@ def _write_blocks(dataset: h5py.Dataset, source: Array, memory: int) -> None:
     plan = make_plan(dataset, axes, "library", "it writes", array_axes, source.dtype, memory, 1)
     buffer = np.empty(0, source.dtype)
     with small_index_cache(dataset, axes):
-        for block in plan.blocks():
+        for block in plan.blocks(source):
             part = source[block]
             if not part.flags.c_contiguous:
                 if len(buffer) < part.size:

@@ -13,6 +13,7 @@ from libc.stdlib cimport free, malloc
 
 cdef extern from "_tile.h" nogil:
     enum: CACHE_LINE
+    enum: HAVE_VECTORS
 
     ctypedef struct Tile:
         ptrdiff_t item_size, n_rows, n_columns, source_step, target_step
@@ -21,7 +22,7 @@ cdef extern from "_tile.h" nogil:
         const ptrdiff_t *rows
         const ptrdiff_t *columns
         char *buffer
-        bint stream
+        bint stream, lined_up
 
     ptrdiff_t tile_pitch(ptrdiff_t column_bytes)
     void transpose_tile(const Tile *tile)
@@ -34,15 +35,8 @@ cdef extern from "_narrow.h" nogil:
 
 cdef enum:
     MAX_AXES = 64
-    MAX_SIDE = 4096  # of a tile, in items
+    TILE_RUN = 512  # bytes along a side of a tile; twice as many if it goes through the buffer
     LONG_RUN = 4096  # bytes that are worth fetching for their own sake
-
-cdef ptrdiff_t COLUMN_BYTES = 1024
-cdef ptrdiff_t ROW_BYTES = 2048
-cdef ptrdiff_t TILE_BYTES = 256 * 1024
-def tune(a, b, c):
-    global COLUMN_BYTES, ROW_BYTES, TILE_BYTES
-    COLUMN_BYTES, ROW_BYTES, TILE_BYTES = a, b, c
 
 cdef enum:  # the two sides
     TARGET
@@ -177,14 +171,15 @@ cdef bint copy_matrices(
 ) noexcept nogil:
     cdef Tile tile = whole[0]
     cdef ptrdiff_t size = tile.item_size, n_rows = volume(rows), n_columns = volume(columns)
-    cdef ptrdiff_t height = min(n_rows, max(COLUMN_BYTES // size, 16))
-    cdef ptrdiff_t width = min(n_columns, max(min(ROW_BYTES, TILE_BYTES // height) // size, 16))
     cdef ptrdiff_t n, top, left, lead
     cdef char *target
     cdef const char *source
     tile.target_step = rows.at[0].stride[TARGET]
     tile.source_step = columns.at[0].stride[SOURCE]
 
+    cdef bint direct = can_stream_lines(&tile, columns) and n_rows * size >= 4 * CACHE_LINE
+    cdef ptrdiff_t side = min(max((TILE_RUN if direct else 2 * TILE_RUN) // size, 16), 512)
+    cdef ptrdiff_t height = min(n_rows, side), width = min(n_columns, side, 256)
     cdef ptrdiff_t *tables = <ptrdiff_t *>malloc(
         (height + width) * sizeof(ptrdiff_t) + width * tile_pitch(height * size) + CACHE_LINE
     )
@@ -192,31 +187,46 @@ cdef bint copy_matrices(
         return False
     tile.rows, tile.columns = tables, tables + height
     tile.buffer = NULL
-    if tile.target_step == size and height * size > CACHE_LINE:
+    if not direct and tile.target_step == size and height * size > CACHE_LINE:
         tile.buffer = <char *>(tables + height + width)
         tile.buffer += -<size_t>tile.buffer % CACHE_LINE
 
     for n in range(volume(outer)):
         target = whole.target + offset(outer, n, TARGET)
         source = whole.source + offset(outer, n, SOURCE)
-        # Shorten the first tile, so that the others start on a cache line.
-        lead = <size_t>target % CACHE_LINE // size if n_rows > height else 0
-        left = 0
-        while left < n_columns:
-            tile.n_columns = min(width, n_columns - left)
-            tabulate(tables + height, columns, left, tile.n_columns, TARGET)
-            top = 0
-            while top < n_rows:
-                tile.n_rows = min(height - (0 if top else lead), n_rows - top)
-                tabulate(tables, rows, top, tile.n_rows, SOURCE)
-                tile.target = target + top * tile.target_step
+        # A short first row of tiles lets all the others start on a cache line.
+        lead = -<size_t>target % CACHE_LINE // size if direct else 0
+        top = 0
+        while top < n_rows:
+            tile.n_rows = min(lead if lead and not top else height, n_rows - top)
+            tile.target = target + top * tile.target_step
+            tile.lined_up = direct and <size_t>tile.target % CACHE_LINE == 0
+            tabulate(tables, rows, top, tile.n_rows, SOURCE)
+            left = 0
+            while left < n_columns:
+                tile.n_columns = min(width, n_columns - left)
                 tile.source = source + left * tile.source_step
+                tabulate(tables + height, columns, left, tile.n_columns, TARGET)
                 transpose_tile(&tile)
-                top += tile.n_rows
-            left += width
+                left += width
+            top += tile.n_rows
     finish_writes()
     free(tables)
     return True
+
+
+cdef bint can_stream_lines(const Tile *tile, const Axes *columns) noexcept nogil:
+    """Do all columns start at the same place in a cache line, and can vectors fill the lines?"""
+    cdef int k
+    for k in range(columns.count):
+        if columns.at[k].stride[TARGET] % CACHE_LINE:
+            return False
+    return (
+        HAVE_VECTORS
+        and tile.stream
+        and tile.item_size in (2, 4, 8, 16)  # a line of single bytes would need 64 registers
+        and tile.source_step == tile.target_step == tile.item_size
+    )
 
 
 cdef inline ptrdiff_t volume(const Axes *axes) noexcept nogil:

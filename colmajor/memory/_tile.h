@@ -3,7 +3,8 @@
  * A tile is a small matrix. Each of its rows is a run of memory in the source, and each of its
  * columns is a run in the target. Walking it in either direction would use a sliver of every cache
  * line on the other side. So the rows are transposed, in vector registers, into a buffer that
- * stays in the cache, and the buffer's columns then go to the target in long runs.
+ * stays in the cache, and the buffer's columns then go to the target in long runs. Where all
+ * columns start on a cache line, the registers can hold whole lines, and no buffer is needed.
  *
  * Only the size of an item matters, never its type. This file needs nothing from Python.
  */
@@ -16,8 +17,6 @@
 
 #include "_vector.h"
 
-enum { ROWS_AHEAD = 16, COLUMNS_AHEAD = 8 }; /* how early to prefetch */
-
 typedef struct {
     ptrdiff_t item_size, n_rows, n_columns;
     /* Item (i, j) goes from source + rows[i] + j * source_step
@@ -28,6 +27,7 @@ typedef struct {
     ptrdiff_t source_step, target_step;
     char *buffer; /* n_columns * tile_pitch(n_rows * item_size) bytes, or NULL to write directly */
     int stream;   /* write past the cache: the target is too large to stay in it */
+    int lined_up; /* stream without a buffer: every column starts on a cache line */
 } Tile;
 
 /* The distance between the buffer's columns. An odd number of cache lines spreads them over all
@@ -54,57 +54,90 @@ INLINE void move_items(const Tile *t, ptrdiff_t size, ptrdiff_t pitch, ptrdiff_t
 }
 
 #if HAVE_VECTORS
-/* Rows [top, top + lanes), in squares that fit the registers. Returns the columns done. */
+/* Transpose the square of `lanes` rows and columns whose corner is (top, left) into v. */
+INLINE void load_square(Vector *v, const Tile *t, ptrdiff_t size, ptrdiff_t top, ptrdiff_t left) {
+    const int lanes = VECTOR_BYTES / size;
+    UNROLL for (int k = 0; k < lanes; k++) v[k] = load(t->source + t->rows[top + k] + left * size);
+    riffle(v, lanes, size, lanes);
+}
+
+/* One row of squares, from row `top` on. Returns the columns done. */
 INLINE ptrdiff_t move_squares(const Tile *t, ptrdiff_t size, ptrdiff_t pitch, ptrdiff_t top) {
     const int lanes = VECTOR_BYTES / size;
-    const char *row[VECTOR_BYTES];
     ptrdiff_t j = 0;
-    UNROLL for (int k = 0; k < lanes; k++) row[k] = t->source + t->rows[top + k];
     for (; j + lanes <= t->n_columns; j += lanes) {
         Vector v[VECTOR_BYTES];
-        UNROLL for (int k = 0; k < lanes; k++) v[k] = load(row[k] + j * size);
-        riffle(v, lanes, size, lanes);
-        UNROLL for (int k = 0; k < lanes; k++) store(column_start(t, pitch, j + k) + top * size, v[k]);
+        load_square(v, t, size, top, j);
+        UNROLL for (int k = 0; k < lanes; k++)
+            store(column_start(t, pitch, j + k) + top * size, v[k]);
     }
     return j;
 }
-#endif
 
-/* Rows lie far apart, so the processor cannot guess the next one. Tell it. */
-INLINE void prefetch_rows(const Tile *t, ptrdiff_t size, ptrdiff_t top, ptrdiff_t bottom) {
-    if (t->source_step != size || !t->stream) return;
-    for (ptrdiff_t i = top; i < bottom && i < t->n_rows; i++)
-        for (ptrdiff_t at = 0; at < t->n_columns * size; at += CACHE_LINE)
-            prefetch(t->source + t->rows[i] + at);
+/* Four rows of squares at once. That is a whole cache line of each column, which can go straight
+ * to memory while the next rows are being read. */
+INLINE ptrdiff_t stream_squares(const Tile *t, ptrdiff_t size, ptrdiff_t top) {
+    const int lanes = VECTOR_BYTES / size;
+    ptrdiff_t j = 0;
+    for (; j + lanes <= t->n_columns; j += lanes) {
+        Vector v[4][VECTOR_BYTES];
+        UNROLL for (int q = 0; q < 4; q++) load_square(v[q], t, size, top + q * lanes, j);
+        UNROLL for (int k = 0; k < lanes; k++) {
+            char *line = t->target + t->columns[j + k] + top * size;
+            UNROLL for (int q = 0; q < 4; q++) stream(line + q * VECTOR_BYTES, v[q][k]);
+        }
+    }
+    return j;
 }
 
-INLINE void write_columns(const Tile *t, ptrdiff_t pitch, ptrdiff_t length) {
+/* The processor cannot guess that the next tile continues each of these rows. Tell it. */
+INLINE void prefetch_next_tile(const Tile *t, ptrdiff_t size, ptrdiff_t top, ptrdiff_t bottom) {
+    const ptrdiff_t length = t->n_columns * size;
+    for (ptrdiff_t i = top; i < bottom; i++)
+        for (ptrdiff_t at = length; at < 2 * length; at += CACHE_LINE)
+            prefetch(t->source + t->rows[i] + at + CACHE_LINE - 1);
+}
+
+/* A cache line that is written only in part has to be fetched. Ask for those early. */
+INLINE void prefetch_ragged_ends(const Tile *t, ptrdiff_t length) {
     for (ptrdiff_t j = 0; j < t->n_columns; j++) {
-        if (j + COLUMNS_AHEAD < t->n_columns) { /* a line that is written in part must be fetched */
-            const char *first = t->target + t->columns[j + COLUMNS_AHEAD], *end = first + length;
-            if ((uintptr_t)first % CACHE_LINE) prefetch(first);
-            if ((uintptr_t)end % CACHE_LINE) prefetch(end - 1);
-        }
-        write_run(t->target + t->columns[j], t->buffer + j * pitch, length, t->stream);
+        const char *first = t->target + t->columns[j], *end = first + length;
+        if ((uintptr_t)first % CACHE_LINE) prefetch(first);
+        if ((uintptr_t)end % CACHE_LINE) prefetch(end - 1);
     }
 }
+
+/* As many rows as fill vectors. Returns how many that is. */
+INLINE ptrdiff_t move_vectors(const Tile *t, ptrdiff_t size, ptrdiff_t pitch) {
+    const ptrdiff_t lanes = VECTOR_BYTES / size, line = CACHE_LINE / size;
+    ptrdiff_t top = 0;
+    if (t->stream) prefetch_ragged_ends(t, t->n_rows * size);
+    for (; t->lined_up && top + line <= t->n_rows; top += line) {
+        prefetch_next_tile(t, size, top, top + line);
+        move_items(t, size, pitch, top, top + line, stream_squares(t, size, top));
+    }
+    for (; top + lanes <= t->n_rows; top += lanes) {
+        if (t->stream) prefetch_next_tile(t, size, top, top + lanes);
+        move_items(t, size, pitch, top, top + lanes, move_squares(t, size, pitch, top));
+    }
+    return top;
+}
+#endif
 
 INLINE void transpose_sized(const Tile *tile, ptrdiff_t size) {
     const Tile t = *tile; /* a copy that no store can alias, so its fields stay in registers */
     const ptrdiff_t pitch = tile_pitch(t.n_rows * size);
     ptrdiff_t top = 0;
 #if HAVE_VECTORS
-    if (size < VECTOR_BYTES && VECTOR_BYTES % size == 0 && t.source_step == size && t.target_step == size) {
-        const ptrdiff_t lanes = VECTOR_BYTES / size;
-        for (; top + lanes <= t.n_rows; top += lanes) {
-            prefetch_rows(&t, size, top + ROWS_AHEAD, top + ROWS_AHEAD + lanes);
-            move_items(&t, size, pitch, top, top + lanes, move_squares(&t, size, pitch, top));
-        }
-    }
+    if (__builtin_constant_p(size) && VECTOR_BYTES % size == 0 && t.source_step == size &&
+        t.target_step == size)
+        top = move_vectors(&t, size, pitch);
 #endif
     for (; top < t.n_rows; top += 8)
         move_items(&t, size, pitch, top, top + 8 < t.n_rows ? top + 8 : t.n_rows, 0);
-    if (t.buffer) write_columns(&t, pitch, t.n_rows * size);
+    if (t.buffer)
+        for (ptrdiff_t j = 0; j < t.n_columns; j++)
+            write_run(t.target + t.columns[j], t.buffer + j * pitch, t.n_rows * size, t.stream);
 }
 
 /* Naming each common size lets the compiler turn memcpy into one move, and unroll the riffles. */

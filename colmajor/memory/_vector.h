@@ -79,21 +79,22 @@ INLINE void riffle(Vector *v, int count, ptrdiff_t size, int rows) {
 #else
 #define HAVE_VECTORS 0
 #define INLINE static inline
-#define prefetch(address) ((void)(address))
 #endif
 
 #if HAVE_VECTORS && defined(__SSE2__)
 #include <emmintrin.h>
 
-/* An ordinary store first fetches the cache line that it is about to overwrite. A streaming
- * store does not, but pays off only on whole lines, so the ragged ends are stored as usual. */
-INLINE void write_run(char *to, const char *from, ptrdiff_t length, int stream) {
-    if (stream && length >= 2 * CACHE_LINE) {
+/* An ordinary store first fetches the cache line that it is about to overwrite. This does not. */
+INLINE void stream(char *aligned, Vector v) { _mm_stream_si128((__m128i *)aligned, (__m128i)v); }
+
+/* Streaming pays off only on whole lines, so the ragged ends are stored as usual. */
+INLINE void write_run(char *to, const char *from, ptrdiff_t length, int streaming) {
+    if (streaming && length >= 2 * CACHE_LINE) {
         ptrdiff_t done = -(uintptr_t)to % CACHE_LINE;
         if (done) memcpy(to, from, done);
         for (; done + CACHE_LINE <= length; done += CACHE_LINE)
             UNROLL for (int k = 0; k < CACHE_LINE; k += VECTOR_BYTES)
-                _mm_stream_si128((__m128i *)(to + done + k), (__m128i)load(from + done + k));
+                stream(to + done + k, load(from + done + k));
         to += done, from += done, length -= done;
     }
     if (length) memcpy(to, from, length);
@@ -103,8 +104,10 @@ INLINE void write_run(char *to, const char *from, ptrdiff_t length, int stream) 
 INLINE void finish_writes(void) { _mm_sfence(); }
 
 #else
-INLINE void write_run(char *to, const char *from, ptrdiff_t length, int stream) {
-    (void)stream;
+#define stream(aligned, v) store(aligned, v)
+
+INLINE void write_run(char *to, const char *from, ptrdiff_t length, int streaming) {
+    (void)streaming;
     memcpy(to, from, length);
 }
 

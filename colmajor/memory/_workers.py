@@ -3,8 +3,10 @@
 import contextvars
 import operator
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -26,7 +28,7 @@ def thread_count(threads: int | None) -> int:
 def for_each(
     items: Iterable[Item], make_worker: Callable[[], Callable[[Item], object]], threads: int
 ) -> None:
-    """Work through `items` on `threads` threads, of which the caller's is one.
+    """Work through `items` on `threads` threads. If that is one, it is the caller's.
 
     Each thread calls `make_worker` once, so it can keep buffers of its own, and then takes one
     item at a time. After an error or Ctrl-C no further item is started, and all work has
@@ -36,6 +38,7 @@ def for_each(
     turn = threading.Lock()
     stop = threading.Event()
     errors: list[BaseException] = []
+    finished: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def work() -> None:
         worker = make_worker()
@@ -47,22 +50,28 @@ def for_each(
                     return
             worker(item)
 
-    def assist(busy: threading.Lock) -> None:
+    def work_apart(number: int, busy: threading.Lock) -> None:
         with busy:
             try:
+                _keep_apart(number, threads)
                 if not stop.is_set():
                     work()
             except BaseException as error:
                 errors.append(error)
                 stop.set()
+        finished.put(None)
 
-    # We wait for locks, not for threads: Thread.start and Thread.join lose track on Ctrl-C.
-    at_work = [threading.Lock() for _ in range(threads - 1)]
-    try:
-        for busy in at_work:
-            context = contextvars.copy_context()  # carries np.errstate over
-            threading.Thread(target=context.run, args=(assist, busy), name="colmajor").start()
+    if threads <= 1:
         work()
+        return
+    # We wait for locks, not for threads: Thread.start and Thread.join lose track on Ctrl-C.
+    at_work = [threading.Lock() for _ in range(threads)]
+    try:
+        for number, busy in enumerate(at_work):
+            context = contextvars.copy_context()  # carries np.errstate over
+            threading.Thread(None, context.run, "colmajor", (work_apart, number, busy)).start()
+        for _ in at_work:
+            _take(finished)
     finally:
         stop.set()
         while at_work:
@@ -73,3 +82,22 @@ def for_each(
                 errors.append(interrupt)
     if errors:
         raise errors[0]
+
+
+def _keep_apart(number: int, threads: int) -> None:
+    """Give this thread its own share of the cores.
+
+    A scheduler that saves power may leave all our threads on one core for a tenth of a second,
+    by which time the work is done.
+    """
+    if hasattr(os, "sched_setaffinity"):
+        with suppress(OSError):
+            if share := sorted(os.sched_getaffinity(0))[number::threads]:
+                os.sched_setaffinity(0, share)  # 0 is this thread, not the process
+
+
+def _take(finished: queue.SimpleQueue[None]) -> None:
+    """Wait in short steps: on Windows, and if a worker gets the signal, Ctrl-C wakes no one."""
+    while True:
+        with suppress(queue.Empty):
+            return finished.get(timeout=0.1)

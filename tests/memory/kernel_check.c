@@ -6,7 +6,8 @@
 #include "_tile.h"
 
 static char *noise(ptrdiff_t length) {
-    char *bytes = malloc(length);
+    char *bytes = NULL;
+    if (posix_memalign((void **)&bytes, CACHE_LINE, length)) abort();
     for (ptrdiff_t k = 0; k < length; k++) bytes[k] = (char)rand();
     return bytes;
 }
@@ -26,9 +27,12 @@ static int check(ptrdiff_t m, ptrdiff_t n, ptrdiff_t size, int mode) {
     ptrdiff_t rows[130], columns[130];
     for (ptrdiff_t i = 0; i < m; i++) rows[i] = i * n * size;
     for (ptrdiff_t j = 0; j < n; j++) columns[j] = j * m * size;
-    Tile tile = {size, m, n, from, to, rows, columns, size, size, mode ? buffer : NULL, mode == 2};
+    Tile tile = {size, m, n, from, to, rows, columns, size, size, NULL, 0, 0};
+    if (mode == 1 || mode == 2) tile.buffer = buffer;
+    if (mode == 2 || mode == 6) tile.stream = 1;
+    if (mode == 6) tile.lined_up = m * size % CACHE_LINE == 0;
     ptrdiff_t rows_done = m, columns_done = n;
-    if (mode <= 2) transpose_tile(&tile);
+    if (mode <= 2 || mode == 6) transpose_tile(&tile);
     if (mode == 3) columns_done = interleave(to, from, n * size, m, n, size);
     if (mode == 4) rows_done = deinterleave(to, from, m * size, n, m, size);
     if (mode == 5)
@@ -47,7 +51,7 @@ int main(void) {
     for (int m = 0; m < 10; m++)
         for (int n = 0; n < 10; n++)
             for (int s = 0; s < 7; s++)
-                for (int mode = 0; mode < 6; mode++)
+                for (int mode = 0; mode < 7; mode++)
                     check(sides[m], sides[n], sizes[s], mode) ? passed++ : failed++;
     printf("vectors=%d right=%d wrong=%d\n", HAVE_VECTORS, passed, failed);
     return failed != 0;

@@ -70,6 +70,20 @@ def test_narrow_matrices(dtype, few):
         np.testing.assert_array_equal(cm.copy(a), a)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8", "c16"])
+def test_streaming_from_every_place_in_a_cache_line(dtype):
+    for shape, height in [((301, 71), 320), ((301, 3, 23), 320), ((64, 5, 23), 64)]:
+        a = noise(shape, dtype)
+        full = (height, *shape[1:])
+        for start in [*range(0, 64, 8), 1, 2, 4]:
+            raw = np.zeros(a.itemsize * int(np.prod(full)) + 64, "u1")
+            canvas = np.ndarray(full, dtype, raw, start, order="F")
+            strided_copy(canvas[: len(a)], a, True)
+            assert canvas[: len(a)].tobytes() == a.tobytes()
+            canvas[: len(a)] = 0
+            assert not raw.any()
+
+
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize(
     ("shape", "dtype"),

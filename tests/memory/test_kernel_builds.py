@@ -26,4 +26,4 @@ def test_kernels_transpose(tmp_path, compiler, flags, emulator, vectors):
     program = tmp_path / "check"
     subprocess.run([compiler, "-O3", *flags, "-I", HEADERS, SOURCE, "-o", program], check=True)
     output = subprocess.run([*emulator, program], capture_output=True, text=True, check=False)
-    assert output.stdout == f"vectors={vectors} right=4200 wrong=0\n"
+    assert output.stdout == f"vectors={vectors} right=4900 wrong=0\n"

@@ -1,3 +1,4 @@
+import os
 import signal
 import threading
 
@@ -17,13 +18,21 @@ def test_every_item_is_done_once_on_all_threads():
     assert sorted(done) == list(range(1000))
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+def test_the_caller_keeps_all_its_cores():
+    before, seen = os.sched_getaffinity(0), []
+    for_each(range(9), lambda: lambda _: seen.append(os.sched_getaffinity(0)), 2)
+    assert os.sched_getaffinity(0) == before
+    assert all(cores <= before for cores in seen)
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
 def test_an_error_or_ctrl_c_on_any_thread_stops_endless_work(error):
     before = threading.active_count()
     once = threading.Lock()
 
     def work(_):
-        if threading.current_thread() is not threading.main_thread() and once.acquire(False):
+        if once.acquire(blocking=False):
             if error is not KeyboardInterrupt:
                 raise error
             signal.raise_signal(signal.SIGINT)
