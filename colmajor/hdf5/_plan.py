@@ -13,7 +13,7 @@ from h5py._objects import phil
 from colmajor.hdf5._routes import Route, filter_codes
 from colmajor.hdf5._selection import Indices, cut, per_chunk
 from colmajor.memory._blocks import Block, budget, fit_block
-from colmajor.memory._copy import Array
+from colmajor.memory._copy import BYTES_PER_THREAD, Array
 from colmajor.memory._workers import thread_count
 
 DEFAULT_MEMORY = 20 << 20  # with HDF5's own caches, the process grows by less than 32 MiB
@@ -98,7 +98,7 @@ def make_plan(
         threads = 1
     if route == "library":  # one thread reads at a time; a second transposes meanwhile
         threads = min(threads, 2)
-    worthwhile = math.prod(counts) * stored // (_BLOCK_BYTES // (8 if filtered else 2))
+    worthwhile = math.prod(counts) * stored // (BYTES_PER_THREAD // (16 if filtered else 2))
     threads = max(min(threads, worthwhile, memory // (decoding + _BLOCK_BYTES // 2)), 1)
 
     least = min(memory, _BLOCK_BYTES)  # to have beside a chunk that exceeds the budget by itself
@@ -125,13 +125,16 @@ def _block_shape(
     file_run: int,
 ) -> tuple[int, ...]:
     file_axes = range(len(counts) - 1, -1, -1)
+    memory_run = _MEMORY_RUN_BYTES
+    if counts and counts[array_axes[0]] * itemsize % _CACHE_LINE:
+        memory_run *= 2  # most runs will have ragged ends, so have fewer
     # Long runs on both sides may take all of the budget. Beyond that, smaller is faster.
     needed = fit_block(
         counts,
         most,
         (array_axes, _MEMORY_RUN_BYTES // 2 // itemsize),
         (file_axes, max(file_run, _MEMORY_RUN_BYTES) // itemsize),
-        (array_axes, _MEMORY_RUN_BYTES // itemsize),
+        (array_axes, min(memory_run // itemsize, 256)),
         unit=unit,
     )
     comfortable = min(most, _BLOCK_BYTES // item_cost)

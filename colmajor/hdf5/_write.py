@@ -16,7 +16,7 @@ from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DEFAULT_MEMORY, make_plan
 from colmajor.hdf5._routes import filter_codes, obstacle_to_chunks, stored_as_in_memory
 from colmajor.memory._blocks import blocks, budget, fastest_first
-from colmajor.memory._copy import Array, copy_into
+from colmajor.memory._copy import BEYOND_CACHE, Array, copy_into
 
 
 def write(
@@ -138,5 +138,5 @@ def _write_blocks(dataset: h5py.Dataset, source: Array, memory: int) -> None:
                 if len(buffer) < part.size:
                     buffer = np.empty(part.size, source.dtype)
                 part = buffer[: part.size].reshape(part.shape)
-                copy_into(part, source[block])
+                copy_into(part, source[block], stream=part.nbytes > BEYOND_CACHE)
             dataset[block] = part

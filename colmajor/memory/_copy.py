@@ -11,8 +11,8 @@ from colmajor.memory._workers import for_each, thread_count
 
 Array = NDArray[Any]
 
-BEYOND_CACHE = 16 << 20  # bytes; a larger target is written with streaming stores
-_BYTES_PER_THREAD = 1 << 20  # less is done before a thread has started
+BEYOND_CACHE = 1 << 20  # a core's own cache; a larger target is written with streaming stores
+BYTES_PER_THREAD = 8 << 20  # less is done by the time that a thread has started
 _BLOCK_BYTES = 8 << 20  # a few milliseconds: threads stay evenly busy, and Ctrl-C is heard
 _RUN_BYTES = 2048
 
@@ -58,11 +58,11 @@ def copy(
             source = copy(source, "K", threads=threads)
     target = np.asarray(out)
     unmask(out)
-    if target.nbytes <= _BYTES_PER_THREAD:
+    if target.nbytes <= BEYOND_CACHE:
         copy_into(target, source)
         return out
 
-    threads = min(threads, target.nbytes // _BYTES_PER_THREAD)
+    threads = min(threads, max(target.nbytes // BYTES_PER_THREAD, 1))
     most = max(min(_BLOCK_BYTES, target.nbytes // threads + _RUN_BYTES) // target.itemsize, 1)
     # Long stretches of the target keep each thread on pages of its own.
     block_shape = fit_block(
@@ -71,10 +71,9 @@ def copy(
         (fastest_first(source.strides), _RUN_BYTES // target.itemsize),
         (fastest_first(target.strides), most),
     )
-    stream = target.nbytes > BEYOND_CACHE
     for_each(
         blocks(target.shape, block_shape),
-        lambda: lambda block: copy_into(target[block], source[block], stream),
+        lambda: lambda block: copy_into(target[block], source[block], stream=True),
         threads,
     )
     return out

@@ -87,7 +87,7 @@ def test_streaming_from_every_place_in_a_cache_line(dtype):
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((1500, 1501), "u8"), ((3, 700_001), "u4"), ((130, 131, 132), "u2"), ((2100, 2049), "u1")],
+    [((1504, 1501), "u8"), ((3, 1_500_001), "u4"), ((210, 211, 212), "u2"), ((4100, 4099), "u1")],
 )
 def test_large_arrays_on_threads(shape, dtype, threads):
     a = noise(shape, dtype)
@@ -110,7 +110,17 @@ def test_large_arrays_on_threads(shape, dtype, threads):
         np.zeros((2, 3), dtype=[]),
         [[1, 2], [3, 4]],
     ],
-    ids="rows columns windows unaligned objects strings empty no-fields list".split(),
+    ids=[
+        "rows",
+        "columns",
+        "windows",
+        "unaligned",
+        "objects",
+        "strings",
+        "empty",
+        "no-fields",
+        "list",
+    ],
 )
 def test_odd_arrays(a):
     got = cm.copy(a)
