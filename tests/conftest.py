@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+collect_ignore = ["support"]  # it holds no tests, and one script there needs Keras
+
 # Seeded, so that a failure here is a failure everywhere. HYPOTHESIS_PROFILE=deep searches afresh.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=150, **_common)
