@@ -17,7 +17,7 @@ test: $(VENV)/with-test  ## pytest, then every lesson under strict nbval
 lint: $(VENV)/with-lint  ## ruff, cython-lint and strict mypy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(wildcard colmajor/*/*.pyx)
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(wildcard colmajor/*/*.pyx)
 	$(BIN)/mypy
 
 sanitize: $(VENV)/with-test  ## the compiled modules' tests under AddressSanitizer (Linux, GCC)
@@ -35,6 +35,10 @@ clean:
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("colmajor needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/with-lint: $(VENV)/with-test
+	$(BIN)/python -m pip install --quiet ruff cython-lint mypy types-tqdm
+	@touch $@
 
 $(VENV)/with-%: $(COMPILED) | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

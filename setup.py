@@ -35,4 +35,8 @@ extensions = [
     for source in sorted(Path("colmajor").rglob("*.pyx"))
 ]
 
-setup(ext_modules=cythonize(extensions), cmdclass={"build_py": BuildWithCourse})
+setup(
+    ext_modules=cythonize(extensions),
+    cmdclass={"build_py": BuildWithCourse},
+    options={"build_ext": {"parallel": True}},
+)

@@ -27,13 +27,13 @@ def build(folder, flags):
         shutil.copytree(ROOT / name, folder / name, ignore=ignore)
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
-    line = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace", "--parallel", "2"]
+    line = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(line, cwd=folder, env={**os.environ, **flags}, check=True)
 
 
 def main():
     with tempfile.TemporaryDirectory() as name:
-        build(Path(name), {"CC": "gcc", "CFLAGS": "-fsanitize=address -g"})
+        build(Path(name), {"CC": "gcc", "CFLAGS": "-fsanitize=address -g1"})
         runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True)
         environment = {
             **os.environ,
