@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import io
-import os
 import re
 import tempfile
 from collections import Counter
@@ -19,6 +18,7 @@ from colmajor.course._parts import is_present
 from colmajor.course._runner import Runner
 from colmajor.course._submissions import Submission, find_submissions
 from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
+from colmajor.memory._workers import core_count
 
 _MISTAKES_SHOWN = 10
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # with their full-width forms
@@ -38,7 +38,7 @@ def grade(folder: Path, *, timeout: float, memory: int, jobs: int | None = None)
     with (
         tempfile.TemporaryDirectory(prefix="colmajor-", ignore_cleanup_errors=True) as workshop,
         progress(len(submissions), "grading", "notebook") as bar,
-        ThreadPoolExecutor(jobs or _cores()) as pool,
+        ThreadPoolExecutor(jobs or core_count()) as pool,
     ):
         runner = Runner(timeout, memory, _shared_cython(submissions, Path(workshop)))
         futures = [pool.submit(runner.run, submission) for submission in submissions]
@@ -52,10 +52,6 @@ def grade(folder: Path, *, timeout: float, memory: int, jobs: int | None = None)
         for submission, future in zip(submissions, futures, strict=True)
         for verdict in future.result()
     ]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _shared_cython(submissions: list[Submission], folder: Path) -> Path | None:

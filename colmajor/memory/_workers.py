@@ -14,12 +14,15 @@ Item = TypeVar("Item")
 _ENOUGH_THREADS = 8  # by then memory is the limit, not the cores
 
 
+def core_count() -> int:
+    """The cores that this process may use, which in a container or a batch job are not all."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count(threads: int | None) -> int:
     """Check a `threads=` argument, or choose one."""
     if threads is None:
-        if hasattr(os, "sched_getaffinity"):  # the cores that a container or a batch job may use
-            return min(len(os.sched_getaffinity(0)), _ENOUGH_THREADS)
-        return min(os.cpu_count() or 1, _ENOUGH_THREADS)
+        return min(core_count(), _ENOUGH_THREADS)
     if operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     return operator.index(threads)

@@ -1,26 +1,18 @@
 """What a browser makes of the pictures."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
+from support.browser import CHROMIUM, OFFLINE
 
 import colmajor as cm
 from colmajor import views
 from colmajor.views import _compare, _page
 
 playwright = pytest.importorskip("playwright.sync_api")
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 # JupyterLab's own colours.
 THEMES = {"light": "background:#fff;color:#000000de", "dark": "background:#111;color:#fff"}
 MATRIX = np.arange(12, dtype="<i2").reshape(3, 4)
