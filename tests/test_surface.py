@@ -16,7 +16,11 @@ from support.surface import public_callables, signature
 import colmajor as cm
 
 PACKAGE = Path(cm.__file__).parent
-SOURCES = sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyx")])
+SOURCES = sorted(
+    source
+    for source in [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyx")]
+    if "_bundled" not in source.parts  # the lessons and samples, in a wheel
+)
 PACKAGES = [
     ".".join(p.parent.relative_to(PACKAGE.parent).parts) for p in SOURCES if p.stem == "__init__"
 ]

@@ -107,6 +107,7 @@ class MemberFile:
             try:
                 piece = decompressor.decompress(packed, count)
             except _DAMAGE:
+                self._rewind()  # a decompressor that has failed must not be used again
                 raise self._error("is damaged: it does not unpack") from None
             if hungry and not packed and not piece:
                 break

@@ -79,15 +79,23 @@ def expect_text(locator, text):
     playwright.expect(locator).to_contain_text(text, timeout=PATIENCE * 1000)
 
 
+def run_all(page, notebook):
+    """JupyterLab ignores the command while its kernel starts, and may show "idle" before that."""
+    first = notebook.locator(".jp-CodeCell .jp-InputPrompt").first
+    deadline = time.monotonic() + PATIENCE
+    while not re.search(r"\[[\d*]", first.text_content()):
+        assert time.monotonic() < deadline
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+        page.wait_for_timeout(2000)
+
+
 def test_run_a_lesson_move_a_slider_and_see_a_mistake_explained(address, page):
     page.goto(address)
     page.locator(f".jp-Notebook a[href*='{LESSON.name}']").first.click()  # in the index
     expect_text(page.locator(".lm-DockPanel-tabBar .jp-mod-current"), LESSON.name)
     notebook = page.locator(".jp-NotebookPanel").nth(1)
-    notebook.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
-
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+    run_all(page, notebook)
     expect_text(notebook, f"{LESSON.exercises[-1].name}: not answered yet")
     last = notebook.locator(".jp-CodeCell .jp-InputPrompt").last
     expect_text(last, re.compile(r"\[\d+\]"))

@@ -3,7 +3,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support.npy import PADDED, arrays, bytes_at, elements_of, entries, saved, spans_of, with_header
 
@@ -157,6 +157,7 @@ def test_an_archive_of_no_arrays(path):
 
 
 @given(st.sampled_from(METHODS), st.integers(4, 10_000), st.binary(min_size=1, max_size=4))
+@example(method=zipfile.ZIP_BZIP2, at=226, junk=b"\0")
 def test_a_mangled_archive_gives_a_description_or_a_clear_error(path, method, at, junk):
     data = bytearray(zipped(method, a=A, b=A.T))
     at = 4 + at % (len(data) - 8)
