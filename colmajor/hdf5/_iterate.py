@@ -20,13 +20,13 @@ from colmajor.hdf5._request import (
     Request,
     by_name,
     check_dataset,
-    check_order,
     only_h5py_understands,
     understand,
 )
 from colmajor.hdf5._selection import cut, per_chunk
 from colmajor.memory._blocks import Block, budget, fit_block
 from colmajor.memory._copy import Array
+from colmajor.memory._strides import check_order
 from colmajor.memory._workers import thread_count
 
 if TYPE_CHECKING:

@@ -13,7 +13,6 @@ from colmajor.hdf5._request import (
     Request,
     by_name,
     check_dataset,
-    check_order,
     only_h5py_understands,
     result_dtype,
     understand,
@@ -21,6 +20,7 @@ from colmajor.hdf5._request import (
 from colmajor.hdf5._small import read_small
 from colmajor.memory._blocks import blocks, budget, fit_block
 from colmajor.memory._copy import Array, check_out, copy_into, unmask
+from colmajor.memory._strides import check_order
 from colmajor.memory._workers import thread_count
 
 

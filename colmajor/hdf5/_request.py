@@ -40,11 +40,6 @@ def check_dataset(dataset: object) -> None:
         raise FormatError(dataset.file.filename, cause) from None
 
 
-def check_order(order: str) -> None:
-    if order not in ("C", "F"):
-        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
-
-
 def only_h5py_understands(dataset: h5py.Dataset, selection: object) -> bool:
     """A scalar or null dataspace, a region reference or a MultiBlockSlice: these are not boxes."""
     special = (h5py.MultiBlockSlice, h5py.RegionReference)

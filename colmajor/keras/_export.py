@@ -15,6 +15,7 @@ from colmajor._staging import staged
 from colmajor.keras._catalogue import Catalogue, Layer, unused
 from colmajor.keras._read import load, open_catalogue
 from colmajor.memory._copy import copy_into
+from colmajor.memory._strides import check_order
 
 _TABLE_KEY = "__table__"
 _FLOAT32 = np.dtype("<f4")
@@ -76,8 +77,7 @@ def export_weights(
     array([1., 3., 2., 4., 5., 6.], dtype=float32)
     """
     source, target = as_path(path), as_path(dst)
-    if order not in ("C", "F"):
-        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    check_order(order)
     if target.suffix.lower() == ".json":
         raise ValueError(f"{target}: that is the table's name; name the .bin or .npz file instead")
     outputs = files_written(target)

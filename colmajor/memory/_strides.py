@@ -9,6 +9,11 @@ from colmajor._text import counted
 Index = SupportsIndex | Iterable[SupportsIndex]
 
 
+def check_order(order: str) -> None:
+    if order not in ("C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+
+
 def contiguous_strides(shape: Sequence[int], itemsize: int, order: str) -> tuple[int, ...]:
     """The bytes to step along each axis when the elements lie in `order`, with no gaps.
 
@@ -17,8 +22,7 @@ def contiguous_strides(shape: Sequence[int], itemsize: int, order: str) -> tuple
     """
     if order == "C":
         return contiguous_strides(shape[::-1], itemsize, "F")[::-1]
-    if order != "F":
-        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    check_order(order)
     strides = []
     step = itemsize
     for length in shape:

@@ -22,6 +22,7 @@ from colmajor.bytemap._runs import reserve, start_writeback
 from colmajor.errors import FormatError
 from colmajor.memory._blocks import Block, block_count, budget, fit_block
 from colmajor.memory._copy import BEYOND_CACHE, copy_into
+from colmajor.memory._strides import check_order
 from colmajor.memory._workers import for_each, thread_count
 from colmajor.npy._header import Header, checked_header, encode_header, order_of, payload_bytes
 from colmajor.npy._payload import Payload, axes_in, blocks_in, shape_of, shrunk
@@ -79,8 +80,7 @@ def reorder(
     >>> np.fromfile("f.npy", "u1", offset=128), np.fromfile("c.npy", "u1", offset=128)
     (array([1, 3, 2, 4], dtype=uint8), array([1, 2, 3, 4], dtype=uint8))
     """
-    if order not in ("C", "F"):
-        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    check_order(order)
     memory = budget(memory, _MEMORY)
     path = as_path(src)
     # The source is closed before the rename, or Windows could not replace it.

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, product
 
 from colmajor._text import counted
+from colmajor.memory._strides import check_order
 from colmajor.views import _markup as markup
 from colmajor.views import _plain as plain
 from colmajor.views._board import Board, Mark, Position, board_html, board_text, tiles_html
@@ -79,8 +80,7 @@ def show_order(
     rows, columns = lengths("shape", shape, 2)
     if max(rows, columns) > _MAX_SIDE:
         raise ValueError(f"at most {_MAX_SIDE} × {_MAX_SIDE} can be drawn, not {rows} × {columns}")
-    if order not in ("C", "F"):
-        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    check_order(order)
     if cache < 1 or (line is not None and line < 1):
         raise ValueError(f"line and cache must be at least 1, but are {line} and {cache}")
     height, width = (rows, columns) if tile is None else lengths("tile", tile, 2)
