@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILED := pyproject.toml setup.py $(wildcard colmajor/*/*.pyx colmajor/*/*.h)
 
-.PHONY: lab test lint sanitize notebooks bench clean
+.PHONY: lab test lint sanitize mutants notebooks bench clean
 
 lab: $(VENV)/with-lab  ## start JupyterLab on your own copy of the lessons; ARGS="--port 9000"
 	$(BIN)/colmajor lab $(ARGS)
@@ -22,6 +22,9 @@ lint: $(VENV)/with-lint  ## ruff, cython-lint and strict mypy
 
 sanitize: $(VENV)/with-test  ## the compiled modules' tests under AddressSanitizer (Linux, GCC)
 	$(BIN)/python tools/sanitize.py
+
+mutants: $(VENV)/with-test  ## try slips in every model answer on its check; ARGS="04 swap32"
+	$(BIN)/python tools/mutants.py $(ARGS)
 
 notebooks: $(VENV)/with-test  ## re-execute the lessons and save their outputs
 	$(BIN)/python tools/notebooks.py run $(ARGS)

@@ -1,0 +1,191 @@
+"""Make mutants of a model answer: copies with one small slip each.
+
+A mutant that passes its check shows a hole in the check, unless it is equivalent: as right as the
+model. Every slip is made at every place where it fits, so two runs make the same mutants.
+"""
+
+import ast
+import itertools
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from colmajor.course._student_copy import SOLUTION
+
+Edit = tuple[int, int, str]  # put this text in place of source[start:stop]
+
+_OPERATORS = {
+    "+": ["-"], "-": ["+"], "*": ["+"], "/": ["*"], "//": ["*", "/"], "%": ["//"], "**": ["*"],
+    "@": ["*"], "<<": [">>"], ">>": ["<<"], "&": ["|"], "|": ["&"], "^": ["|"],
+    "<": ["<=", ">"], "<=": ["<", ">="], ">": [">=", "<"], ">=": [">", "<="],
+    "==": ["!="], "!=": ["=="], "in": ["not in"], "not in": ["in"], "is": ["is not"],
+    "is not": ["is"], "and": ["or"], "or": ["and"],
+}  # fmt: skip
+_PAIRS = [("C", "F"), ("big", "little"), ("<", ">"), ("min", "max"), ("any", "all")]
+_OPPOSITE = dict(_PAIRS) | {second: first for first, second in _PAIRS}
+_ONE_LINERS = ast.Assign | ast.AugAssign | ast.Expr | ast.Return | ast.Raise
+_DEFINITION = re.compile(r"(?m)^(?:@.*\n)*(?:def|cpdef|class)\b[^(\n]*?(\w+)\s*[(:]")
+_DECLARATION = re.compile(r"cdef +(?:[\w.]+(?:\[[^]\n]*\])?[ *]+)+(?=\w)")
+
+
+class Mutant(NamedTuple):
+    exercise: str
+    diff: str  # the changed line, with «what went → what came»
+    source: str  # the whole definition
+
+
+def mutants(cell: str, exercise: str) -> list[Mutant]:
+    r"""Return the mutants of what stands between the solution markers in an answer.
+
+    >>> cell = "def twice(x):\n    ### BEGIN SOLUTION\n    return x + x\n    ### END SOLUTION"
+    >>> [mutant.diff for mutant in mutants(cell, "twice")]
+    ['«return x + x → pass»', 'return x «+ → -» x']
+    """
+    source = definition(cell, exercise)
+    found = {}
+    for solution in SOLUTION.finditer(source):
+        offset = solution.start(2)
+        for start, stop, new in sorted(_Solution(solution[2]).edits()):
+            start, stop = offset + start, offset + stop
+            changed = source[:start] + new + source[stop:]
+            before, after = source[:start].rpartition("\n")[2], source[stop:].partition("\n")[0]
+            diff = f"{before}«{source[start:stop]} → {new}»{after.partition('  #')[0]}"
+            if changed != source:
+                found[changed] = Mutant(exercise, " ".join(diff.split()), changed)
+    return list(found.values())
+
+
+def definition(cell: str, name: str) -> str:
+    """Return the text of a top-level function or class, or "" if the cell has none so named."""
+    for head in _DEFINITION.finditer(cell):
+        if head[1] == name:
+            return head[0] + re.split(r"\n(?=[\w@])", cell[head.end() :])[0]
+    return ""
+
+
+class _Solution:
+    """The lines between two markers. Edits go by position, so they fit Cython too."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        # With its type blotted out, `cdef int n = 0` is Python of the same length.
+        python = _DECLARATION.sub(lambda found: "_" * len(found[0]), text)
+        self._lines = python.split("\n")
+        try:
+            self._body = ast.parse(f"if True:\n{python}").body[0]
+        except SyntaxError:  # Cython of another kind, or half a statement
+            self._body = ast.Pass()
+
+    def edits(self) -> Iterator[Edit]:
+        for node in itertools.islice(ast.walk(self._body), 2, None):  # past `if True`
+            for kind in (self._operators, self._values, self._bounds, self._arguments, self._drops):
+                yield from kind(node)
+
+    def _operators(self, node: ast.AST) -> Iterator[Edit]:
+        match node:
+            case ast.BinOp(left, _, right) | ast.AugAssign(left, _, right):
+                operands: list[ast.expr] = [left, right]
+            case ast.Compare(left, _, others):
+                operands = [left, *others]
+            case ast.BoolOp(_, operands):
+                pass
+            case _:
+                return
+        for one, other in itertools.pairwise(operands):
+            start, stop = self._span(one)[1], self._span(other)[0]
+            stop = stop if not isinstance(node, ast.AugAssign) else self._text.index("=", start)
+            old = self._text[start:stop].strip("() \n\\")
+            start = self._text.index(old, start)
+            for new in _OPERATORS.get(old, []):
+                yield start, start + len(old), new
+
+    def _values(self, node: ast.AST) -> Iterator[Edit]:
+        match node:
+            case ast.Constant(bool(value)):
+                yield *self._span(node), str(not value)
+            case ast.Constant(int(value)):
+                yield *self._span(node), str(value + 1)
+                yield *self._span(node), str(value - 1)
+            case ast.Constant(float(value)):
+                yield *self._span(node), str(10 * value)
+            case ast.Constant(str(word)) | ast.Name(word, ast.Load()) if word in _OPPOSITE:
+                yield *self._span(node), self._quote(node).replace(word, _OPPOSITE[word])
+
+    def _bounds(self, node: ast.AST) -> Iterator[Edit]:
+        match node:
+            case ast.Slice(lower, upper, step):
+                yield from ((*self._span(part), "") for part in (lower, upper, step) if part)
+                bounds = [lower, upper]
+            case ast.Call(ast.Name("range"), arguments):
+                bounds = [*arguments[:2]]
+            case _:
+                return
+        for bound in bounds:
+            if bound and not isinstance(bound, ast.Constant | ast.Starred):
+                end = self._span(bound)[1]
+                yield from ((end, end, nudge) for nudge in (" + 1", " - 1"))
+
+    def _arguments(self, node: ast.AST) -> Iterator[Edit]:
+        match node:
+            case ast.Call(_, items, keywords):
+                given = sorted(map(self._span, [*items, *keywords]))
+                for place, (previous, argument) in enumerate(itertools.pairwise(given), 1):
+                    if place >= len(items) or argument == given[-1]:  # a keyword, or the last
+                        yield self._text.index(",", previous[1]), argument[1], ""
+            case ast.Tuple(items) | ast.List(items):
+                pass
+            case _:
+                return
+        if re.match(r"cdef |min\(|max\(", self._quote(node)):
+            return  # here the order means nothing
+        for one, other in itertools.pairwise(items):
+            (start, left), (right, stop) = self._span(one), self._span(other)
+            if self._text[left:right].strip() == ",":
+                yield start, stop, f"{self._quote(other)}, {self._quote(one)}"
+
+    def _drops(self, node: ast.AST) -> Iterator[Edit]:
+        """Leave out a line, or one step of a line."""
+        match node:
+            case ast.UnaryOp(_, kept) | ast.Call(ast.Name(), [kept], []):
+                yield *self._span(node), self._quote(kept)
+            case ast.Attribute(kept, "T") | ast.Call(ast.Attribute(kept)):
+                yield self._text.index(".", self._span(kept)[1]), self._span(node)[1], ""
+            case ast.IfExp(_, one, other):
+                yield from ((*self._span(node), self._quote(kept)) for kept in (one, other))
+            case ast.Expr(ast.Constant()):
+                pass  # a docstring
+            case _ if isinstance(node, _ONE_LINERS | ast.Break | ast.Continue):
+                if not self._quote(node).startswith("cdef"):
+                    yield *self._span(node), "pass"
+
+    def _span(self, node: ast.AST) -> tuple[int, int]:
+        assert isinstance(node, ast.expr | ast.stmt | ast.keyword)
+        start = self._offset(node.lineno, node.col_offset)
+        return start, self._offset(node.end_lineno or 0, node.end_col_offset or 0)
+
+    def _offset(self, line: int, column: int) -> int:
+        *above, text = self._lines[: line - 1]  # the parser counts `if True:`, and counts bytes
+        return sum(map(len, above)) + len(above) + len(text.encode()[:column].decode())
+
+    def _quote(self, node: ast.AST) -> str:
+        return self._text[slice(*self._span(node))]
+
+
+def read_equivalents(path: Path) -> set[tuple[str, str]]:
+    """Return each exercise and diff that a TOML file excuses. There need be no file."""
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    for exercise, table in tables.items():
+        if not isinstance(table, dict) or not all(isinstance(w, str) and w for w in table.values()):
+            raise ValueError(f"{path}: under [{exercise}], give each mutant its reason, as text")
+    return {(exercise, diff) for exercise, table in tables.items() for diff in table}
+
+
+def as_key(diff: str) -> str:
+    """Quote a diff, so that it can be pasted into the file of equivalent mutants."""
+    return json.dumps(diff, ensure_ascii=False) if "'" in diff else f"'{diff}'"
