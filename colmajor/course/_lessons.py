@@ -1,31 +1,106 @@
-"""The lessons, and the exercises that belong to each."""
+"""A course: its lessons, the exercises of each, and the files that students get.
 
+Ours is `BUILT_IN`. An instructor's is a folder of notebooks, with one file of checks and `data/`.
+"""
+
+import errno
+import functools
 import importlib
+import re
+import runpy
+import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from colmajor.course._exercise import Exercise
-from colmajor.course._folders import NOTEBOOKS
+from colmajor.course._folders import DATA, NOTEBOOKS
+from colmajor.course._student_copy import read_notebook
+
+INDEX = "00-index"
+CHECKS = "colmajor_checks.py"
 
 
 @dataclass(frozen=True)
 class Lesson:
     name: str  # of its notebook
-    module: str  # in _exercises
+    module: str = ""  # in _exercises, if the lesson is ours
+    folder: Path = NOTEBOOKS
+    names: tuple[str, ...] = ()  # of its exercises, if it is an instructor's
 
     @property
     def notebook(self) -> Path:
-        return NOTEBOOKS / f"{self.name}.ipynb"
+        return self.folder / f"{self.name}.ipynb"
 
     @property
     def exercises(self) -> list[Exercise]:
         """In the order in which the lesson sets them."""
+        if not self.module:
+            checks = read_checks(self.folder / CHECKS)
+            return [checks[name] for name in self.names]
         module = importlib.import_module(f"colmajor.course._exercises.{self.module}")
         return [value for value in vars(module).values() if isinstance(value, Exercise)]
 
 
-INDEX = "00-index"
+@dataclass(frozen=True)
+class Course:
+    lessons: tuple[Lesson, ...]
+    source: Path | None = None  # the instructor's folder; `open_course(source)` gives all lessons
+
+    @property
+    def folder(self) -> Path:
+        return self.source or NOTEBOOKS
+
+    @property
+    def exercises(self) -> list[Exercise]:
+        return [exercise for lesson in self.lessons for exercise in lesson.exercises]
+
+    def find(self, name: str) -> Exercise | None:
+        exercises = (exercise for lesson in self.lessons for exercise in lesson.exercises)
+        return next((exercise for exercise in exercises if exercise.name == name), None)
+
+    def select(self, choice: str | None) -> "Course":
+        """Return the course of some lessons only, given by number or by name.
+
+        A lesson's number is the first in its name or, if a name has none, its place.
+
+        >>> [lesson.name for lesson in BUILT_IN.select("4-5, 01-bytes").lessons]
+        ['01-bytes', '04-npy-hexdump', '05-hdf5-files']
+        """
+        if choice is None:
+            return self
+        digits = [re.findall(r"\d+", lesson.name) for lesson in self.lessons]
+        numbers = [int(d[0]) for d in digits] if all(digits) else range(1, len(digits) + 1)
+        chosen: set[Lesson] = set()
+        for word in map(str.strip, choice.strip(", ").split(",")):
+            found = [one for one in self.lessons if word in (one.name, one.notebook.name)]
+            if not found and re.fullmatch(r"\d+(\s*[-–]\s*\d+)?", word):
+                ends = [int(end) for end in re.findall(r"\d+", word)]
+                pairs = zip(numbers, self.lessons, strict=True)
+                if all(end in numbers for end in ends):
+                    found = [one for number, one in pairs if ends[0] <= number <= ends[-1]]
+            if not found:
+                known = ", ".join(map(str, sorted(set(numbers))))
+                raise ValueError(f"no lesson {word!r}: choose from {known}, as in 1,2,4-6")
+            chosen.update(found)
+        return replace(self, lessons=tuple(one for one in self.lessons if one in chosen))
+
+    def files(self) -> Iterator[tuple[Path, Path]]:
+        """Yield each file that students get, with its path inside their folder.
+
+        Nothing else in an instructor's folder goes out: marks and submissions may lie there.
+        """
+        lessons = [lesson.notebook for lesson in self.lessons]
+        for path in (self.folder / f"{INDEX}.ipynb", *lessons, self.folder / CHECKS):
+            if path.is_file():
+                yield path, Path(path.name)
+        data = self.source / "data" if self.source else DATA
+        for path in sorted(data.rglob("*")):
+            place = "data" / path.relative_to(data)
+            if path.is_file() and not any(part.startswith((".", "__")) for part in place.parts):
+                yield path, place
+
+
 LESSONS = (
     Lesson("01-bytes", "_bytes"),
     Lesson("02-memory-layouts", "_layouts"),
@@ -38,9 +113,66 @@ LESSONS = (
     Lesson("09-mnist-to-lmdb", "_lmdb"),
     Lesson("10-mysteries", "_mysteries"),
 )
+BUILT_IN = Course(LESSONS)
+_WORKING_FOLDER = Path.cwd()  # a notebook's own, whatever folder a later cell changes to
+
+
+def open_course(folder: Path | None) -> Course:
+    """Return the course in an instructor's folder, or ours if there is no folder.
+
+    An exercise belongs to the first notebook that checks it or, failing that, defines it.
+    """
+    if folder is None:
+        return BUILT_IN
+    if not (folder / CHECKS).is_file():
+        cause = f"a course's folder must hold {CHECKS}" if folder.is_dir() else "no such folder"
+        raise FileNotFoundError(errno.ENOENT, cause, str(folder))
+    folder = folder.resolve()
+    paths = [path for path in folder.glob("[!.]*.ipynb") if path.stem != INDEX]
+    if not paths:
+        raise ValueError(f"{folder}: holds no lesson; each is a notebook beside {CHECKS}")
+    code = {path.stem: _code(path) for path in sorted(paths, key=_by_number)}
+    homes: dict[str, str] = {}
+    for pattern in (r"""\bcheck\(\s*["']?(\w+)""", r"(?m)^(?:def|class) +(\w+)"):
+        for lesson, text in code.items():
+            homes |= {name: lesson for name in re.findall(pattern, text) if name not in homes}
+    checks = read_checks(folder / CHECKS)
+    lessons = [
+        Lesson(lesson, "", folder, tuple(n for n in homes if homes[n] == lesson and n in checks))
+        for lesson in code
+    ]
+    return Course(tuple(lessons), folder)
+
+
+def _code(path: Path) -> str:
+    cells = read_notebook(path)["cells"]
+    return "\n".join(cell["source"] for cell in cells if cell["cell_type"] == "code")
+
+
+def _by_number(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), path.stem)  # week2 before week10
+
+
+def read_checks(path: Path) -> dict[str, Exercise]:
+    """Run a file of checks, once for each version of it, and return its exercises by name."""
+    return _run_checks(path, path.read_bytes())
+
+
+@functools.cache
+def _run_checks(path: Path, version: bytes) -> dict[str, Exercise]:
+    try:
+        values = runpy.run_path(str(path), run_name=path.stem).values()
+    except Exception as error:
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f[0] == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
+    return {value.name: value for value in values if isinstance(value, Exercise)}
 
 
 def all_exercises() -> Iterator[Exercise]:
+    """Yield what a notebook can check: the exercises of the checks beside it, and then ours."""
+    if (_WORKING_FOLDER / CHECKS).is_file():
+        yield from read_checks(_WORKING_FOLDER / CHECKS).values()
     for lesson in LESSONS:
         yield from lesson.exercises
 
