@@ -13,23 +13,14 @@ from colmajor.errors import FormatError
 
 if _typing.TYPE_CHECKING:
     from colmajor import caffe, course, hdf5, idx, keras, npy, views
-    from colmajor.formats._diff import diff
-    from colmajor.formats._locate import locate
-    from colmajor.memory._copy import copy
-    from colmajor.memory._diagnose import diagnose
+    from colmajor.memory import copy, diagnose
+    from colmajor.tools._diff import diff
+    from colmajor.tools._locate import locate
     from colmajor.views._hexdump import hexdump
     from colmajor.views._inspect import inspect
 else:
     # Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
-    __getattr__, __dir__ = _lazy_exports(
-        __name__,
-        copy=".memory._copy",
-        diagnose=".memory._diagnose",
-        diff=".formats._diff",
-        hexdump=".views._hexdump",
-        inspect=".views._inspect",
-        locate=".formats._locate",
-    )
+    __getattr__, __dir__ = _lazy_exports(__name__)
 
 __version__ = "0.1.0"
 

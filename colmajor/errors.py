@@ -44,8 +44,13 @@ class FormatError(ValueError):
         super().__init__(self.file, cause, offset, expected, found)
 
     def __str__(self) -> str:
-        sides = (("expected", self.expected), ("found", self.found))
-        contrast = ", ".join(f"{side} {value}" for side, value in sides if value is not None)
-        place = "" if self.offset is None else f"at byte {self.offset}"
-        detail = ": ".join(part for part in (place, contrast) if part)
-        return _printable(f"{self.file}: {self.cause}" + (f" ({detail})" if detail else ""))
+        return _printable(f"{self.file}: {without_file(self)}")
+
+
+def without_file(error: FormatError) -> str:
+    """The message less the file's name, as a description shows it: a notebook keeps no paths."""
+    sides = (("expected", error.expected), ("found", error.found))
+    contrast = ", ".join(f"{side} {value}" for side, value in sides if value is not None)
+    place = "" if error.offset is None else f"at byte {error.offset}"
+    detail = ": ".join(part for part in (place, contrast) if part)
+    return _printable(error.cause + (f" ({detail})" if detail else ""))

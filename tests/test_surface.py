@@ -29,10 +29,10 @@ PACKAGES = [
 LAYERS = [
     {""},
     {"memory"},
-    {"bytemap"},
+    {"storage"},
     {"npy", "idx", "hdf5"},
     {"keras", "caffe"},
-    {"formats"},
+    {"tools"},
     {"views"},
     {"course"},
     {"cli"},
@@ -177,8 +177,9 @@ def test_nothing_is_public_by_accident(name):
         # Importing a subpackage binds its name in the parent; it has an `__all__` of its own.
         visible = {
             key
-            for key, value in vars(package).items()
-            if not key.startswith("_") and getattr(value, "__name__", "") != f"{name}.{key}"
+            for key in dir(package)
+            if not key.startswith("_")
+            and getattr(getattr(package, key), "__name__", "") != f"{name}.{key}"
         }
         assert visible <= set(package.__all__)
 

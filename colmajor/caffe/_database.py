@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Self
 
 from colmajor._paths import StrPath, as_path
-from colmajor._staging import last_whole
 from colmajor._text import counted, printable
 from colmajor.caffe._datum import Datum, parse_record
 from colmajor.caffe._folder import kind_of, lmdb_file
 from colmajor.caffe._leveldb import LevelDbReader
 from colmajor.caffe._lmdb_reader import LmdbReader
 from colmajor.errors import FormatError
+from colmajor.storage import last_whole
 
 Store = LmdbReader | LevelDbReader
 

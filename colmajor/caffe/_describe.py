@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import Description, Histogram, Images, Section
 from colmajor.caffe._database import Store, key_text, open_store
 from colmajor.caffe._datum import Datum, parse_record
 from colmajor.caffe._folder import kind_of
@@ -17,6 +16,7 @@ from colmajor.caffe._lmdb_reader import LmdbReader
 from colmajor.caffe._record import record_fields
 from colmajor.errors import FormatError
 from colmajor.idx._header import without_path
+from colmajor.storage import Description, Histogram, Images, Section
 
 # About a second's reading: all of MNIST, and the start of anything larger.
 _MOST_RECORDS = 70_000

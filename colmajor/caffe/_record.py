@@ -3,8 +3,8 @@
 import struct
 
 from colmajor._text import counted
-from colmajor.bytemap._description import SHOWN_BYTES, Fields, Span
 from colmajor.caffe._wire import Cursor, WireError
+from colmajor.storage import SHOWN_BYTES, Fields, Span
 
 _VARINT, _SIZED, _FIXED32 = 0, 2, 5
 _WIRE_TYPES = {0: "a varint", 1: "eight bytes", 2: "length, then bytes", 3: "a group", 5: "4 bytes"}

@@ -107,8 +107,8 @@ def _handout(folder: Path) -> int:
 def _grade(arguments: argparse.Namespace) -> int:
     from contextlib import nullcontext
 
-    from colmajor._staging import staged
     from colmajor.course._grade import as_csv, grade, summary
+    from colmajor.storage import staged
 
     # Staged first, so that a file that cannot be written is refused before the work, not after.
     table = staged(arguments.csv, overwrite=arguments.overwrite) if arguments.csv else nullcontext()

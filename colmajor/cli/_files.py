@@ -81,7 +81,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
-    from colmajor.formats._describe import describe
+    from colmajor.tools._describe import describe
     from colmajor.views._json import as_json
     from colmajor.views._terminal import render
 
@@ -99,7 +99,7 @@ def _inspect(arguments: argparse.Namespace) -> int:
 
 
 def _locate(arguments: argparse.Namespace) -> int:
-    from colmajor.formats._locate import locate
+    from colmajor.tools._locate import locate
 
     index = tuple(position for group in arguments.index for position in group)
     location = locate(arguments.file, index, dataset=arguments.dataset)
@@ -111,7 +111,7 @@ def _locate(arguments: argparse.Namespace) -> int:
 
 
 def _hexdump(arguments: argparse.Namespace) -> int:
-    from colmajor.bytemap._hexdump import lines
+    from colmajor.views._hexlines import lines
 
     squeeze = not (arguments.no_squeezing or arguments.json)
     with sys.stdin.buffer if arguments.file == "-" else as_path(arguments.file).open("rb") as file:
@@ -127,8 +127,8 @@ def _hexdump(arguments: argparse.Namespace) -> int:
 
 
 def _diff(arguments: argparse.Namespace) -> int:
-    from colmajor.formats._diff import diff
-    from colmajor.formats._difference import as_json
+    from colmajor.tools._diff import diff
+    from colmajor.tools._difference import as_json
 
     names = arguments.dataset or [None]
     if len(names) > 2:

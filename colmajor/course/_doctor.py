@@ -60,7 +60,7 @@ def _python() -> str:
 
 
 def _compiled_module() -> str:
-    from colmajor.memory._copy import copy
+    from colmajor.memory import copy
 
     original = np.arange(300 * 401).reshape(300, 401)
     if copy(original, "F").tobytes("A") != original.tobytes("F"):

@@ -18,7 +18,7 @@ from colmajor.course._parts import is_present
 from colmajor.course._runner import Runner
 from colmajor.course._submissions import Submission, find_submissions
 from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
-from colmajor.memory._workers import core_count
+from colmajor.memory import core_count
 
 _MISTAKES_SHOWN = 10
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # with their full-width forms

@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from colmajor._staging import staged
 from colmajor.course._folders import DATA, NOTEBOOKS
 from colmajor.course._student_copy import student_copy
+from colmajor.storage import staged
 
 
 def handout(folder: Path) -> tuple[list[Path], list[Path]]:

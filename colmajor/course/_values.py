@@ -105,7 +105,7 @@ def explain(got: Any, expected: Any, tolerance: float, *, hexadecimal: bool) -> 
     if isinstance(expected, np.ndarray):
         if not isinstance(got, np.ndarray):
             return Mistake("the result is not a NumPy array", detail)
-        from colmajor.memory._diagnose import diagnose
+        from colmajor.memory import diagnose
 
         headline = "the values are wrong" if got.shape == expected.shape else "the shape is wrong"
         diagnosis = diagnose(got, expected)

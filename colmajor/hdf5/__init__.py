@@ -19,16 +19,7 @@ if _typing.TYPE_CHECKING:
     from colmajor.hdf5._write import write
 else:
     # The inspector asks this package whether a file is HDF5. A "no" should not cost loading h5py.
-    __getattr__, __dir__ = _lazy_exports(
-        __name__,
-        dask_array="._iterate",
-        explain="._explain",
-        iter_blocks="._iterate",
-        read="._read",
-        read_direct_fortran="._fortran",
-        read_row_by_row="._fortran",
-        write="._write",
-    )
+    __getattr__, __dir__ = _lazy_exports(__name__)
 
 __all__ = [
     "dask_array",

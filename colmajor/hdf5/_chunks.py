@@ -11,9 +11,7 @@ from colmajor.hdf5._decode import ChunkDecoder
 from colmajor.hdf5._library import read_box
 from colmajor.hdf5._plan import Plan
 from colmajor.hdf5._selection import Indices, as_index, cut
-from colmajor.memory._blocks import blocks, fastest_first, fit_block
-from colmajor.memory._copy import Array, copy_into
-from colmajor.memory._kernel import strided_copy
+from colmajor.memory import Array, blocks, copy_into, fastest_first, fit_block, strided_copy
 
 
 class ChunkReader:

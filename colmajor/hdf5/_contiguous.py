@@ -8,12 +8,11 @@ import h5py
 import numpy as np
 from h5py._objects import phil
 
-from colmajor.bytemap._runs import read_runs
 from colmajor.errors import FormatError
 from colmajor.hdf5._plan import Plan, run_bytes
 from colmajor.hdf5._selection import Indices, step_of
-from colmajor.memory._copy import Array, copy_into
-from colmajor.memory._strides import contiguous_strides
+from colmajor.memory import Array, contiguous_strides, copy_into
+from colmajor.storage import read_runs
 
 
 class ContiguousReader:

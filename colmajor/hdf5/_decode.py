@@ -14,7 +14,7 @@ from colmajor.hdf5._fletcher import fletcher32
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DECODED_AT_ONCE
 from colmajor.hdf5._routes import filter_codes
-from colmajor.memory._copy import Array
+from colmajor.memory import Array
 
 _PIECE = DECODED_AT_ONCE // 4
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import h5py
 
 from colmajor._text import byte_size
-from colmajor.bytemap._description import Description, Fields, Section, Span
 from colmajor.errors import FormatError
 from colmajor.hdf5._open import H5PY_ERRORS, decoded
 from colmajor.hdf5._superblock import user_block
 from colmajor.hdf5._survey._contents import Contents
 from colmajor.hdf5._survey._dialects import MATLAB_AXES
 from colmajor.hdf5._survey._probe import Probe, Thing
+from colmajor.storage import Description, Fields, Section, Span
 
 _PROBLEMS_LISTED = 20
 

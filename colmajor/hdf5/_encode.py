@@ -10,8 +10,7 @@ from h5py import h5z
 
 from colmajor.hdf5._fletcher import fletcher32
 from colmajor.hdf5._routes import filter_codes
-from colmajor.memory._blocks import blocks, fit_block
-from colmajor.memory._copy import Array, copy_into
+from colmajor.memory import Array, blocks, copy_into, fit_block
 
 PIECE_BYTES = 2 << 20
 

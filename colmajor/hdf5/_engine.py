@@ -17,9 +17,7 @@ from colmajor.hdf5._plan import Plan, make_plan
 from colmajor.hdf5._routes import choose_route
 from colmajor.hdf5._selection import Indices
 from colmajor.hdf5._sources import missing_sources
-from colmajor.memory._blocks import Block, fastest_first
-from colmajor.memory._copy import BEYOND_CACHE, Array
-from colmajor.memory._workers import for_each
+from colmajor.memory import BEYOND_CACHE, Array, Block, fastest_first, for_each
 
 
 def prepare(dataset: h5py.Dataset, axes: tuple[Indices, ...] | None = None) -> None:

@@ -14,7 +14,7 @@ from colmajor.hdf5._plan import Plan, run_bytes
 from colmajor.hdf5._request import check_dataset, only_h5py_understands, understand
 from colmajor.hdf5._routes import Route, filter_codes
 from colmajor.hdf5._selection import chunks_touched
-from colmajor.memory._strides import check_order
+from colmajor.memory import check_order
 
 _ROUTES = {
     "contiguous": "read at file offsets, then transposed in tiles",

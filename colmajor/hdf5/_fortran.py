@@ -18,7 +18,7 @@ from colmajor.hdf5._open import open_dataset, open_file
 from colmajor.hdf5._read import read
 from colmajor.hdf5._request import check_dataset
 from colmajor.hdf5._selection import as_index
-from colmajor.memory._copy import Array
+from colmajor.memory import Array
 
 
 def read_direct_fortran(

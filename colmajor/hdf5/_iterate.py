@@ -24,10 +24,7 @@ from colmajor.hdf5._request import (
     understand,
 )
 from colmajor.hdf5._selection import cut, per_chunk
-from colmajor.memory._blocks import Block, budget, fit_block
-from colmajor.memory._copy import Array
-from colmajor.memory._strides import check_order
-from colmajor.memory._workers import thread_count
+from colmajor.memory import Array, Block, budget, check_order, fit_block, thread_count
 
 if TYPE_CHECKING:
     import dask.array

@@ -7,7 +7,7 @@ import h5py
 from colmajor.hdf5._failures import corrupt_chunk, missing_filter, unreadable
 from colmajor.hdf5._open import reason
 from colmajor.hdf5._selection import Indices, as_index, cut
-from colmajor.memory._copy import Array, copy_into
+from colmajor.memory import Array, copy_into
 
 
 class LibraryReader:

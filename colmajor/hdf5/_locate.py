@@ -14,15 +14,14 @@ import h5py
 
 from colmajor._limits import MAX_NESTING
 from colmajor._text import close_names, counted
-from colmajor.bytemap._elements import locate_element
-from colmajor.bytemap._location import Location
 from colmajor.errors import FormatError
 from colmajor.hdf5._open import H5PY_ERRORS, check_name_is_current, dataset_names
 from colmajor.hdf5._survey._datatype import is_indirect
 from colmajor.hdf5._survey._elsewhere import segment, supply
 from colmajor.hdf5._survey._probe import Probe
 from colmajor.hdf5._survey._storage import Shape, Storage
-from colmajor.memory._strides import Index, checked_index, contiguous_strides, offset_of
+from colmajor.memory import Index, checked_index, contiguous_strides, offset_of
+from colmajor.storage import Location, locate_element
 
 _ONE_PLAIN_FILE = ("sec2", "stdio", "windows", "direct")
 

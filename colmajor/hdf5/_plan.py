@@ -12,9 +12,7 @@ from h5py._objects import phil
 
 from colmajor.hdf5._routes import Route, filter_codes
 from colmajor.hdf5._selection import Indices, cut, per_chunk
-from colmajor.memory._blocks import Block, budget, fit_block
-from colmajor.memory._copy import BYTES_PER_THREAD, Array
-from colmajor.memory._workers import thread_count
+from colmajor.memory import BYTES_PER_THREAD, Array, Block, budget, fit_block, thread_count
 
 DEFAULT_MEMORY = 20 << 20  # with HDF5's own caches, the process grows by less than 32 MiB
 DECODED_AT_ONCE = 1 << 20  # a larger chunk is inflated piece by piece, in place

@@ -18,10 +18,17 @@ from colmajor.hdf5._request import (
     understand,
 )
 from colmajor.hdf5._small import read_small
-from colmajor.memory._blocks import blocks, budget, fit_block
-from colmajor.memory._copy import Array, check_out, copy_into, unmask
-from colmajor.memory._strides import check_order
-from colmajor.memory._workers import thread_count
+from colmajor.memory import (
+    Array,
+    blocks,
+    budget,
+    check_order,
+    check_out,
+    copy_into,
+    fit_block,
+    thread_count,
+    unmask,
+)
 
 
 def read(

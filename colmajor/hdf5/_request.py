@@ -13,7 +13,7 @@ from colmajor.hdf5._failures import label
 from colmajor.hdf5._guards import check_type
 from colmajor.hdf5._open import H5PY_ERRORS, reason
 from colmajor.hdf5._selection import Selection, parse, split_fields, whole_mask
-from colmajor.memory._copy import Array
+from colmajor.memory import Array
 
 
 @dataclass(frozen=True)

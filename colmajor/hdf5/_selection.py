@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colmajor._text import counted
-from colmajor.memory._blocks import Block
-from colmajor.memory._copy import Array
+from colmajor.memory import Array, Block
 
 Indices = range | NDArray[np.int64]  # ascending
 

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import SHOWN_BYTES, Span
 from colmajor.errors import FormatError
 from colmajor.hdf5._checksum import lookup3
 from colmajor.hdf5._signature import SIGNATURE, find_signature
+from colmajor.storage import SHOWN_BYTES, Span
 
 _ADDRESS = 0  # in the tables below, a field as wide as "address width" says
 _LENGTH = -1  # and one as wide as "length width" says

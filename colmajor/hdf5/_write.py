@@ -15,8 +15,7 @@ from colmajor.hdf5._index_cache import small_index_cache
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DEFAULT_MEMORY, make_plan
 from colmajor.hdf5._routes import filter_codes, obstacle_to_chunks, stored_as_in_memory
-from colmajor.memory._blocks import blocks, budget, fastest_first
-from colmajor.memory._copy import BEYOND_CACHE, Array, copy_into
+from colmajor.memory import BEYOND_CACHE, Array, blocks, budget, copy_into, fastest_first
 
 
 def write(

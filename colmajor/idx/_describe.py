@@ -8,22 +8,23 @@ import numpy as np
 
 from colmajor._limits import MAX_RANK
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import (
+from colmajor.errors import FormatError
+from colmajor.idx._header import MAGIC_BYTES, TYPES, Header, is_magic, read_header, without_path
+from colmajor.idx._packing import Unpacked
+from colmajor.idx._reader import Reader, check_promise, shortfall
+from colmajor.memory import Index, contiguous_strides
+from colmajor.storage import (
     SHOWN_BYTES,
     Description,
     Fields,
     Histogram,
     Images,
+    Location,
     Section,
     Span,
+    leading_elements,
+    locate_element,
 )
-from colmajor.bytemap._elements import leading_elements, locate_element
-from colmajor.bytemap._location import Location
-from colmajor.errors import FormatError
-from colmajor.idx._header import MAGIC_BYTES, TYPES, Header, is_magic, read_header, without_path
-from colmajor.idx._packing import Unpacked
-from colmajor.idx._reader import Reader, check_promise, shortfall
-from colmajor.memory._strides import Index, contiguous_strides
 
 _KEPT_BYTES = 4 << 20  # the start of the file, from which pictures and counts are taken
 _CHECKED_BYTES = {"gzip": 128 << 20, "xz": 16 << 20}  # what unpacks in well under a second

@@ -11,10 +11,10 @@ import pooch
 
 from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
-from colmajor._staging import staged
 from colmajor.errors import FormatError
 from colmajor.idx._packing import STEP_BYTES
 from colmajor.idx._reader import Reader
+from colmajor.storage import staged
 
 _TIMEOUT = 30  # seconds of silence before a mirror is given up
 _LARGEST_FILE = 64 << 20  # unpacked; the training images have 45 MiB

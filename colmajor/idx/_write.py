@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from colmajor._paths import StrPath, as_path
-from colmajor._staging import staged
 from colmajor.idx._header import MAX_LENGTH, TYPES, Header
+from colmajor.storage import staged
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

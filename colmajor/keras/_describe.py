@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import Description, Fields, Section, Span, Table
 from colmajor.errors import FormatError
 from colmajor.hdf5 import _signature
 from colmajor.keras import _legacy
@@ -24,6 +23,7 @@ from colmajor.keras._source import (
     open_source,
 )
 from colmajor.keras._tree import is_current
+from colmajor.storage import Description, Fields, Section, Span, Table
 
 _SHOWN_ROWS = 200
 _SHOWN_OTHERS = 20

@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colmajor._paths import StrPath, as_path
-from colmajor._staging import staged
 from colmajor.keras._catalogue import Catalogue, Layer, unused
 from colmajor.keras._read import load, open_catalogue
-from colmajor.memory._copy import copy_into
-from colmajor.memory._strides import check_order
+from colmajor.memory import check_order, copy_into
+from colmajor.storage import staged
 
 _TABLE_KEY = "__table__"
 _FLOAT32 = np.dtype("<f4")

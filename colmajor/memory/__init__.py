@@ -1,3 +1,46 @@
-"""Strides, blocks under a budget, and the copy kernel. Private: use the names in `colmajor`."""
+"""Strides, blocks under a budget, and the copy kernel. Internal."""
+
+import typing as _typing
+
+from colmajor._lazy import lazy_exports as _lazy_exports
+
+if _typing.TYPE_CHECKING:
+    from colmajor.memory._blocks import (
+        Block as Block,
+        axes_in as axes_in,
+        block_count as block_count,
+        blocks as blocks,
+        budget as budget,
+        fastest_first as fastest_first,
+        fit_block as fit_block,
+        shape_of as shape_of,
+    )
+    from colmajor.memory._copy import (
+        BEYOND_CACHE as BEYOND_CACHE,
+        BYTES_PER_THREAD as BYTES_PER_THREAD,
+        Array as Array,
+        check_out as check_out,
+        copy as copy,
+        copy_into as copy_into,
+        unmask as unmask,
+    )
+    from colmajor.memory._diagnose import diagnose as diagnose
+    from colmajor.memory._kernel import strided_copy as strided_copy
+    from colmajor.memory._strides import (
+        Index as Index,
+        check_order as check_order,
+        checked_index as checked_index,
+        contiguous_strides as contiguous_strides,
+        index_at as index_at,
+        offset_of as offset_of,
+    )
+    from colmajor.memory._workers import (
+        Scratch as Scratch,
+        core_count as core_count,
+        for_each as for_each,
+        thread_count as thread_count,
+    )
+else:
+    __getattr__, __dir__ = _lazy_exports(__name__)
 
 __all__: list[str] = []

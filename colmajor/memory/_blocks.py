@@ -18,15 +18,15 @@ def budget(memory: int | None, default: int) -> int:
 
 def fit_block(
     shape: Sequence[int],
-    most: int,
-    *wishes: tuple[Iterable[int], int],
+    max_items: int,
+    *runs: tuple[Iterable[int], int],
     unit: Sequence[int] | None = None,
 ) -> tuple[int, ...]:
-    """Choose the shape of a block of at most `most` items, but at least one `unit`.
+    """Choose the shape of a block of at most `max_items`, but at least one `unit`.
 
-    Each wish, in turn, names axes from fastest to slowest and a number of items: "let the block
-    hold a run this long of an array whose axes run in this order". Each side is a multiple of
-    the unit's, or the whole axis.
+    Each of `runs`, in turn, names axes from fastest to slowest and a number of items: "let the
+    block hold a run this long of an array whose axes run in this order". Each side is a
+    multiple of the unit's, or the whole axis.
 
     >>> fit_block((1000, 1000), 5000, ([1, 0], 5000))  # whole rows
     (5, 1000)
@@ -36,10 +36,10 @@ def fit_block(
     lengths = [max(length, 1) for length in shape]
     steps = unit or [1] * len(lengths)
     block = [min(step, length) for step, length in zip(steps, lengths, strict=True)]
-    for axes, wanted in wishes:
+    for axes, wanted in runs:
         run = 1
         for axis in axes:
-            room = most // (math.prod(block) // block[axis])
+            room = max_items // (math.prod(block) // block[axis])
             needed = -(-wanted // (run * steps[axis])) * steps[axis]
             side = min(room, needed)
             side = lengths[axis] if side >= lengths[axis] else side - side % steps[axis]
@@ -50,19 +50,25 @@ def fit_block(
     return tuple(block)
 
 
-def blocks(shape: Sequence[int], block_shape: Sequence[int]) -> Iterator[Block]:
-    """Yield the index of every block, the last axis fastest.
+def blocks(shape: Sequence[int], block_shape: Sequence[int], order: str = "C") -> Iterator[Block]:
+    """Yield the index of every block, in the order in which they begin in an array of `order`.
 
     >>> list(blocks((5,), (3,)))
     [(slice(0, 3, None),), (slice(3, 5, None),)]
     """
-    if not shape:
+    if order == "F":
+        yield from (block[::-1] for block in blocks(shape[::-1], block_shape[::-1]))
+    elif not shape:
         yield ()
-        return
-    for start in range(0, shape[0], block_shape[0]):
-        first = slice(start, min(start + block_shape[0], shape[0]))
-        for rest in blocks(shape[1:], block_shape[1:]):
-            yield (first, *rest)
+    else:
+        for start in range(0, shape[0], block_shape[0]):
+            first = slice(start, min(start + block_shape[0], shape[0]))
+            for rest in blocks(shape[1:], block_shape[1:]):
+                yield (first, *rest)
+
+
+def shape_of(block: Block) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in block)
 
 
 def block_count(shape: Sequence[int], block_shape: Sequence[int]) -> int:
@@ -72,3 +78,8 @@ def block_count(shape: Sequence[int], block_shape: Sequence[int]) -> int:
 def fastest_first(strides: Sequence[int]) -> list[int]:
     """The axes in the order in which they run through memory."""
     return sorted(range(len(strides)), key=lambda axis: (abs(strides[axis]), -axis))
+
+
+def axes_in(order: str, rank: int) -> range:
+    """The axes of an array of `order`, from the fastest to the slowest."""
+    return range(rank) if order == "F" else range(rank)[::-1]

@@ -1,13 +1,17 @@
 """Share work among threads. The kernels release the GIL, so Python threads run in parallel."""
 
 import contextvars
+import math
 import operator
 import os
 import queue
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 Item = TypeVar("Item")
 
@@ -104,3 +108,19 @@ def _take(finished: queue.SimpleQueue[None]) -> None:
     while True:
         with suppress(queue.Empty):
             return finished.get(timeout=0.1)
+
+
+class Scratch(threading.local):
+    """Memory to use again and again. Each thread has its own, which goes when the thread ends."""
+
+    def __init__(self) -> None:
+        self._bytes = np.empty(0, np.uint8)
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any], order: str) -> NDArray[Any]:
+        """An array of unset elements, good until this thread's next call."""
+        layout: Literal["C", "F"] = "F" if order == "F" else "C"
+        if dtype.hasobject:
+            return np.empty(shape, dtype, layout)
+        if len(self._bytes) < (size := math.prod(shape) * dtype.itemsize):
+            self._bytes = np.empty(size, np.uint8)
+        return np.ndarray(shape, dtype, self._bytes, order=layout)

@@ -10,11 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import SHOWN_BYTES, Description, Fields, Section, Span, Table
-from colmajor.bytemap._elements import leading_elements, locate_element
-from colmajor.bytemap._location import Location
 from colmajor.errors import FormatError
-from colmajor.memory._strides import Index, contiguous_strides
+from colmajor.memory import Index, contiguous_strides
 from colmajor.npy._descr import in_words
 from colmajor.npy._header import (
     MAGIC,
@@ -25,6 +22,17 @@ from colmajor.npy._header import (
     parse_header,
     payload_bytes,
     read_header,
+)
+from colmajor.storage import (
+    SHOWN_BYTES,
+    Description,
+    Fields,
+    Location,
+    Section,
+    Span,
+    Table,
+    leading_elements,
+    locate_element,
 )
 
 _MOST_FIELDS = 40

@@ -41,10 +41,10 @@ import numpy as np
 from colmajor._limits import MAX_HEADER_BYTES
 from colmajor._paths import StrPath, as_path
 from colmajor._text import counted
-from colmajor.bytemap._description import SHOWN_BYTES, Span
 from colmajor.errors import FormatError
 from colmajor.npy._descr import dtype_of, in_words, shape_of
 from colmajor.npy._literal import Literal, Parser
+from colmajor.storage import SHOWN_BYTES, Span
 
 MAGIC = b"\x93NUMPY"
 _VERSIONS = {(1, 0): (2, "Latin-1"), (2, 0): (4, "Latin-1"), (3, 0): (4, "UTF-8")}

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from colmajor._text import byte_size, close_names, counted
-from colmajor.bytemap._description import SHOWN_BYTES, Description, Elements, Fields, Span, Table
-from colmajor.bytemap._location import Location
 from colmajor.errors import FormatError
-from colmajor.memory._strides import Index
+from colmajor.memory import Index
 from colmajor.npy._describe import describe_stream, dtype_name, locate_in, problem_of
 from colmajor.npy._header import MAGIC, Header, check_payload, order_of, parse_header
 from colmajor.npy._member import MemberFile
 from colmajor.npy._zip import END_MAGIC, METHODS, STORED, Archive, Member
+from colmajor.storage import SHOWN_BYTES, Description, Elements, Fields, Location, Span, Table
 
 _MOST_ROWS = 50
 _MOST_SPANS = 6

@@ -11,10 +11,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from colmajor.bytemap._runs import read_runs, write_runs
 from colmajor.errors import FormatError
-from colmajor.memory._blocks import Block, blocks
-from colmajor.memory._strides import contiguous_strides, offset_of
+from colmajor.memory import Block, blocks, contiguous_strides, offset_of
+from colmajor.storage import read_runs, write_runs
 
 Bytes = NDArray[np.uint8]
 

@@ -17,15 +17,21 @@ import numpy as np
 
 from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
-from colmajor._staging import staged
-from colmajor.bytemap._runs import reserve, start_writeback
 from colmajor.errors import FormatError
-from colmajor.memory._blocks import Block, block_count, budget, fit_block
-from colmajor.memory._copy import BEYOND_CACHE, copy_into
-from colmajor.memory._strides import check_order
-from colmajor.memory._workers import for_each, thread_count
+from colmajor.memory import (
+    BEYOND_CACHE,
+    Block,
+    block_count,
+    budget,
+    check_order,
+    copy_into,
+    fit_block,
+    for_each,
+    thread_count,
+)
 from colmajor.npy._header import Header, checked_header, encode_header, order_of, payload_bytes
 from colmajor.npy._payload import Payload, axes_in, blocks_in, shape_of, shrunk
+from colmajor.storage import reserve, staged, start_writeback
 
 _MEMORY = 48 << 20
 _THREADS = 2  # one transposes while the other writes; more would only make the blocks smaller

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from colmajor.views import _markup as markup
-from colmajor.views import _plain as plain
+from colmajor.views import _markup as markup, _plain as plain
 
 Position = tuple[int, int]
 

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from colmajor._text import counted
-from colmajor.bytemap._hexdump import as_ascii
-from colmajor.views import _markup as markup
-from colmajor.views import _plain as plain
+from colmajor.views import _markup as markup, _plain as plain
 from colmajor.views._grid import value_text
+from colmajor.views._hexlines import as_ascii
 from colmajor.views._view import View
 
 _MAX_BYTES = 128

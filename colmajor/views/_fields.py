@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 
 from colmajor._text import byte_size
-from colmajor.bytemap._description import SHOWN_BYTES, Fields, Span
-from colmajor.bytemap._hexdump import LINE_BYTES, as_ascii
-from colmajor.views import _markup as markup
-from colmajor.views import _plain as plain
-from colmajor.views import _tables as tables
+from colmajor.storage import SHOWN_BYTES, Fields, Span
+from colmajor.views import _markup as markup, _plain as plain, _tables as tables
+from colmajor.views._hexlines import LINE_BYTES, as_ascii
 from colmajor.views._view import View
 
 _COLUMNS = ("offset", "length", "field", "bytes", "meaning")

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from colmajor.views import _markup as markup
-from colmajor.views import _plain as plain
+from colmajor.views import _markup as markup, _plain as plain
 
 Index = tuple[int, ...]
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from colmajor._paths import as_path
 from colmajor._text import counted
-from colmajor.bytemap import _hexdump as dump
-from colmajor.views import _markup as markup
+from colmajor.views import _hexlines as dump, _markup as markup
 from colmajor.views._view import View
 
 _SHOWN_BYTES = 64 * dump.LINE_BYTES

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from colmajor._text import counted
-from colmajor.bytemap._description import Images
-from colmajor.views import _markup as markup
-from colmajor.views import _plain as plain
+from colmajor.storage import Images
+from colmajor.views import _markup as markup, _plain as plain
 from colmajor.views._png import data_uri
 from colmajor.views._view import View
 

@@ -53,7 +53,7 @@ def inspect(array_or_path: Any, *, dataset: str | None = None) -> View:
     if h5py is not None and isinstance(subject, h5py.Group | h5py.Dataset):
         subject, dataset = _file_of(subject, dataset)
     if isinstance(subject, str | os.PathLike):
-        from colmajor.formats._describe import describe
+        from colmajor.tools._describe import describe
 
         description = describe(subject, dataset=dataset)
         return View(_terminal.render(description), _page.render(description))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from colmajor.bytemap._description import (
+from colmajor.storage import (
     Description,
     Element,
     Elements,

@@ -5,9 +5,8 @@ import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import Table
-from colmajor.views import _markup as markup
-from colmajor.views import _plain as plain
+from colmajor.storage import Table
+from colmajor.views import _markup as markup, _plain as plain
 from colmajor.views._view import View
 
 MAX_ROWS = 500

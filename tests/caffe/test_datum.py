@@ -4,8 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 from support.caffe_oracle import ProtoDatum, datum_class
 

@@ -8,8 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from hypothesis.extra import numpy as arrays
 from support import corpus_files
 from support.caffe_oracle import CODES, idx_bytes, idx_header, needs_linux, python

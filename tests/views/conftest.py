@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from colmajor.bytemap._description import (
+from colmajor.storage._description import (
     Description,
     Element,
     Elements,

@@ -7,13 +7,12 @@ import zlib
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
 import colmajor as cm
-from colmajor.bytemap._description import Description, Fields, Span, Table
+from colmajor.storage._description import Description, Fields, Span, Table
 from colmajor.views import _json, _page, _plain, _png, _terminal
 
 

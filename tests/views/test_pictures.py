@@ -5,8 +5,7 @@ import re
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import colmajor as cm
 from colmajor import views

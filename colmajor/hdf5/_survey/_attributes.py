@@ -7,11 +7,11 @@ import h5py
 import numpy as np
 
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import Table
 from colmajor.hdf5._guards import check_type
 from colmajor.hdf5._open import H5PY_ERRORS, decoded
 from colmajor.hdf5._survey._datatype import type_name
 from colmajor.hdf5._survey._probe import Probe, Thing, TooLargeError, address_of
+from colmajor.storage import Table
 
 _ROWS = 100
 _ROWS_PER_OBJECT = 25

@@ -3,7 +3,6 @@
 import h5py
 
 from colmajor._text import counted
-from colmajor.bytemap._description import Section, Table
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._survey import _detail, _dialects
 from colmajor.hdf5._survey._attributes import Attributes, shortened
@@ -12,6 +11,7 @@ from colmajor.hdf5._survey._map import FileMap
 from colmajor.hdf5._survey._probe import Probe, Thing
 from colmajor.hdf5._survey._storage import Storage
 from colmajor.hdf5._survey._tree import Node, Tree
+from colmajor.storage import Section, Table
 
 _CHUNKS_IN_DEPTH = 16
 _CHUNKS_IN_PASSING = 4

@@ -6,12 +6,11 @@ from dataclasses import replace
 import h5py
 
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import Elements, Section, Table
-from colmajor.bytemap._elements import leading_elements
 from colmajor.hdf5._survey._datatype import is_indirect, plain_dtype, type_name
 from colmajor.hdf5._survey._elsewhere import segment, source, supplied_region
 from colmajor.hdf5._survey._map import Footprint
 from colmajor.hdf5._survey._storage import Storage
+from colmajor.storage import Elements, Section, Table, leading_elements
 
 _COMPANIONS_SHOWN = 32
 

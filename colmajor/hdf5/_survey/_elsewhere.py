@@ -10,7 +10,7 @@ from h5py import h5s
 from colmajor.hdf5._open import decoded
 from colmajor.hdf5._sources import Source, find_companion, find_source, source_names
 from colmajor.hdf5._survey._storage import Shape, Storage
-from colmajor.memory._strides import index_at
+from colmajor.memory import index_at
 
 # Along each axis: `count` blocks of `block` elements, `stride` apart, from `start` on.
 Hyperslab = list[tuple[int, int, int, int]]  # (start, stride, count, block)

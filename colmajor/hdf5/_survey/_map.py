@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from colmajor._text import byte_size, counted
-from colmajor.bytemap._description import Fields, Span
 from colmajor.hdf5._survey._datatype import is_indirect
 from colmajor.hdf5._survey._probe import Chunk, Probe
 from colmajor.hdf5._survey._storage import Storage
+from colmajor.storage import Fields, Span
 
 _MOST_SPANS = 64
 _FIRST_BYTES = 16

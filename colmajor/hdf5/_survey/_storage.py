@@ -14,7 +14,7 @@ from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file
 from colmajor.hdf5._survey._datatype import is_indirect
 from colmajor.hdf5._survey._header import compact_data
 from colmajor.hdf5._survey._probe import Chunk, Probe, address_of
-from colmajor.memory._strides import index_at
+from colmajor.memory import index_at
 
 Shape = tuple[int, ...]
 

@@ -15,11 +15,11 @@ from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
 from colmajor._text import counted
 from colmajor.errors import FormatError
-from colmajor.formats import _stored
-from colmajor.formats._difference import Difference
-from colmajor.formats._recognise import Format, UnknownFormatError, recognise
-from colmajor.formats._stored import Contents, FlatArray, Stored, StoredArray, UnreadableError
-from colmajor.formats._values import Advance, comparable, is_transpose, mismatch
+from colmajor.tools import _stored
+from colmajor.tools._difference import Difference
+from colmajor.tools._recognise import Format, UnknownFormatError, recognise
+from colmajor.tools._stored import Contents, FlatArray, Stored, StoredArray, UnreadableError
+from colmajor.tools._values import Advance, comparable, is_transpose, mismatch
 
 _CONTAINERS = (Format.NPZ, Format.HDF5, Format.KERAS_HDF5)
 _SINGLE_ARRAYS = (Format.NPY, Format.IDX)
@@ -79,7 +79,7 @@ def diff(
     with ExitStack() as stack:
         advance = stack.enter_context(progress(None, "diff")).update
         if kinds == (Format.CAFFE, Format.CAFFE):
-            from colmajor.formats._diff_records import diff_records
+            from colmajor.tools._diff_records import diff_records
 
             return diff_records(paths, names, advance)
         if not set(kinds) <= {*_CONTAINERS, *_SINGLE_ARRAYS}:
@@ -122,7 +122,7 @@ def _contents(path: Path, kind: Format | None, dataset: str | None, stack: ExitS
         return {"": lambda: array}
     if kind is Format.NPZ:
         return _stored.npz_contents(path, dataset, stack)
-    from colmajor.formats._stored_hdf5 import hdf5_contents
+    from colmajor.tools._stored_hdf5 import hdf5_contents
 
     try:
         return hdf5_contents(path, dataset, stack)

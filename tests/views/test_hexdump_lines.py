@@ -5,10 +5,9 @@ import shutil
 import subprocess
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from colmajor.bytemap._hexdump import lines
+from colmajor.views._hexlines import lines
 
 
 def _has_util_linux():

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from colmajor.formats._stored import ReadBlock, StoredArray, UnreadableError
-from colmajor.memory._blocks import Block, fit_block
-from colmajor.memory._copy import copy
+from colmajor.memory import Block, copy, fit_block
 from colmajor.npy._payload import Payload, axes_in, blocks_in
+from colmajor.tools._stored import ReadBlock, StoredArray, UnreadableError
 
 _BLOCK_BYTES = 8 << 20
 _OBJECT_BYTES = 1024  # a guess at what a string of any length takes

@@ -12,8 +12,8 @@ import pytest
 from support.npy import saved
 
 import colmajor as cm
-from colmajor.formats._describe import describe
-from colmajor.formats._recognise import Format, recognise
+from colmajor.tools._describe import describe
+from colmajor.tools._recognise import Format, recognise
 
 A = np.arange(6, dtype="u1").reshape(2, 3)
 

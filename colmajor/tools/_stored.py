@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colmajor._text import counted
-from colmajor.memory._blocks import Block
+from colmajor.memory import Block
 from colmajor.npy import _npz
 from colmajor.npy._header import MAGIC, Header, checked_header, order_of, payload_bytes
 from colmajor.npy._member import MemberFile

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from colmajor._text import counted
-from colmajor.bytemap._description import SHOWN_BYTES, Element, Elements
-from colmajor.bytemap._location import Location
-from colmajor.memory._strides import Index, checked_index, contiguous_strides, offset_of
+from colmajor.memory import Index, checked_index, contiguous_strides, offset_of
+from colmajor.storage._description import SHOWN_BYTES, Element, Elements
+from colmajor.storage._model import Location
 
 Read = Callable[[int, int], bytes]  # (offset, length) -> those bytes; fewer at the end of the file
 

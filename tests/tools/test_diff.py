@@ -8,14 +8,13 @@ from unittest import mock
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as hnp
 from support import corpus_files
 from support.npy import PADDED, entries, noise, saved, with_header
 
 import colmajor as cm
-from colmajor.formats import _values
+from colmajor.tools import _values
 
 A = np.array([[1, 2], [3, 4]], "<i8")
 

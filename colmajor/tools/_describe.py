@@ -3,8 +3,8 @@
 import importlib
 
 from colmajor._paths import StrPath, as_path
-from colmajor.bytemap._description import Description
-from colmajor.formats._recognise import Format, recognise, refuse_dataset
+from colmajor.storage import Description
+from colmajor.tools._recognise import Format, recognise, refuse_dataset
 
 
 def describe(path: StrPath, *, dataset: str | None = None) -> Description:

@@ -6,8 +6,8 @@ import threading
 import pytest
 from support.caffe_oracle import needs_linux, python
 
-from colmajor import _staging
-from colmajor._staging import last_whole, staged
+from colmajor.storage import _staging
+from colmajor.storage._staging import last_whole, staged
 
 
 @pytest.fixture(params=["file", "folder"])
@@ -133,7 +133,7 @@ def test_rivals_take_turns(target, make, monkeypatch):
 KILLED_AT_A_RENAME = """
 import os, sys
 from pathlib import Path
-from colmajor import _staging
+from colmajor.storage import _staging
 _staging._rename_atomically = lambda *_, **__: False
 rename, left = Path.rename, int(sys.argv[2])
 def rename_then_die(*paths):

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from colmajor._paths import as_path
-from colmajor.bytemap._elements import locate_element
-from colmajor.bytemap._location import Location
-from colmajor.formats._recognise import Format, recognise, refuse_dataset
-from colmajor.memory._strides import Index
+from colmajor.memory import Index
+from colmajor.storage import Location, locate_element
+from colmajor.tools._recognise import Format, recognise, refuse_dataset
 
 
 def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> Location:

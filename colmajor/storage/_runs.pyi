@@ -1,6 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+def read_at(fd: int, buffer: memoryview, offset: int) -> int: ...
 def read_runs(
     fd: int, buffer: NDArray[np.uint8], offsets: NDArray[np.int64], length: int
 ) -> None: ...

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colmajor.errors import FormatError
-from colmajor.formats._stored import Contents, ReadBlock, Stored, StoredArray, UnreadableError
 from colmajor.hdf5._failures import load_plugins, missing_filter
 from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file, reason
 from colmajor.hdf5._survey._attributes import read_attribute
 from colmajor.hdf5._survey._probe import Probe, Thing
-from colmajor.memory._blocks import Block
+from colmajor.memory import Block
+from colmajor.tools._stored import Contents, ReadBlock, Stored, StoredArray, UnreadableError
 
 _MOST_SHOWN = 16  # elements of an attribute; more are stood in for by a digest
 

@@ -9,8 +9,8 @@ from colmajor._text import counted
 from colmajor.caffe._database import key_text, open_store
 from colmajor.caffe._datum import Datum
 from colmajor.errors import FormatError
-from colmajor.formats._difference import Difference
-from colmajor.formats._values import Advance
+from colmajor.tools._difference import Difference
+from colmajor.tools._values import Advance
 
 _MOST_RECORDS = 10  # that are kept and shown; the rest are only counted
 _DATUM_FIELDS = ("channels", "height", "width", "label", "encoded")

@@ -3,8 +3,7 @@ import zlib
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support.npy import arrays, bytes_at, saved
 
 import colmajor as cm

@@ -12,8 +12,8 @@ from libc.stdint cimport int64_t
 ctypedef int64_t (*transfer_t)(int fd, void *data, int64_t count, int64_t offset) noexcept nogil
 
 cdef extern from "_runs.h" nogil:
-    int64_t read_at(int fd, void *data, int64_t count, int64_t offset)
-    int64_t write_at(int fd, void *data, int64_t count, int64_t offset)
+    int64_t system_read "read_at"(int fd, void *data, int64_t count, int64_t offset)
+    int64_t system_write "write_at"(int fd, void *data, int64_t count, int64_t offset)
     void begin_writeback(int fd)
     int claim_space(int fd, int64_t size)
 
@@ -21,14 +21,27 @@ cdef enum:
     END_OF_FILE = -1
 
 
+def read_at(int fd, unsigned char[::1] buffer, int64_t offset):
+    """Read some bytes into `buffer`, and return how many: none only at the end of the file."""
+    cdef int64_t count = 0
+    cdef int failure = EINTR if buffer.shape[0] else 0
+    with nogil:
+        while failure == EINTR:
+            count = system_read(fd, &buffer[0], buffer.shape[0], offset)
+            failure = errno if count < 0 else 0
+    if failure:
+        raise OSError(failure, os.strerror(failure))
+    return count
+
+
 def read_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, int64_t length):
     """Fill `buffer` with the `length` bytes at each offset. EOFError if the file ends first."""
-    transfer_runs(read_at, fd, buffer, offsets, length)
+    transfer_runs(system_read, fd, buffer, offsets, length)
 
 
 def write_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, int64_t length):
     """Deal `buffer` out, `length` bytes to each offset."""
-    transfer_runs(write_at, fd, buffer, offsets, length)
+    transfer_runs(system_write, fd, buffer, offsets, length)
 
 
 def reserve(int fd, int64_t size):

@@ -1,0 +1,78 @@
+"""Arrays in files, in no one format. `_model.py` is the place to start. Internal."""
+
+import typing as _typing
+
+from colmajor._lazy import lazy_exports as _lazy_exports
+
+if _typing.TYPE_CHECKING:
+    from colmajor.storage._description import (
+        SHOWN_BYTES as SHOWN_BYTES,
+        Description as Description,
+        Element as Element,
+        Elements as Elements,
+        Fields as Fields,
+        Histogram as Histogram,
+        Images as Images,
+        Section as Section,
+        Span as Span,
+        Table as Table,
+    )
+    from colmajor.storage._elements import (
+        leading_elements as leading_elements,
+        locate_element as locate_element,
+    )
+    from colmajor.storage._flat import Flat as Flat
+    from colmajor.storage._identify import (
+        UnknownFormatError as UnknownFormatError,
+        identify as identify,
+        wrong_format as wrong_format,
+    )
+    from colmajor.storage._model import (
+        Document as Document,
+        Entry as Entry,
+        Format as Format,
+        Link as Link,
+        Location as Location,
+        Record as Record,
+        RecordStore as RecordStore,
+        StoredArray as StoredArray,
+        UnreadableError as UnreadableError,
+    )
+    from colmajor.storage._runs import (
+        read_runs as read_runs,
+        reserve as reserve,
+        start_writeback as start_writeback,
+        write_runs as write_runs,
+    )
+    from colmajor.storage._source import (
+        STEP_BYTES as STEP_BYTES,
+        File as File,
+        Source as Source,
+        SourceFile as SourceFile,
+        Window as Window,
+        read_twice as read_twice,
+    )
+    from colmajor.storage._staging import last_whole as last_whole, staged as staged
+    from colmajor.storage._transfer import (
+        Advance as Advance,
+        InMemory as InMemory,
+        Plan as Plan,
+        Readable as Readable,
+        Target as Target,
+        transfer as transfer,
+    )
+    from colmajor.storage._unpacked import (
+        Unpacked as Unpacked,
+        on_disk as on_disk,
+        open_unpacked as open_unpacked,
+    )
+    from colmajor.storage._zip import (
+        Archive as Archive,
+        Member as Member,
+        MemberSource as MemberSource,
+        is_zip as is_zip,
+    )
+else:
+    __getattr__, __dir__ = _lazy_exports(__name__)
+
+__all__: list[str] = []

@@ -1,0 +1,91 @@
+"""Say what a file is when it is not what was wanted. Every reader words that refusal here."""
+
+import struct
+
+from colmajor.errors import FormatError
+from colmajor.storage._source import Source
+
+_SNIFFED_BYTES = 512
+_SIGNATURES = {
+    b"version https://git-lfs": "a Git LFS pointer to the data, which `git lfs pull` fetches",
+    b"/annex/objects/": "a git-annex pointer to the data, which `git annex get` fetches",
+    b"\x89PNG": "a PNG image",
+    b"\xff\xd8\xff": "a JPEG image",
+    b"GIF8": "a GIF image",
+    b"II*\0": "a TIFF image",
+    b"MM\0*": "a TIFF image",
+    b"%PDF": "a PDF document",
+    b"\x1f\x8b": "compressed with gzip: unpack it first",
+    b"\xfd7zXZ": "compressed with xz: unpack it first",
+    b"BZh": "compressed with bzip2: unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard: unpack it first",
+    b"MATLAB 5.0": "a MATLAB file from before version 7.3; `save -v7.3` writes HDF5",
+    b"CDF\x01": "a classic netCDF file; only netCDF-4 is HDF5",
+    b"CDF\x02": "a classic netCDF file; only netCDF-4 is HDF5",
+    b"\x0e\x03\x13\x01": "an HDF4 file, which is another format than HDF5",
+    b"SIMPLE  =": "a FITS file",
+    b"PAR1": "a Parquet file",
+    b"SQLite format 3": "an SQLite database",
+    b"\x7fELF": "a compiled program or library",
+    b"\xef\xbf\xbdNUMPY": "a .npy file that was ruined by being copied as UTF-8 text",
+    b"\xc2\x93NUMPY": "a .npy file that was ruined by being copied as UTF-8 text",
+    b"PK\x03\x04": "a zip archive, as a .npz is",
+    b"\x93NUMPY": "a NumPy .npy file",
+    b"\x89HDF\r\n\x1a\n": "an HDF5 file",
+    b"\x89HDF": "an HDF5 file whose signature is damaged or cut off",
+    **{
+        bytes([0x80, protocol]): "a Python pickle, which is never loaded"
+        for protocol in (2, 3, 4, 5)
+    },
+}
+
+
+class UnknownFormatError(FormatError):
+    """The file may be sound, but it is not of the format that was wanted."""
+
+
+def wrong_format(source: Source, wanted: str) -> UnknownFormatError:
+    """The error for bytes that are not `wanted`, such as "an HDF5 file"."""
+    start = source.read(0, _SNIFFED_BYTES)
+    what = (
+        identify(start) or f"of an unknown format that begins with the bytes {start[:8].hex(' ')}"
+    )
+    return UnknownFormatError(source.name, f"not {wanted}: it is {what}", 0)
+
+
+def identify(start: bytes) -> str | None:
+    """What a file that begins so is, in words, if that can be told.
+
+    >>> identify(b"GIF89a")
+    'a GIF image'
+    """
+    if not start:
+        return "empty"
+    for magic, what in _SIGNATURES.items():
+        if start.startswith(magic):
+            return what
+    if start[257:262] == b"ustar":
+        return "a tar archive: unpack it first"
+    if _is_matlab_4(start):
+        return "a MATLAB file of version 4; `save -v7.3` writes HDF5"
+    if not any(start):
+        return "nothing but zeros where its header should be"
+    text = start.decode("utf-8-sig", "ignore").strip()
+    if text.lower().startswith(("<!doctype html", "<html", "<head", "<body", "<!--")):
+        return "a web page (HTML), which is often what a failed download leaves"
+    if text.startswith("<?xml"):
+        return "XML, which is often what a failed download leaves"
+    if 2 * len(text.encode()) > len(start) and "".join(text.split()).isprintable():
+        return f"text that begins {text.splitlines()[0][:40]!r}"
+    return None
+
+
+def _is_matlab_4(start: bytes) -> bool:
+    """It has no signature: a type, rows, columns, a flag, a name's length, and then the name."""
+    for byte_order, machine in (("<", 0), (">", 1000)):
+        kind, _, _, is_complex, length = struct.unpack_from(f"{byte_order}5I", start.ljust(20))
+        precision, matrix_kind = divmod(kind - machine, 10)
+        name = start[20 : 20 + length]
+        if 0 <= precision <= 5 and matrix_kind <= 2 and is_complex <= 1 and len(name) == length:
+            return name.endswith(b"\0") and name[:-1].decode("latin-1").isidentifier()
+    return False

@@ -1,0 +1,152 @@
+"""The model that every format fits, and against which every tool is written.
+
+A `Format` recognises a file and opens it as a `Document`. A document holds named entries, of which
+the ones that matter most are `StoredArray`s: arrays that are read a box at a time.
+"""
+
+import abc
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from colmajor._text import counted, printable
+from colmajor.errors import FormatError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from colmajor.memory import Array, Block, Index
+    from colmajor.storage._description import Description
+
+
+class UnreadableError(FormatError):
+    """One entry's data cannot be had, though the rest of its file can: a pickle, a lost source."""
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """The answer of `cm.locate`.
+
+    Attributes
+    ----------
+    offset, length : int
+        The bytes. For an array, `offset` counts from its first element.
+    exact : bool
+        True if these are the element's own bytes; False if they only hold it, as a
+        compressed chunk does.
+    note : str
+        How the offset comes about, or what the bytes are if they are not exact.
+    """
+
+    offset: int
+    length: int
+    exact: bool = True
+    note: str = ""
+
+    def __repr__(self) -> str:
+        place = f"{counted(self.length, 'byte')} at offset {self.offset} ({self.offset:#x})"
+        return f"{place}: {printable(self.note)}" if self.note else place
+
+
+class Entry:
+    """Anything in a file that has a name: an array, but also a group or a note in an archive."""
+
+    label: str  # the file's name and its own, such as "a.npz['x']"
+    fields: Mapping[str, str]  # all that its header says, as text
+
+    def __init__(self, label: str, fields: Mapping[str, str]) -> None:
+        self.label, self.fields = label, fields
+
+
+class Link(Entry):
+    """A second name for something that its document lists under the first."""
+
+
+class StoredArray(Entry, abc.ABC):
+    """An array in a file.
+
+    Its `fields` include "format", and "descr", "fortran_order" and "shape" as a .npy has them.
+    """
+
+    shape: tuple[int, ...]
+    dtype: "np.dtype[Any]"
+    order: str = "C"
+    grain: tuple[int, ...] | None = None  # a block that can only be read whole, such as a chunk
+
+    @abc.abstractmethod
+    def read_into(self, out: "Array", box: "Block") -> None:
+        """Fill `out`, of any layout, with the elements that `box` takes: one slice an axis."""
+
+    @abc.abstractmethod
+    def locate(self, index: "Index") -> Location:
+        """Find the bytes of one element in the file."""
+
+
+class Document(abc.ABC):
+    """One open file. Opening does not fail on damage, so that `describe` can show it."""
+
+    has_names = True  # False if the format holds one nameless array, or no arrays at all
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.resources = ExitStack()  # closed with the document
+
+    @abc.abstractmethod
+    def describe(self, name: str | None = None) -> "Description":
+        """Describe the file, or one entry closely. Damage is listed, not raised."""
+
+    @abc.abstractmethod
+    def array(self, name: str | None = None) -> StoredArray:
+        """Open one array. One that is alone needs no name. KeyError says what there is instead."""
+
+    def entries(self) -> Mapping[str, Callable[[], Entry]]:
+        """Every name, with the call that opens it, since there may be very many."""
+        return {"": self.array}
+
+    def unread(self) -> Sequence[str]:
+        """In words, the data that `entries` does not cover. `diff` may not call it equal."""
+        return ()
+
+    def elsewhere(self) -> Iterable[str]:
+        """The entries whose data lies in other files, so that equal bytes here prove nothing."""
+        return ()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.resources.close()
+
+
+class Record(NamedTuple):
+    key: tuple[bytes, ...]  # the name of a database within the store, if any, then the key
+    value: bytes
+
+
+class RecordStore(Document):
+    """A database, which holds records in place of arrays."""
+
+    has_names = False
+
+    @abc.abstractmethod
+    def records(self) -> Iterator[Record]:
+        """All of them, by rising key."""
+
+    @abc.abstractmethod
+    def contrast(self, a: bytes, b: bytes) -> tuple[dict[str, tuple[str, str]], tuple[str, ...]]:
+        """How two unequal values differ: `{field: (one, the other)}`, and the rest in words."""
+
+    def array(self, name: str | None = None) -> StoredArray:
+        raise ValueError(f"{self.path}: this is a database of records, not an array")
+
+
+class Format(NamedTuple):
+    """One kind of file. Importing it, and a "no" from `recognises`, load no heavy library."""
+
+    name: str  # such as "a .npy file"
+    recognises: Callable[[Path], bool]  # by content, never by name; the path may be a folder
+    open: Callable[[Path], Document]
+    # Given an open object of the format's own library, a document whose top is that object.
+    adopt: Callable[[object], Document | None] = lambda _: None

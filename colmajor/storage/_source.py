@@ -1,0 +1,215 @@
+"""Bytes that can be read at an offset: a file, a window of one, a pipe.
+
+Every format reads through a `Source`, so none needs to know whether its bytes lie in a file of
+their own, in an archive, or in a compressed stream (`_unpacked.py`).
+"""
+
+import abc
+import io
+import os
+import stat
+import sys
+import threading
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from colmajor.errors import FormatError
+from colmajor.storage._model import Location
+from colmajor.storage._runs import read_at, read_runs, write_runs
+
+if TYPE_CHECKING:  # a command that only passes bytes along starts sooner without NumPy
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Bytes = NDArray[np.uint8]
+    Offsets = NDArray[np.int64]
+
+STEP_BYTES = 1 << 20  # how much to take at a time when passing through
+
+
+class Source(abc.ABC):
+    """Bytes at offsets. A kind of source has only `read_some` to supply."""
+
+    name: str  # what errors call it
+    size: int | None  # None where only reading to the end would tell
+    compression = ""  # such as "gzip". Then going back is dear, and threads must not share it
+
+    @abc.abstractmethod
+    def read_some(self, buffer: memoryview, offset: int) -> int:
+        """Put bytes at the start of `buffer` and return how many: none only at the end."""
+
+    def fill(self, buffer: memoryview, offset: int) -> int:
+        """Fill `buffer`, unless the bytes end first, and return how many there were."""
+        done = 0
+        while done < len(buffer) and (count := self.read_some(buffer[done:], offset + done)):
+            done += count
+        return done
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Return `length` bytes, or fewer at the end."""
+        if self.size is not None:
+            length = max(min(length, self.size - offset), 0)
+        buffer = memoryview(bytearray(length))
+        return bytes(buffer[: self.fill(buffer, offset)])
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        """Fill all of `buffer`, or raise FormatError."""
+        if self.fill(buffer, offset) < len(buffer):
+            raise self.cut_off()
+
+    def read_runs(self, buffer: "Bytes", offsets: "Offsets", length: int) -> None:
+        """Fill the start of `buffer` with the `length` bytes at each of the rising `offsets`."""
+        for number, offset in enumerate(offsets.tolist()):
+            self.read_into(buffer.data[number * length : (number + 1) * length], offset)
+
+    def in_file(self, location: Location) -> Location:
+        """Where some of these bytes are in the file on disk."""
+        return location
+
+    def cut_off(self) -> FormatError:
+        return FormatError(self.name, "cut off: it ended before its last element was read")
+
+    def close(self) -> None:  # noqa: B027 (a source that borrows its bytes has nothing to close)
+        """Let go of what this source opened itself."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class File(Source):
+    """An open file, which it takes over. Threads may share it."""
+
+    size: int
+
+    def __init__(self, file: io.FileIO, name: str | None = None) -> None:
+        self._file = file
+        self.name = name or str(file.name)
+        self.size = os.fstat(file.fileno()).st_size
+        # Windows reads at an offset by moving the position, so there threads take turns.
+        self._turn: AbstractContextManager[object] = (
+            threading.Lock() if sys.platform == "win32" else nullcontext()
+        )
+
+    @classmethod
+    def open(cls, path: Path, mode: str = "r") -> Self:
+        file = io.FileIO(os.fspath(path), mode)
+        if not file.seekable():
+            file.close()
+            raise read_twice(path)
+        return cls(file)
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def read_some(self, buffer: memoryview, offset: int) -> int:
+        if offset >= self.size:  # also keeps a wild offset from a damaged header off the system
+            return 0
+        with self._turn:
+            return read_at(self.fileno(), buffer, offset)
+
+    def read_runs(self, buffer: "Bytes", offsets: "Offsets", length: int) -> None:
+        try:
+            with self._turn:
+                read_runs(self.fileno(), buffer, offsets, length)
+        except EOFError:
+            raise self.cut_off() from None
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.name) from None
+
+    def write_runs(self, buffer: "Bytes", offsets: "Offsets", length: int) -> None:
+        with self._turn:
+            write_runs(self.fileno(), buffer, offsets, length)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Window(Source):
+    """A stretch of another source, with offsets of its own."""
+
+    size: int
+
+    def __init__(self, whole: Source, start: int, size: int, name: str | None = None) -> None:
+        self.whole, self.start = whole, start
+        self.size = size if whole.size is None else max(min(size, whole.size - start), 0)
+        self.name = name or whole.name
+        self.compression = whole.compression
+
+    def read_some(self, buffer: memoryview, offset: int) -> int:
+        if offset >= self.size:
+            return 0
+        return self.whole.read_some(buffer[: self.size - offset], self.start + offset)
+
+    def read_runs(self, buffer: "Bytes", offsets: "Offsets", length: int) -> None:
+        if len(offsets) and offsets[-1] + length > self.size:
+            raise self.cut_off()
+        self.whole.read_runs(buffer, offsets + self.start, length)
+
+    def in_file(self, location: Location) -> Location:
+        return self.whole.in_file(replace(location, offset=self.start + location.offset))
+
+
+class Pipe(Source):
+    """Bytes that come only once. The latest are kept, so that a reader can step back a little."""
+
+    def __init__(self, file: io.FileIO) -> None:
+        self._file = file
+        self.name, self.size = str(file.name), None
+        self._kept = bytearray()
+        self._start = 0  # the offset of the first byte that is kept
+
+    def read_some(self, buffer: memoryview, offset: int) -> int:
+        if offset < self._start:
+            raise read_twice(self.name)
+        while offset >= self._start + len(self._kept) and (more := self._file.read(STEP_BYTES)):
+            dropped = max(len(self._kept) - STEP_BYTES, 0)
+            del self._kept[:dropped]
+            self._start += dropped
+            self._kept += more
+        data = self._kept[offset - self._start : offset - self._start + len(buffer)]
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def open_once(path: Path) -> File | Pipe:
+    """Open a file that will be read once, from its start to its end. So a pipe will do."""
+    file = io.FileIO(os.fspath(path))
+    return File(file) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else Pipe(file)
+
+
+def read_twice(name: str | Path) -> FormatError:
+    return FormatError(name, "a pipe or a device, which cannot be read twice: save it to a file")
+
+
+class SourceFile(io.RawIOBase):
+    """A source of known size as a file object, for libraries that want one."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self.source.size or 0)[whence]
+        if position < 0:
+            raise OSError("seek before the start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.source.fill(memoryview(buffer).cast("B"), self._position)
+        self._position += count
+        return count

@@ -1,0 +1,141 @@
+"""Move an array from one place to another, a block at a time, within a budget of memory.
+
+This is the one loop under reading, writing, reordering and comparing. The target leads: for each
+box it says where the elements are to go, and has the source put them there.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from colmajor.memory import (
+    Array,
+    Block,
+    axes_in,
+    block_count,
+    blocks,
+    copy_into,
+    fit_block,
+    for_each,
+    shape_of,
+)
+from colmajor.storage._flat import LONG_RUN_BYTES, PIECE_BYTES, Flat, run_length
+from colmajor.storage._unpacked import scratch_file
+
+_SHORT_RUN_BYTES = 1 << 10  # below this, a read costs more for the call than for its bytes
+_CACHED_BYTES = 2 << 30  # a larger source may well come from the disk, which likes long reads too
+_OBJECT_BYTES = 1024  # a guess at what a string of any length takes
+_MAX_REREADS = 3  # of each chunk of the source; past this, a detour over the disk is sooner
+
+Advance = Callable[[int], object]  # told of each number of bytes done
+
+
+class Layout(Protocol):
+    """How one end of a transfer lies. See `StoredArray`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    order: str
+    grain: tuple[int, ...] | None
+
+
+class Readable(Layout, Protocol):
+    def read_into(self, out: Array, box: Block) -> None: ...
+
+
+class Target(Layout, Protocol):
+    def fill(self, source: Readable, box: Block) -> None:
+        """Take one box of `source`. Threads may call this at once, for different boxes."""
+
+
+class InMemory:
+    """A NumPy array, as either end of a transfer."""
+
+    grain: tuple[int, ...] | None = None
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.order = "F" if array.flags.fnc else "C"
+
+    def read_into(self, out: Array, box: Block) -> None:
+        copy_into(out, self.array[box or ...])
+
+    def fill(self, source: Readable, box: Block) -> None:
+        source.read_into(self.array[box or ...], box)
+
+
+class Plan(NamedTuple):
+    """The boxes of a transfer, and how many threads share them."""
+
+    boxes: Iterable[Block]
+    threads: int = 1
+
+    def run(self, source: Readable, target: Target, advance: Advance | None = None) -> None:
+        turn = threading.Lock()
+
+        def move(box: Block) -> None:
+            target.fill(source, box)
+            if advance:
+                with turn:
+                    advance(math.prod(shape_of(box)) * source.dtype.itemsize)
+
+        for_each(self.boxes, lambda: move, self.threads)
+
+
+def transfer(
+    source: Readable, target: Target, memory: int, threads: int = 1, advance: Advance | None = None
+) -> None:
+    """Move all of `source` in blocks that suit both ends. One grain is the floor of `memory`.
+
+    Whoever knows more than the two grains makes a `Plan` of their own, and runs that.
+    """
+    if 0 in source.shape:
+        return
+    share = memory // threads
+    sides = block_for(source, target, share - min(PIECE_BYTES, share // 4))
+    if _rereads(source, sides) > _MAX_REREADS and not source.dtype.hasobject:
+        # Chunks of columns into chunks of rows: every block would unpack every chunk.
+        with scratch_file("a temporary file") as file:
+            detour = Flat(file, 0, source.shape, source.dtype, target.order)
+            transfer(source, detour, memory, threads)
+            transfer(detour, target, memory, threads, advance)
+        return
+    threads = min(threads, block_count(source.shape, sides))
+    Plan(blocks(source.shape, sides, target.order), threads).run(source, target, advance)
+
+
+def block_for(source: Layout, target: Layout, memory: int) -> tuple[int, ...]:
+    """Long runs on one side mean short ones on the other. The target gains the more from them."""
+    shape, objects = source.shape, source.dtype.hasobject or target.dtype.hasobject
+    itemsize = max(source.dtype.itemsize, target.dtype.itemsize, _OBJECT_BYTES if objects else 1)
+    items = max(memory // itemsize, 1)
+    reading, writing = axes_in(source.order, len(shape)), axes_in(target.order, len(shape))
+    unit = _unit(source, target, items)
+
+    def with_reads_of(run: int) -> tuple[int, ...]:
+        runs = (reading, max(run, 1)), (writing, items), (reading, items)
+        return fit_block(shape, items, *runs, unit=unit)
+
+    if math.prod(shape) * itemsize <= _CACHED_BYTES:
+        sides = with_reads_of(_SHORT_RUN_BYTES // itemsize)
+        if run_length(shape, sides, target.order) * itemsize >= LONG_RUN_BYTES:
+            return sides
+    return with_reads_of(math.isqrt(items) // 2)
+
+
+def _unit(source: Layout, target: Layout, items: int) -> tuple[int, ...] | None:
+    """What blocks are made of: whole grains of the target, and of the source too if they fit."""
+    if not (source.grain and target.grain):
+        return source.grain or target.grain
+    both = tuple(-(-a // b) * b for a, b in zip(source.grain, target.grain, strict=True))
+    room = max(items, math.prod(source.grain), math.prod(target.grain))
+    return both if math.prod(map(min, both, source.shape)) <= room else target.grain
+
+
+def _rereads(source: Layout, sides: tuple[int, ...]) -> float:
+    """About how many blocks each grain of the source is cut into."""
+    grain = map(min, source.grain or sides, source.shape)
+    return math.prod(max(length / side, 1) for length, side in zip(grain, sides, strict=True))
