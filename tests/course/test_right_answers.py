@@ -1,0 +1,85 @@
+"""A check must accept every answer that its exercise's text allows, not only the model answer.
+
+The answers in right/ were written from the lessons' text, without sight of the checks. A file
+begins with the names that its lesson gives. Each `# %% exercise: manner` then starts a cell, which
+sees those names and no other cell's. A %%cython cell is written as a string.
+"""
+
+import ast
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from colmajor.course import available
+
+# Right by the text, and refused. Mend the check or the text, never the answer.
+REFUSED = [
+    "swap32: a lambda",
+    "read_int24: a record dtype",
+    "strides_for: a class with an attribute called strides",
+    "add_row_totals: one loop over the slots, into totals that are added at the end",
+    "encode_datum: a class called Datum",
+    "write_records: recursion, and the Transaction class",
+    "decode_datum: an iterator, and a class called Datum",
+]
+
+HERE = Path(__file__).parent
+
+
+def right_answers():
+    for path in sorted((HERE / "right").glob("*.py")):
+        given, *parts = re.split(r"^# %% (.+)\n", path.read_text("utf-8"), flags=re.MULTILINE)
+        for title, cell in zip(parts[::2], parts[1::2], strict=True):
+            marks = [pytest.mark.xfail(strict=False)] if title in REFUSED else []
+            yield pytest.param(title.partition(":")[0], given, cell, id=title, marks=marks)
+
+
+ANSWERS = list(right_answers())
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp("ipython"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # a shell takes it over
+        patch.setenv("CFLAGS", "-O0 -g0")  # compiling is most of the cost
+        config = Config(HistoryManager={"enabled": False})
+        shell = InteractiveShell.instance(config=config, ipython_dir=folder)
+        shell.run_line_magic("load_ext", "colmajor.course")
+        yield shell
+        InteractiveShell.clear_instance()
+
+
+def test_every_exercise_has_two_right_answers():
+    lessons = "".join(path.read_text("utf-8") for path in HERE.parents[1].glob("notebooks/*.ipynb"))
+    counts = Counter(answer.values[0] for answer in ANSWERS)
+    assert set(counts) == set(re.findall(r"### Exercise: `(\w+)`", lessons))
+    assert min(counts.values()) >= 2
+
+
+@pytest.mark.parametrize(("exercise", "given", "cell"), ANSWERS)
+def test_a_right_answer_gets_a_tick(shell, exercise, given, cell):
+    def run(source):
+        outcome = shell.run_cell(source)
+        outcome.raise_error()
+        return outcome.result
+
+    argument = exercise
+    if cell.startswith('"""%%cython'):
+        if not available("compiler"):
+            pytest.skip("there is no C compiler")
+        cell, argument = ast.literal_eval(cell), repr(exercise)
+    for name in shell.run_line_magic("who_ls", ""):  # %reset is slow: it collects garbage
+        del shell.user_ns[name]
+    run("from colmajor.course import check, mystery")
+    run(given)
+    if exercise.startswith("recover_"):
+        run(f"STUDENT = 'Student A'\npath = mystery({exercise!r}, STUDENT)")
+    run(cell)
+    verdict = run(f"check({argument})")
+    assert verdict.passed, repr(verdict)
