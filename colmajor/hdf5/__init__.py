@@ -12,10 +12,20 @@ import typing as _typing
 from colmajor._lazy import lazy_exports as _lazy_exports
 
 if _typing.TYPE_CHECKING:
+    from colmajor.hdf5._document import Hdf5Array as Hdf5Array, Hdf5Document as Hdf5Document
     from colmajor.hdf5._explain import explain
+    from colmajor.hdf5._format import FORMAT as FORMAT
     from colmajor.hdf5._fortran import read_direct_fortran, read_row_by_row
+    from colmajor.hdf5._guards import check_type as check_type, open_guarded as open_guarded
     from colmajor.hdf5._iterate import dask_array, iter_blocks
+    from colmajor.hdf5._open import (
+        H5PY_ERRORS as H5PY_ERRORS,
+        damage_reported as damage_reported,
+        decoded as decoded,
+        reason as reason,
+    )
     from colmajor.hdf5._read import read
+    from colmajor.hdf5._walk import Node as Node, walk as walk
     from colmajor.hdf5._write import write
 else:
     # The inspector asks this package whether a file is HDF5. A "no" should not cost loading h5py.

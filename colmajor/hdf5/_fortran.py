@@ -14,10 +14,11 @@ from colmajor.hdf5 import _rowloop
 from colmajor.hdf5._engine import prepare
 from colmajor.hdf5._failures import label
 from colmajor.hdf5._library import explained
-from colmajor.hdf5._open import open_dataset, open_file
+from colmajor.hdf5._open import open_file
 from colmajor.hdf5._read import read
 from colmajor.hdf5._request import check_dataset
 from colmajor.hdf5._selection import as_index
+from colmajor.hdf5._walk import open_dataset
 from colmajor.memory import Array
 
 

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from colmajor.hdf5._engine import fill, prepare
 from colmajor.hdf5._failures import label
-from colmajor.hdf5._open import check_name_is_current, open_dataset, open_file
+from colmajor.hdf5._open import check_name_is_current, open_file
 from colmajor.hdf5._read import read
 from colmajor.hdf5._request import (
     Request,
@@ -24,6 +24,7 @@ from colmajor.hdf5._request import (
     understand,
 )
 from colmajor.hdf5._selection import cut, per_chunk
+from colmajor.hdf5._walk import open_dataset
 from colmajor.memory import Array, Block, budget, check_order, fit_block, thread_count
 
 if TYPE_CHECKING:

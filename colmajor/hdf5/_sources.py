@@ -1,97 +1,237 @@
-"""Find the sources of a virtual dataset. Of a missing one HDF5 says nothing."""
+"""Data that lies in other files: external storage, and the sources of a virtual dataset.
+
+Where a source is missing HDF5 gives fill values, and where an external file ends early it gives
+zeros, both without a word. So we look first.
+"""
 
 import itertools
+import math
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import h5py
-from h5py import h5p, h5s
+from h5py import h5d, h5i, h5s
 
-from colmajor.hdf5._open import H5PY_ERRORS, open_file
-from colmajor.hdf5._selection import Indices
+from colmajor._limits import MAX_NESTING
+from colmajor.errors import FormatError
+from colmajor.hdf5._guards import open_guarded, open_object, path_of
+from colmajor.hdf5._open import H5PY_ERRORS, decoded
+from colmajor.memory import index_at
 
+if TYPE_CHECKING:
+    from colmajor.hdf5._selection import Indices
 
-def find_companion(holder: Path, name: str, variable: str, prefix: str = "") -> Path | None:
-    """Look for a file that `holder` names, wherever HDF5 would.
-
-    The environment's `variable`, and the `prefix` set on an open dataset, add folders.
-    """
-    if name == ".":
-        return holder
-    prefixes = [*os.environ.get(variable, "").split(os.pathsep), prefix]
-    folders = [Path(each.replace("${ORIGIN}", str(holder.parent))) for each in prefixes if each]
-    folders += [holder.parent, Path(), holder.resolve().parent]
-    names = [name, Path(name).name] if Path(name).is_absolute() else [name]
-    return next((f / n for n in names for f in folders if os.path.isfile(f / n)), None)
+Shape = tuple[int, ...]
+# Along each axis: `count` blocks of `block` elements, `stride` apart, from `start` on.
+Hyperslab = list[tuple[int, int, int, int]]  # (start, stride, count, block)
 
 
-@dataclass(frozen=True)
-class Source:
-    """A dataset that supplies part of a virtual one."""
+class Segment(NamedTuple):
+    """A part of a raw file. One after another, the segments make up a contiguous array."""
 
     name: str
+    path: Path
+    offset: int
+    length: int
+    used: int  # of that length, by the dataset
+
+    def state(self) -> str:
+        if not os.path.isfile(self.path):
+            return "missing" if self.used else "not needed"
+        return "cut off" if self.used and self.path.stat().st_size < self.end else "found"
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.used
+
+
+def segments(dataset: h5d.DatasetID) -> Iterator[Segment]:
+    """HDF5 looks in one place: under its prefix, which is the working folder unless it was set."""
+    properties = dataset.get_create_plist()
+    folder = Path(os.fsdecode(dataset.get_access_plist().get_efile_prefix()))
+    count = properties.get_external_count()
+    left = count and dataset.get_storage_size()
+    for number in range(count):
+        name, offset, length = properties.get_external(number)
+        yield Segment(decoded(name), folder / os.fsdecode(name), offset, length, min(length, left))
+        left -= min(length, left)
+
+
+class VirtualSource(NamedTuple):
+    """A dataset that supplies part of a virtual one."""
+
+    file_name: str
     dataset: str
-    path: Path | None
+    path: Path | None  # None if there is no such file
 
     def __str__(self) -> str:
-        return f"{self.dataset} in {'this file' if self.name == '.' else self.name}"
-
-    def exists(self) -> bool:
-        if self.path is None:
-            return False
-        try:
-            with open_file(self.path) as file:
-                return self.dataset in file
-        except H5PY_ERRORS:
-            return False
+        return f"{self.dataset} in {'this file' if self.file_name == '.' else self.file_name}"
 
 
-def source_names(properties: h5p.PropDCID, mapping: int) -> tuple[str, str]:
-    """The names of a file and of a dataset in it, in which %b stands for a block's number."""
-    return properties.get_virtual_filename(mapping), properties.get_virtual_dsetname(mapping)
+class VirtualDataset:
+    """A list of mappings, each from a selection in a source to a selection in this dataset."""
 
+    def __init__(self, dataset: h5d.DatasetID, outer: "VirtualDataset | None" = None) -> None:
+        """`outer` is the virtual dataset, if any, that this one is a source of."""
+        self._dataset, self._path = dataset, path_of(dataset)
+        self._properties = dataset.get_create_plist()
+        self.count: int = self._properties.get_virtual_count()
+        prefix = os.fsdecode(dataset.get_access_plist().get_virtual_prefix())
+        self._prefix: str = prefix or (outer._prefix if outer else "")
+        self._depth: int = outer._depth + 1 if outer else 0
+        self._checked: dict[VirtualSource, list[VirtualSource]] = outer._checked if outer else {}
 
-def find_source(holder: Path, names: tuple[str, str], block: int, prefix: str = "") -> Source:
-    name, dataset = (
-        re.sub("%[b%]", lambda found: str(block) if found[0] == "%b" else "%", pattern)
-        for pattern in names
-    )
-    return Source(name, dataset, find_companion(holder, name, "HDF5_VDS_PREFIX", prefix))
+    def source(self, mapping: int, block: int = 0) -> VirtualSource:
+        """In the names of a file and of a dataset in it, %b stands for a block's number."""
+        file_name, dataset = (
+            re.sub("%[b%]", lambda found: str(block) if found[0] == "%b" else "%", pattern)
+            for pattern in self._names(mapping)
+        )
+        return VirtualSource(file_name, dataset, self._find(Path(file_name)))
 
+    def _names(self, mapping: int) -> tuple[str, str]:
+        properties = self._properties
+        return properties.get_virtual_filename(mapping), properties.get_virtual_dsetname(mapping)
 
-def missing_sources(dataset: h5py.Dataset, axes: Sequence[Indices] | None = None) -> list[Source]:
-    """The sources that cannot be found, of those that `axes` may need."""
-    properties = dataset.id.get_create_plist()
-    if properties.get_layout() != h5py.h5d.VIRTUAL:
-        return []
-    prefix = os.fsdecode(dataset.id.get_access_plist().get_virtual_prefix())
-    wanted = dict.fromkeys(
-        source_names(properties, mapping)
-        for mapping in range(properties.get_virtual_count())
-        if not axes or _may_overlap(properties.get_virtual_vspace(mapping), axes)
-    )
+    def _is_numbered(self, mapping: int) -> bool:
+        return any("%b" in name.replace("%%", "") for name in self._names(mapping))
 
-    def exists(source: Source) -> bool:
-        return source.dataset in dataset.file if source.name == "." else source.exists()
+    def _find(self, name: Path) -> Path | None:
+        """HDF5 tells its prefix, but no call tells which file it took. This is its order."""
+        if name == Path():
+            return self._path
+        listed = os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep)
+        folders = [*filter(None, [*listed, self._prefix]), os.path.dirname(self._path), "."]
+        folders.append(os.path.dirname(os.path.realpath(self._path)))
+        places = [Path(folder, name.name if name.is_absolute() else name) for folder in folders]
+        return next(filter(os.path.isfile, [name] * name.is_absolute() + places), None)
 
-    missing = []
-    for names in wanted:
-        block = partial(find_source, Path(dataset.file.filename), names, prefix=prefix)
-        if not exists(block(0)):
-            missing.append(block(0))
-        elif block(0) != block(1):
+    def missing(self, axes: "Sequence[Indices] | None" = None) -> list[VirtualSource]:
+        """The sources that cannot be had, at any depth, of those that `axes` may need."""
+        needed = {
+            self._names(mapping): mapping
+            for mapping in range(self.count)
+            if not axes or _may_overlap(self._properties.get_virtual_vspace(mapping), axes)
+        }
+        found = (source for mapping in needed.values() for source in self._missing_of(mapping))
+        return list(dict.fromkeys(found))
+
+    def _missing_of(self, mapping: int) -> Iterator[VirtualSource]:
+        def is_absent(block: int) -> bool:
+            source = self.source(mapping, block)
+            return self.missing_from(source) == [source]
+
+        blocks = 1
+        if self._is_numbered(mapping):
             # A numbered series ends at its first gap, which is a fault if the series goes on.
-            gap = next(number for number in itertools.count(1) if not exists(block(number)))
-            if exists(block(gap + 1)):
-                missing.append(block(gap))
-    return missing
+            gap = next(filter(is_absent, itertools.count()))
+            blocks = gap if gap and is_absent(gap + 1) else gap + 1
+        for block in range(blocks):
+            yield from self.missing_from(self.source(mapping, block))
+
+    def missing_from(self, source: VirtualSource) -> list[VirtualSource]:
+        """The source itself, if it cannot be opened; or what it lacks, if it is virtual too."""
+        if self._depth >= MAX_NESTING:  # HDF5 would crash
+            raise FormatError(self._path, "its virtual sources go round in a circle")
+        if source not in self._checked:
+            with ExitStack() as stack:
+                dataset = self._open(source, stack)
+                missing = [] if isinstance(dataset, h5d.DatasetID) else [source]
+                if not missing and is_virtual(dataset):
+                    missing = VirtualDataset(dataset, self).missing()
+            self._checked[source] = missing
+        return self._checked[source]
+
+    def _open(self, source: VirtualSource, stack: ExitStack) -> object:
+        if source.path is None:
+            return None
+        try:
+            if source.file_name == ".":
+                root = h5i.get_file_id(self._dataset)
+            else:
+                root = stack.enter_context(open_guarded(source.path)).id
+            return open_object(root, source.dataset.encode("utf-8", "surrogateescape"))
+        except H5PY_ERRORS:
+            return None
+
+    def region(self, mapping: int, shape: Shape) -> str:
+        """The box around all that one source supplies, as slices."""
+        slabs = _hyperslabs(self._properties.get_virtual_vspace(mapping), shape)
+        slices = []
+        for axis in zip(*slabs, strict=True):
+            low = min(start for start, *_ in axis)
+            high = max(start + (count - 1) * stride + block for start, stride, count, block in axis)
+            slices.append(f"{low}:{high if high < h5s.UNLIMITED else ''}")
+        return f"[{', '.join(slices)}]"
+
+    def origin(self, index: Shape, shape: Shape) -> "Origin | None":
+        """What supplies an element? Where mappings overlap, the last one does."""
+        for mapping in reversed(range(self.count)):
+            slabs = _hyperslabs(self._properties.get_virtual_vspace(mapping), shape)
+            for slab in slabs:
+                if (place := _place_within(slab, index)) is None:
+                    continue
+                extent, block = _extent(slab), 0
+                if h5s.UNLIMITED in extent and self._is_numbered(mapping):
+                    axis = extent.index(h5s.UNLIMITED)
+                    extent[axis] = slab[axis][3]
+                    block, place[axis] = divmod(place[axis], extent[axis])
+                number = 0
+                for position, length in zip(place, extent, strict=True):
+                    number = number * length + position
+                source = self.source(mapping, block)
+                selection = self._properties.get_virtual_srcspace(mapping)
+                return Origin(source, selection, number if len(slabs) == 1 else None)
+        return None
 
 
-def _may_overlap(space: h5s.SpaceID, axes: Sequence[Indices]) -> bool:
+class Origin(NamedTuple):
+    """Which element of which source. The two selections of a mapping are paired off in C order."""
+
+    source: VirtualSource
+    selection: h5s.SpaceID
+    number: int | None  # among the selected elements; None if the selection is irregular
+
+    def index_in(self, shape: Shape) -> Shape | None:
+        slabs = _hyperslabs(self.selection, shape)
+        if self.number is None or len(slabs) != 1 or self.number >= math.prod(_extent(slabs[0])):
+            return None
+        place = index_at(self.number, _extent(slabs[0]), "C")
+        return tuple(
+            start + position // block * stride + position % block
+            for position, (start, stride, _, block) in zip(place, slabs[0], strict=True)
+        )
+
+
+def is_virtual(dataset: h5d.DatasetID) -> bool:
+    return bool(dataset.get_create_plist().get_layout() == h5d.VIRTUAL)
+
+
+def lies_elsewhere(dataset: h5d.DatasetID) -> bool:
+    return is_virtual(dataset) or bool(dataset.get_create_plist().get_external_count())
+
+
+def missing_data(dataset: h5d.DatasetID) -> str:
+    """In words, the first thing that a read of the whole dataset would not find; else nothing."""
+    if is_virtual(dataset):
+        missing = VirtualDataset(dataset).missing()
+        return f"its virtual source {missing[0]} is missing" if missing else ""
+    faulty = (part for part in segments(dataset) if part.state() in ("missing", "cut off"))
+    return next((f"its external file {part.name} is {part.state()}" for part in faulty), "")
+
+
+def missing_sources(
+    dataset: h5py.Dataset, axes: "Sequence[Indices] | None" = None
+) -> list[VirtualSource]:
+    """Of any dataset: the virtual sources that cannot be had, of those that `axes` may need."""
+    return VirtualDataset(dataset.id).missing(axes) if is_virtual(dataset.id) else []
+
+
+def _may_overlap(space: h5s.SpaceID, axes: "Sequence[Indices]") -> bool:
     if space.get_select_type() != h5s.SEL_HYPERSLABS:
         return True
     if space.is_regular_hyperslab():
@@ -103,3 +243,31 @@ def _may_overlap(space: h5s.SpaceID, axes: Sequence[Indices]) -> bool:
         len(indices) and indices[0] <= last and first <= indices[-1]
         for indices, first, last in zip(axes, low, high, strict=True)
     )
+
+
+def _hyperslabs(space: h5s.SpaceID, shape: Shape) -> list[Hyperslab]:
+    if space.get_select_type() == h5s.SEL_ALL:
+        return [[(0, 1, length, 1) for length in shape]]
+    if space.get_select_type() == h5s.SEL_NONE:
+        return []
+    if space.is_regular_hyperslab():
+        return [list(zip(*space.get_regular_hyperslab(), strict=True))]
+    return [
+        [(low, 1, high - low + 1, 1) for low, high in zip(*corners, strict=True)]
+        for corners in space.get_select_hyper_blocklist().tolist()
+    ]
+
+
+def _place_within(slab: Hyperslab, index: Shape) -> list[int] | None:
+    """An element's index among the selected ones, or None if it is not selected."""
+    place = []
+    for position, (start, stride, count, block) in zip(index, slab, strict=True):
+        number, within = divmod(position - start, stride) if count > 1 else (0, position - start)
+        if position < start or number >= count or within >= block:
+            return None
+        place.append(number * block + within)
+    return place
+
+
+def _extent(slab: Hyperslab) -> list[int]:
+    return [min(count * block, h5s.UNLIMITED) for _, _, count, block in slab]

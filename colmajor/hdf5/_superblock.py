@@ -11,16 +11,15 @@ Numbers are little-endian. An address of all ones is undefined. Addresses count 
 signature, except the end of the file, which counts from where the file began when it was written.
 """
 
-import os
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import BinaryIO
 
 from colmajor._text import byte_size, counted
 from colmajor.errors import FormatError
 from colmajor.hdf5._checksum import lookup3
-from colmajor.hdf5._signature import SIGNATURE, find_signature
-from colmajor.storage import SHOWN_BYTES, Span
+from colmajor.storage import SHOWN_BYTES, Source, Span, wrong_format
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_SMALLEST_USER_BLOCK = 512
 
 _ADDRESS = 0  # in the tables below, a field as wide as "address width" says
 _LENGTH = -1  # and one as wide as "length width" says
@@ -78,7 +77,7 @@ _LONGEST = 512
 class Superblock:
     """The fields as far as they could be read, and what is wrong with them."""
 
-    path: Path
+    file_name: str
     start: int  # the signature's offset, and so the size of the user block
     file_size: int
     raw: bytes
@@ -119,6 +118,10 @@ class Superblock:
             self.faults = [f for f in self.faults if f.offset != self.span("flags").offset]
             self._reword("flags", meaning)
 
+    def as_span(self) -> Span:
+        meaning, data = "says where everything else starts", self.raw[: self.length]
+        return Span(self.start, self.length, "superblock", meaning, data, tuple(self.spans))
+
     def span(self, name: str) -> Span:
         return next(span for span in self.spans if span.name == name)
 
@@ -145,7 +148,7 @@ class Superblock:
         contrast = f": expected {expected}, found {found}" if expected else ""
         self._reword(name, cause + contrast, damaged=True)
         offset = next(span.offset for span in reversed(self.spans) if span.name == name)
-        self.faults.append(FormatError(self.path, cause, offset, expected, found))
+        self.faults.append(FormatError(self.file_name, cause, offset, expected, found))
 
     def _parse(self) -> None:
         self._take("signature", 8, "HDF5; a transfer as text would spoil its line endings")
@@ -187,26 +190,31 @@ class Superblock:
             )
 
 
-def read_superblock(file: BinaryIO, path: Path) -> Superblock:
+def find_signature(source: Source) -> int | None:
+    """The signature's offset: 0, or after a user block of 512, 1024, 2048, ... bytes."""
+    offset = 0
+    while data := source.read(offset, len(_SIGNATURE)):
+        if data == _SIGNATURE:
+            return offset
+        offset = max(2 * offset, _SMALLEST_USER_BLOCK)
+    return None
+
+
+def read_superblock(source: Source) -> Superblock:
     """Read and check the superblock. Raises only if there is none."""
-    start = find_signature(file)
-    size = file.seek(0, os.SEEK_END)
+    start = find_signature(source)
     if start is None:
-        file.seek(0)
-        found = repr(file.read(len(SIGNATURE))) if size else "an empty file"
-        raise FormatError(path, "not an HDF5 file", 0, repr(SIGNATURE), found)
-    file.seek(start)
-    superblock = Superblock(path, start, size, file.read(_LONGEST))
+        raise wrong_format(source, "an HDF5 file")
+    superblock = Superblock(source.name, start, source.size or 0, source.read(start, _LONGEST))
     superblock._parse()
     if superblock.complete:
         superblock._check()
     return superblock
 
 
-def user_block(file: BinaryIO, length: int) -> Span:
+def user_block(source: Source, length: int) -> Span:
     """The bytes before the signature, which HDF5 leaves to others. MATLAB puts a header there."""
-    file.seek(0)
-    data = file.read(min(length, SHOWN_BYTES))
+    data = source.read(0, min(length, SHOWN_BYTES))
     if not data.startswith(b"MATLAB"):
         return Span(0, length, "user block", "free for any use; HDF5 ignores it", data)
     text = data[:116].decode("ascii", "replace").rstrip(" \0")

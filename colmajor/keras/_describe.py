@@ -8,7 +8,7 @@ from typing import Any
 
 from colmajor._text import byte_size, counted
 from colmajor.errors import FormatError
-from colmajor.hdf5 import _signature
+from colmajor.hdf5 import FORMAT
 from colmajor.keras import _legacy
 from colmajor.keras._catalogue import Catalogue, Layer, Weight
 from colmajor.keras._read import fill
@@ -45,7 +45,7 @@ def recognises(path: Path) -> bool:
                 return WEIGHTS in archive.namelist()
         except (zipfile.BadZipFile, ValueError, NotImplementedError):
             return start[LOCAL_HEADER.size :].startswith(tuple(map(str.encode, MEMBERS)))
-    if not _signature.recognises(path):
+    if not FORMAT.recognises(path):
         return False
     try:
         with open_source(path) as source, damage_reported(path):

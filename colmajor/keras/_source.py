@@ -15,16 +15,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from colmajor import hdf5, storage
 from colmajor._text import byte_size
 from colmajor.errors import FormatError
 from colmajor.keras._safety import (
     MAX_CONFIG_BYTES,
     MAX_CONFIG_VALUES,
     check_expansion,
-    damage_reported,
     is_crowded,
 )
-from colmajor.keras._window import Window
 
 METADATA, CONFIG, WEIGHTS = MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
 ZIP_SIGNATURE = b"PK\x03\x04"
@@ -81,19 +80,7 @@ def data_offset(file: io.BufferedReader, entry: zipfile.ZipInfo) -> int:
 
 
 def _open_hdf5(path: Path, stack: ExitStack) -> Any:
-    from colmajor.hdf5._open import open_file
-
-    open_file(path).close()  # this says why, if it is not HDF5, or cut off, or being written
-    return _open_window(
-        path, Window(stack.enter_context(path.open("rb")), 0, path.stat().st_size), stack
-    )
-
-
-def _open_window(path: Path, window: Window, stack: ExitStack) -> Any:
-    import h5py
-
-    with damage_reported(path):
-        return stack.enter_context(h5py.File(window, "r"))
+    return stack.enter_context(hdf5.open_guarded(path))
 
 
 def _open_folder(path: Path, stack: ExitStack) -> Source:
@@ -134,18 +121,19 @@ def _open_archive(
 
     config, metadata = document(CONFIG), document(METADATA)
     entry = entries[WEIGHTS]
-    start = None
+    start, whole = None, stack.enter_context(storage.File.open(path))
     if entry.compress_type == zipfile.ZIP_STORED:
         if verify or entry.file_size <= _ALWAYS_VERIFIED:
             for _ in _blocks(archive, entry):  # zipfile compares the CRC at the end
                 pass
         start = data_offset(file, entry)
-        window = Window(file, start, entry.file_size)
+        window: storage.Source = storage.Window(whole, start, entry.file_size)
     else:  # someone zipped it again, and HDF5 needs to seek
-        unpacked = io.BytesIO()
-        unpacked.writelines(_blocks(archive, entry))
-        window = Window(unpacked, 0, unpacked.tell())
-    root = _open_window(path, window, stack)
+        for _ in _blocks(archive, entry):
+            pass
+        packed = storage.Window(whole, data_offset(file, entry), entry.compress_size)
+        window = storage.Window(storage.Unpacked(packed, "deflate"), 0, entry.file_size)
+    root = stack.enter_context(hdf5.open_guarded(window))
     return Source(root, entry.file_size, size, start, True, config, metadata)
 
 

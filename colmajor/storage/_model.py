@@ -61,7 +61,11 @@ class Entry:
 
 
 class Link(Entry):
-    """A second name for something that its document lists under the first."""
+    """A second name for something that its document lists under the first, `target`."""
+
+    def __init__(self, label: str, fields: Mapping[str, str], target: str) -> None:
+        super().__init__(label, fields)
+        self.target = target
 
 
 class StoredArray(Entry, abc.ABC):

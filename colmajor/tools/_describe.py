@@ -2,6 +2,7 @@
 
 import importlib
 
+from colmajor import hdf5
 from colmajor._paths import StrPath, as_path
 from colmajor.storage import Description
 from colmajor.tools._recognise import Format, recognise, refuse_dataset
@@ -17,9 +18,12 @@ def describe(path: StrPath, *, dataset: str | None = None) -> Description:
     kind = recognise(file)
     if dataset is not None and kind is Format.KERAS_HDF5:
         kind = Format.HDF5
+    if kind is Format.HDF5:
+        with hdf5.FORMAT.open(file) as document:
+            return document.describe(dataset)
     # Formats load on demand, so that a .npy costs neither h5py nor lmdb.
     module = importlib.import_module(_DESCRIBER[kind])
-    if kind in (Format.NPZ, Format.HDF5):
+    if kind is Format.NPZ:
         description: Description = module.describe(file, dataset=dataset)
     else:
         refuse_dataset(file, kind, dataset)
@@ -31,7 +35,6 @@ _DESCRIBER = {
     Format.NPY: "colmajor.npy._describe",
     Format.NPZ: "colmajor.npy._npz",
     Format.IDX: "colmajor.idx._describe",
-    Format.HDF5: "colmajor.hdf5._describe",
     Format.KERAS_HDF5: "colmajor.keras._describe",
     Format.KERAS_ZIP: "colmajor.keras._describe",
     Format.CAFFE: "colmajor.caffe._describe",

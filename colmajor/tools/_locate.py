@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from colmajor import hdf5
 from colmajor._paths import as_path
 from colmajor.memory import Index
 from colmajor.storage import Location, locate_element
@@ -60,10 +61,13 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
     if isinstance(array_or_path, np.ndarray):
         array = array_or_path
         return locate_element(index, array.shape, array.strides, array.itemsize)
-    if h5py and isinstance(array_or_path, h5py.Dataset):
-        from colmajor.hdf5._locate import locate_in
-
-        return locate_in(array_or_path, index)
+    if (
+        h5py
+        and isinstance(array_or_path, h5py.Dataset)
+        and (held := hdf5.FORMAT.adopt(array_or_path))
+    ):
+        with held:
+            return held.array().locate(index)
     kind = type(array_or_path).__name__
     raise TypeError(f"locate takes a NumPy array, an h5py.Dataset or a path, not {kind}")
 
@@ -76,9 +80,8 @@ def _locate_in_file(given: str | os.PathLike[str], index: Index, dataset: str | 
 
         return _npz.locate(path, dataset, index)
     if kind in (Format.HDF5, Format.KERAS_HDF5):
-        from colmajor.hdf5 import _locate as hdf5
-
-        return hdf5.locate(path, dataset, index)
+        with hdf5.FORMAT.open(path) as document:
+            return document.array(dataset).locate(index)
     if kind is Format.NPY:
         from colmajor.npy import _describe as npy
 

@@ -75,9 +75,9 @@ def recognise(path: Path) -> Format:
     if start.startswith(_ZIP_MAGICS):
         return _kind_of_zip(path)
 
-    from colmajor.hdf5 import _signature as hdf5
+    from colmajor import hdf5
 
-    if hdf5.recognises(path):
+    if hdf5.FORMAT.recognises(path):
         return Format.KERAS_HDF5 if _is_keras(path) else Format.HDF5
 
     from colmajor.idx import _describe as idx

@@ -9,9 +9,9 @@ import pytest
 from support import corpus_files
 
 import colmajor as cm
-from colmajor.hdf5._describe import describe
-from colmajor.hdf5._open import dataset_names, open_dataset, open_file
-from colmajor.hdf5._signature import recognises
+from colmajor.hdf5._format import FORMAT, recognises
+from colmajor.hdf5._open import open_file
+from colmajor.hdf5._walk import dataset_names, open_dataset
 
 VALUES = np.arange(1, 13, dtype="<i2").reshape(3, 4)
 LIBVERS = pytest.mark.parametrize("libver", ["earliest", "latest"])
@@ -20,6 +20,11 @@ LIBVERS = pytest.mark.parametrize("libver", ["earliest", "latest"])
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "数 据.h5"
+
+
+def describe(path, name=None):
+    with FORMAT.open(path) as document:
+        return document.describe(name)
 
 
 def section(description, title):
@@ -299,7 +304,7 @@ def test_a_bad_superblock_field_is_marked(path, offset, field):
 def test_other_files_are_refused_without_h5py(path):
     path.write_bytes(b"plain text" * 200)
     script = (
-        "import sys, pathlib; from colmajor.hdf5._signature import recognises;"
+        "import sys, pathlib; from colmajor.hdf5._format import recognises;"
         "assert not recognises(pathlib.Path(sys.argv[1])); assert 'h5py' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, str(path)], check=True)

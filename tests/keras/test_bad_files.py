@@ -81,7 +81,7 @@ def test_bad_configurations(tmp_path, config, cause):
 
 def test_an_archive_whose_hdf5_file_is_cut_off(tmp_path):
     content = write_current(io.BytesIO(), GROUPS).getvalue()
-    assert_refused(write_archive(tmp_path / "m.keras", CONFIG, content[:-9]), "truncated")
+    assert_refused(write_archive(tmp_path / "m.keras", CONFIG, content[:-9]), "cut off")
 
 
 def test_a_heap_on_which_hdf5_would_loop_for_ever(tmp_path, command):

@@ -3,17 +3,16 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 from h5py import h5d, h5s
 
-from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file
-from colmajor.hdf5._survey._datatype import is_indirect
-from colmajor.hdf5._survey._header import compact_data
-from colmajor.hdf5._survey._probe import Chunk, Probe, address_of
+from colmajor.hdf5._datatype import is_indirect
+from colmajor.hdf5._guards import GuardedFile, address_of, reference_to
+from colmajor.hdf5._open import H5PY_ERRORS, decoded
 from colmajor.memory import index_at
 
 Shape = tuple[int, ...]
@@ -38,11 +37,22 @@ _CELLS_TRIED = 64  # places in the grid of chunks to try, beyond the number of c
 _LARGEST_VERIFIED_ITEM = 1 << 20
 _SMALLEST_INDEX_ENTRY = 32  # in the B-tree of the earliest format
 
+_LAYOUT_MESSAGE, _CONTINUATION_MESSAGE = 0x08, 0x10
+_TRACKS_ORDER, _HAS_LIMITS, _HAS_TIMES = 0x04, 0x10, 0x20  # the flags of an object header
+_MAX_HEADER_BLOCKS = 1 << 16  # a damaged header may go round in a circle
 
-@dataclass(frozen=True)
-class Filter:
+
+class Chunk(NamedTuple):
+    corner: Shape  # the index of its first element
+    offset: int
+    length: int
+    skipped: int  # bit i is set if filter i was not applied
+
+
+class Filter(NamedTuple):
     code: int
     name: str
+    stored_name: str  # the file's own word for it
 
     @property
     def plugin(self) -> str | None:
@@ -54,16 +64,16 @@ class Filter:
 
 
 class Storage:
-    """A dataset that was opened through a probe."""
+    """A dataset in a guarded file. Each offset that it gives was seen in use, or is verified."""
 
-    def __init__(self, probe: Probe, dataset: h5d.DatasetID) -> None:
-        self.probe, self.dataset = probe, dataset
-        self.settings = dataset.get_create_plist()
+    def __init__(self, file: GuardedFile, dataset: h5d.DatasetID) -> None:
+        self.file, self.dataset = file, dataset
+        self.properties = dataset.get_create_plist()
         self.type = dataset.get_type()
-        self.layout = _LAYOUTS.get(self.settings.get_layout(), "virtual")
-        if self.settings.get_external_count():
+        self.layout = _LAYOUTS.get(self.properties.get_layout(), "virtual")
+        if self.properties.get_external_count():
             self.layout = "external"  # which calls itself contiguous
-        self.chunk_shape: Shape = self.settings.get_chunk() if self.layout == "chunked" else ()
+        self.chunk_shape: Shape = self.properties.get_chunk() if self.layout == "chunked" else ()
         space = self._space()
         self.is_null = space.get_simple_extent_type() == h5s.NULL
         self.shape: Shape = space.shape or ()
@@ -73,30 +83,28 @@ class Storage:
     def _space(self) -> h5s.SpaceID:
         if self.layout != "virtual":
             return self.dataset.get_space()
-        # Its shape may depend on its sources, which cannot be opened through the probe.
+        # Its shape may depend on its sources, which cannot be opened through the guard.
         try:
-            with open_file(self.probe.path) as file:
-                reference = h5py.h5r.create(self.dataset, b".", h5py.h5r.OBJECT)
-                return h5py.h5r.dereference(reference, file.id).get_space()
+            return h5py.h5r.dereference(reference_to(self.dataset), self.file.plain.id).get_space()
         except H5PY_ERRORS:
-            return self.settings.get_virtual_vspace(0)
+            return self.properties.get_virtual_vspace(0)
 
     @cached_property
     def filters(self) -> list[Filter]:
         found = []
-        for position in range(self.settings.get_nfilters()):
-            code, _, values, stored_name = self.settings.get_filter(position)
-            name = _BUILT_IN.get(code) or _IN_HDF5PLUGIN.get(code) or decoded(stored_name)[:40]
-            if code == h5py.h5z.FILTER_DEFLATE and values:
-                name += f" {values[0]}"
-            found.append(Filter(code, name or "unnamed"))
+        for position in range(self.properties.get_nfilters()):
+            code, _, values, raw_name = self.properties.get_filter(position)
+            stored = decoded(raw_name)
+            name = _BUILT_IN.get(code) or _IN_HDF5PLUGIN.get(code) or stored[:40] or "unnamed"
+            level = f" {values[0]}" if code == h5py.h5z.FILTER_DEFLATE and values else ""
+            found.append(Filter(code, name + level, (stored or f"filter {code}") + level))
         return found
 
     def applied(self, chunk: Chunk) -> list[str]:
         """The filters that a chunk went through. An optional one is skipped if it fails."""
         return [f.name for bit, f in enumerate(self.filters) if not chunk.skipped >> bit & 1]
 
-    def element_bytes(self, index: Shape) -> bytes | None:
+    def _element_bytes(self, index: Shape) -> bytes | None:
         """One element as the library reads it, with no conversion; None if it cannot be had."""
         size = self.type.get_size()
         if is_indirect(self.type) or size > _LARGEST_VERIFIED_ITEM:
@@ -117,17 +125,17 @@ class Storage:
             return None
         offset = self.dataset.get_offset()
         if self.layout == "compact":
-            offset, length = compact_data(self.probe, address_of(self.dataset)) or (None, 0)
+            offset, length = _compact_data(self.file, address_of(self.dataset)) or (None, 0)
         if offset is None or length < self.size:
             raise ValueError("the address or size of its data makes no sense")
-        if offset + length <= self.probe.superblock.file_size:
+        if offset + length <= self.file.superblock.file_size:
             self.verify((0,) * len(self.shape), offset)
             self.verify(tuple(n - 1 for n in self.shape), offset + length - length // self.size)
         return offset, length
 
     def verify(self, index: Shape, offset: int) -> None:
-        data = self.element_bytes(index)
-        if data is not None and self.probe.read(offset, len(data)) != data:
+        data = self._element_bytes(index)
+        if data is not None and self.file.source.read(offset, len(data)) != data:
             raise ValueError(f"the bytes at offset {offset} are not those of element {list(index)}")
 
     @cached_property
@@ -137,16 +145,33 @@ class Storage:
     @property
     def counting_cost(self) -> int:
         """At most how many entries of the chunk index a count would have to visit."""
-        cells, superblock = math.prod(self.grid), self.probe.superblock
+        cells, superblock = math.prod(self.grid), self.file.superblock
         if superblock.values["version"] < 2:  # then the index is a B-tree of written chunks only
             return min(cells, superblock.file_size // _SMALLEST_INDEX_ENTRY)
         return cells
+
+    def chunk(self, corner: Shape) -> Chunk | None:
+        """The chunk that begins at element `corner`, or None if it was never written.
+
+        What the library says about where a chunk lies is wrong for some indexes, and some
+        versions leave out the user block. Where it goes to fetch the chunk is never wrong.
+        """
+        with self.file.tracing() as reader:
+            try:
+                skipped, data = self.dataset.read_direct_chunk(corner)
+            except (*H5PY_ERRORS, MemoryError, SystemError) as error:
+                # Of a dataset with no chunk at all, HDF5 gives a random size, and any error.
+                if "not allocated" in str(error) or self.dataset.get_num_chunks() == 0:
+                    return None
+                raise OSError(str(error) or "a chunk claims an impossible size") from None
+        offset, length = reader.last_read
+        return Chunk(corner, offset, length, skipped) if 0 < length == len(data) else None
 
     def chunks(self, wanted: int, *, search: bool) -> list[Chunk]:
         """The first few chunks that were written. Without `search`, only those near the start."""
         found: dict[Shape, Chunk] = {}
         for corner in itertools.chain(self._first_cells(wanted), self._listed(wanted, search)):
-            if corner not in found and (chunk := self.probe.chunk(self.dataset, corner)):
+            if corner not in found and (chunk := self.chunk(corner)):
                 found[corner] = chunk
             if len(found) >= wanted:
                 break
@@ -171,3 +196,46 @@ class Storage:
         for corner in corners:
             if all(i < n for i, n in zip(corner, self.shape, strict=True)):
                 yield corner
+
+
+def _compact_data(file: GuardedFile, address: int) -> tuple[int, int] | None:
+    """The offset and length of data that lies inside an object header. h5py has no call for it.
+
+    A header is a list of messages, which may go on in other blocks:
+
+        version 1   version, 0, count (2), references (4), size (4), padding (4), messages
+                    a message: type (2), size (2), flags, padding (3), body
+        version 2   "OHDR", version, flags, [times (16)], [limits (4)], size, messages, sum (4)
+                    a message: type, size (2), flags, [creation order (2)], body
+                    a further block: "OCHK", messages, sum (4)
+    """
+
+    def number(offset: int, width: int = 1) -> int:
+        return int.from_bytes(file.source.read(offset, width), "little")
+
+    base, widths = file.superblock.start, file.superblock.values
+    start = base + address
+    if file.source.read(start, 4) == b"OHDR":
+        flags = number(start + 5)
+        start += 6 + 16 * bool(flags & _HAS_TIMES) + 4 * bool(flags & _HAS_LIMITS)
+        width = 1 << (flags & 3)
+        blocks = [(start + width, number(start, width))]
+        type_width, prefix, margin = 1, 6 if flags & _TRACKS_ORDER else 4, 4
+    else:
+        blocks = [(start + 16, number(start + 8, 4))]
+        type_width, prefix, margin = 2, 8, 0
+    for offset, length in itertools.islice(blocks, _MAX_HEADER_BLOCKS):
+        end = min(offset + length, file.superblock.file_size)
+        while offset + prefix <= end:
+            kind, body = number(offset, type_width), offset + prefix
+            if kind == _LAYOUT_MESSAGE:
+                version, rank = number(body), number(body + 1)
+                # The size follows the version and the class; before version 3, the shape too.
+                size_at, width = (body + 2, 2) if version >= 3 else (body + 8 + 4 * rank, 4)
+                return size_at + width, number(size_at, width)
+            if kind == _CONTINUATION_MESSAGE:
+                place = base + number(body, widths["address width"])
+                size = number(body + widths["address width"], widths["length width"])
+                blocks.append((place + margin, size - 2 * margin))
+            offset = body + number(offset + type_width, 2)
+    return None

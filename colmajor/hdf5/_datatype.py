@@ -89,3 +89,18 @@ def plain_dtype(dataset: h5py.h5d.DatasetID) -> np.dtype[Any] | None:
     except H5PY_ERRORS:
         return None
     return dtype if matches else None
+
+
+def enum_labels(dtype: np.dtype[Any]) -> str:
+    """What the numbers of a type stand for. Two dtypes are equal even where this differs.
+
+    >>> enum_labels(np.dtype([("pet", h5py.enum_dtype({"dog": 1, "cat": 0}))]))
+    "pet: {0: 'cat', 1: 'dog'}"
+    """
+    dtype = dtype.base
+    if isinstance(row := h5py.check_vlen_dtype(dtype), np.dtype):
+        return enum_labels(row)
+    if labels := h5py.check_enum_dtype(dtype):
+        return str(dict(sorted((number, decoded(label)) for label, number in labels.items())))
+    fields = {name: enum_labels(dtype[name]) for name in dtype.names or ()}
+    return ", ".join(f"{name}: {words}" for name, words in fields.items() if words)

@@ -1,0 +1,186 @@
+"""Attributes as text, and what MATLAB and netCDF-4 say with theirs."""
+
+import hashlib
+import posixpath
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import h5py
+import numpy as np
+
+from colmajor._text import byte_size, counted
+from colmajor.hdf5._datatype import enum_labels, type_name
+from colmajor.hdf5._guards import GuardedFile, ObjectID, TooLargeError, address_of, check_type
+from colmajor.hdf5._open import H5PY_ERRORS, decoded, reason
+from colmajor.storage import Table
+
+_ROWS = 100
+_NAMES_SORTED = 200
+_VALUES_SHOWN = 8
+_VALUES_SPELT_OUT = 16  # for `diff`; a digest stands in for more
+_LONGEST_TEXT = 100
+_LARGEST_VALUE = 1 << 20
+# HDF5 loads an attribute whole even to learn its name, so we cap the reading itself.
+_BYTES_PER_OBJECT = 8 << 20
+
+Namer = Callable[[h5py.Reference], str]
+
+
+def shortened(text: str, limit: int = _LONGEST_TEXT) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text):,} characters)"
+
+
+def read_attribute(item: ObjectID, name: bytes) -> Any:
+    check_type(h5py.h5a.open(item, name).get_type())
+    # h5py's high level knows how to convert each type; any object can stand in as a group.
+    return h5py.AttributeManager(h5py.HLObject(item))[name]
+
+
+def _value_of(file: GuardedFile, item: ObjectID, name: bytes) -> Any:
+    """One attribute's value, with text as str; None if it is absent, huge or unreadable."""
+    try:
+        with file.allowing(_LARGEST_VALUE):
+            value = read_attribute(item, name) if h5py.h5a.exists(item, name) else None
+    except H5PY_ERRORS:
+        return None
+    return decoded(value) if isinstance(value, bytes) else value
+
+
+def attribute_fields(item: ObjectID) -> dict[str, str]:
+    """Each attribute as text that is equal for two of them when their values are."""
+    names: list[bytes] = []
+    h5py.h5a.iterate(item, names.append)
+    return {f"attribute {decoded(name)!r}": _exact_words(item, name) for name in names}
+
+
+def _exact_words(item: ObjectID, name: bytes) -> str:
+    try:
+        value = np.asarray(read_attribute(item, name))
+        labels = enum_labels(h5py.h5a.open(item, name).dtype)
+    except H5PY_ERRORS as error:
+        return f"unreadable: {reason(error)}"
+    with np.printoptions(threshold=2**62, floatmode="unique"):
+        text = repr(value.tolist()) + (f" of {labels}" if labels else "")
+    if value.size <= _VALUES_SPELT_OUT:
+        return text
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    return f"an array of shape {value.shape} with the digest {digest}"
+
+
+def _short_words(value: Any, name_of: Namer, level: int = 0) -> str:
+    if isinstance(value, bytes | str):
+        return f'"{shortened(decoded(value))}"'
+    if isinstance(value, h5py.Reference):
+        return name_of(value)
+    if isinstance(value, h5py.Empty):
+        return "no value"
+    if isinstance(value, np.void) and value.dtype.names is None:
+        return shortened(value.tobytes().hex(" "))
+    if isinstance(value, np.ndarray | np.void):
+        if level > 2:
+            return "…"
+        items = value.reshape(-1) if isinstance(value, np.ndarray) else list(value)  # type: ignore[call-overload]
+        shown = [_short_words(item, name_of, level + 1) for item in items[:_VALUES_SHOWN]]
+        if len(items) > _VALUES_SHOWN:
+            shown.append(f"… {len(items) - _VALUES_SHOWN:,} more")
+        return ("[{}]" if isinstance(value, np.ndarray) else "({})").format(", ".join(shown))
+    return str(value)
+
+
+class AttributeTable:
+    """A bounded table of attributes, filled one object at a time."""
+
+    def __init__(self, file: GuardedFile, paths: dict[int, str]) -> None:
+        self._file, self._paths = file, paths
+        self._rows: list[tuple[str, ...]] = []
+        self._left_out = 0
+        self.problems: list[str] = []
+
+    def name_of(self, reference: h5py.Reference) -> str:
+        """Asking HDF5 for a reference's name would search the whole file."""
+        try:
+            target = self._file.dereference(reference)
+            return "null" if target is None else self._paths.get(address_of(target), "a reference")
+        except H5PY_ERRORS:
+            return "a broken reference"
+
+    def add(self, path: str, item: ObjectID, limit: int) -> None:
+        rows_before, count = len(self._rows), 0
+        try:
+            count = h5py.h5a.get_num_attrs(item)
+            if count and (room := min(limit, _ROWS - rows_before)) > 0:
+                self._list(path, item, room)
+        except H5PY_ERRORS as error:
+            self.problems.append(f"{path}: cannot list its attributes: {self._file.explain(error)}")
+        self._left_out += max(0, count - (len(self._rows) - rows_before))
+
+    def _list(self, path: str, item: ObjectID, room: int) -> None:
+        names: list[bytes] = []
+
+        def collect(name: bytes) -> bool | None:
+            names.append(name)
+            return len(names) >= _NAMES_SORTED or None
+
+        try:
+            with self._file.allowing(_BYTES_PER_OBJECT):
+                h5py.h5a.iterate(item, collect, order=h5py.h5.ITER_NATIVE)
+        except TooLargeError:
+            self._rows.append((path, "", "", f"not read: over {byte_size(_BYTES_PER_OBJECT)}"))
+        for name in sorted(names)[:room]:
+            self._rows.append((path, shortened(decoded(name)), *self._cells(path, item, name)))
+
+    def _cells(self, path: str, item: ObjectID, name: bytes) -> tuple[str, str]:
+        kind = "?"
+        try:
+            with self._file.allowing(_BYTES_PER_OBJECT):
+                attribute = h5py.h5a.open(item, name)
+                kind = type_name(attribute.get_type())
+                kind = f"{attribute.shape} of {kind}" if attribute.shape else kind
+                value = read_attribute(item, name)
+            words = _short_words(value, self.name_of)
+        except TooLargeError:
+            words = f"not read: over {byte_size(_BYTES_PER_OBJECT)}"
+        except H5PY_ERRORS as error:
+            cause = self._file.explain(error)
+            words = f"not read: {cause}"
+            if isinstance(error, OSError) and "conversion" not in cause:  # not just an odd type
+                label = shortened(decoded(name))
+                self.problems.append(f"{path}: cannot read the attribute {label}: {cause}")
+        return kind, words if len(words) <= 2 * _LONGEST_TEXT else words[: 2 * _LONGEST_TEXT] + "…"
+
+    def table(self) -> Table:
+        omitted = counted(self._left_out, "more attribute") if self._left_out else ""
+        return Table("Attributes", ("of", "name", "type", "value"), tuple(self._rows), (), omitted)
+
+
+def is_netcdf(file: GuardedFile, items: Iterable[ObjectID]) -> bool:
+    marks = (b"_NCProperties", b"_nc3_strict", b"_Netcdf4Dimid")
+    return any(_value_of(file, item, mark) is not None for item in items for mark in marks)
+
+
+def matlab_note(file: GuardedFile, item: ObjectID, shape: tuple[int, ...] | None) -> str:
+    """What MATLAB would call a dataset or, with no shape, a group."""
+    kind = _value_of(file, item, b"MATLAB_class")
+    if not isinstance(kind, str):
+        return ""
+    kind = shortened(kind)
+    if _value_of(file, item, b"MATLAB_empty") is not None:
+        return f"MATLAB: empty {kind}; the data is its shape"
+    if _value_of(file, item, b"MATLAB_sparse") is not None:
+        return f"MATLAB: sparse {kind}"
+    return f"MATLAB: {'×'.join(map(str, shape[::-1]))} {kind}" if shape else f"MATLAB: {kind}"
+
+
+def dimensions_note(file: GuardedFile, dataset: h5py.h5d.DatasetID, name_of: Namer) -> str:
+    """The names of a dataset's axes, which netCDF keeps as HDF5 dimension scales."""
+    if str(_value_of(file, dataset, b"CLASS")) == "DIMENSION_SCALE":
+        return "a dimension"
+    axes = _value_of(file, dataset, b"DIMENSION_LIST")
+    if not isinstance(axes, np.ndarray) or axes.ndim != 1:
+        return ""
+    names = []
+    for scales in axes[:32]:
+        first = scales.flat[0] if isinstance(scales, np.ndarray) and scales.size else None
+        path = name_of(first) if isinstance(first, h5py.Reference) else ""
+        names.append(posixpath.basename(path) if path.startswith("/") else "?")
+    return f"axes ({', '.join(names)})" if set(names) - {"?"} else ""

@@ -1,0 +1,292 @@
+"""An HDF5 file as a document, and its datasets as stored arrays."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from colmajor._text import close_names
+from colmajor.hdf5._attributes import attribute_fields
+from colmajor.hdf5._datatype import enum_labels
+from colmajor.hdf5._describe import describe, describe_object
+from colmajor.hdf5._guards import GuardedFile, ObjectID, address_of, name_of, reference_to
+from colmajor.hdf5._locate import locate
+from colmajor.hdf5._open import (
+    H5PY_ERRORS,
+    check_name_is_current,
+    damage_reported,
+    reason,
+)
+from colmajor.hdf5._sources import lies_elsewhere, missing_data
+from colmajor.hdf5._storage import Storage
+from colmajor.hdf5._walk import Node, dataset_names, find, kind_of, require_dataset, walk
+from colmajor.memory import Array, Block, Index, copy_into
+from colmajor.storage import (
+    Description,
+    Document,
+    Entry,
+    Link,
+    Location,
+    Source,
+    StoredArray,
+    UnreadableError,
+)
+
+_ONE_PLAIN_FILE = ("sec2", "stdio", "windows", "direct")  # drivers
+
+
+class Hdf5Document(Document):
+    """The file at `path` or, if that is an archive, the `source` within it, which is borrowed."""
+
+    def __init__(self, path: Path, source: Source | None = None) -> None:
+        super().__init__(path)
+        self.file = GuardedFile(source or path)
+        self.resources.callback(self.file.close)
+
+    def describe(self, name: str | None = None) -> Description:
+        return describe(self.file, name)
+
+    def array(self, name: str | None = None) -> "Hdf5Array":
+        if name is None:
+            names = dataset_names(self.file.root)
+            if len(names) != 1:
+                hint = close_names("", names)
+                raise ValueError(f"{self.path}: say which dataset, with `dataset`; {hint}")
+            name = names[0]
+        home, item = find(self.file, name)
+        require_dataset(item, str(self.path), name)
+        return Hdf5Array(_label(self.path, name), home, item, linked=home is not self.file)
+
+    @cached_property
+    def _listing(self) -> "_Listing":
+        self.file.check()
+        return _Listing(self.file, self._top())
+
+    def _top(self) -> ObjectID:
+        return find(self.file, "/")[1]
+
+    def entries(self) -> Mapping[str, Callable[[], Entry]]:
+        return self._listing.entries
+
+    def unread(self) -> Sequence[str]:
+        return self._listing.unread
+
+    def elsewhere(self) -> Sequence[str]:
+        return self._listing.elsewhere
+
+
+class OpenObject(Hdf5Document):
+    """A group or a dataset that the user holds open. Its file is flushed if need be."""
+
+    def __init__(self, item: h5py.Group | h5py.Dataset) -> None:
+        if not item.id.valid:
+            raise ValueError("this HDF5 object is closed: give the path of its file")
+        file = item.file
+        if file.driver not in _ONE_PLAIN_FILE:
+            raise ValueError(
+                f"{file.filename} is not open on disk as one ordinary file, but with the "
+                f"{file.driver!r} driver, so it has no offsets to show"
+            )
+        check_name_is_current(file)
+        super().__init__(Path(file.filename))
+        self._item = item
+
+    def _top(self) -> ObjectID:
+        with damage_reported(self.path):
+            return self.file.dereference(reference_to(self._item.id))
+
+    def _member(self, name: str) -> "OpenObject":
+        if not isinstance(self._item, h5py.Group):
+            raise ValueError(f"{self.path}: this is a dataset already, so it has no {name!r}")
+        return self.resources.enter_context(OpenObject(self._item[name]))
+
+    def describe(self, name: str | None = None) -> Description:
+        if name is not None:
+            return self._member(name).describe()
+        return describe_object(self.file, self._top(), name_of(self._item.id))
+
+    def array(self, name: str | None = None) -> "Hdf5Array":
+        if name is not None:
+            return self._member(name).array()
+        name = name_of(self._item.id)
+        require_dataset(self._item.id, str(self.path), name)
+        return Hdf5Array(_label(self.path, name), self.file, self._top())
+
+
+class Hdf5Array(StoredArray):
+    """A dataset. `locate` works even where NumPy has no type for it, or the file is cut off."""
+
+    def __init__(
+        self, label: str, file: GuardedFile, dataset: h5py.h5d.DatasetID, *, linked: bool = False
+    ) -> None:
+        self.label, self._file, self._linked = label, file, linked
+        with damage_reported(file.path, "damaged dataset", file.explain):
+            self._storage = storage = Storage(file, dataset)
+        kind, inner = storage.type, ()
+        while kind.get_class() == h5py.h5t.ARRAY:  # an array type adds axes to what is read
+            kind, inner = kind.get_super(), inner + kind.get_array_dims()
+        self.shape = (0,) if storage.is_null else storage.shape + inner
+        self.grain = storage.chunk_shape + inner if storage.chunk_shape else None
+
+    def locate(self, index: Index) -> Location:
+        location = locate(self._storage, index)
+        if self._linked:
+            note = f"in {self._file.path.name}, by an external link: {location.note}"
+            return replace(location, exact=False, note=note)
+        return self._file.in_file(location)
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+        with _unreadable(self._file, self.label, "has no type in NumPy"):
+            items: Array = np.empty(0, self._storage.dataset.dtype)
+        return items.dtype
+
+    @cached_property
+    def fields(self) -> dict[str, str]:  # type: ignore[override]
+        storage = self._storage
+        self._file.check()
+        fields = _fields(self._file, self.label, storage.dataset)
+        if storage.is_null:
+            return fields | {"shape": "null"}
+        limits = tuple(None if n == h5py.h5s.UNLIMITED else n for n in storage.largest_shape)
+        return fields | {
+            "shape": str(self.shape),
+            "fortran_order": "False",
+            "maxshape": str(limits) if limits != storage.shape else "the shape",
+            "chunks": str(storage.chunk_shape or None),
+            "filters": ", ".join(f.stored_name for f in storage.filters) or "none",
+        }
+
+    @cached_property
+    def _dataset(self) -> h5py.Dataset:
+        """Values of variable length lie in heaps, so they are read within the guard."""
+        file, guarded = self._file, self._storage.dataset
+        file.check()
+        with _unreadable(file, self.label, "cannot be read"):
+            if missing := missing_data(guarded):
+                raise OSError(missing)
+            if self.dtype.hasobject and not lies_elsewhere(guarded):
+                return h5py.Dataset(guarded, readonly=True)
+            return file.plain[reference_to(guarded)]
+
+    def read_into(self, out: Array, box: Block) -> None:
+        from colmajor.hdf5._read import read
+
+        dataset, rank = self._dataset, len(self._storage.shape)
+        if not out.size:
+            return
+        with _unreadable(self._file, self.label, "cannot be read"):
+            if out.shape[rank:] == self.shape[rank:]:
+                read(dataset, box[:rank] or ..., out=out)
+            else:  # a part of each item
+                copy_into(out, read(dataset, box[:rank] or ...)[(..., *box[rank:])])
+
+
+class _Listing:
+    """Every name below a group, through links into other files too.
+
+    Each object is listed under its first name. Any further name is a `Link` to that one.
+    """
+
+    def __init__(self, file: GuardedFile, top: ObjectID) -> None:
+        self.entries: dict[str, Callable[[], Entry]] = {}
+        self.unread: list[str] = []
+        self.elsewhere: list[str] = []
+        self._file = file
+        self._open_other = lru_cache(8)(file.open_other)  # there may be thousands
+        self._seen: dict[str, dict[int, str]] = defaultdict(dict)  # by file
+        self._links: deque[tuple[GuardedFile, Node]] = deque()
+        self._add_tree(file, top, "")
+        while self._links:  # last, so that a link takes no object's first name
+            self._add_link(*self._links.popleft())
+
+    def _first_names(self, file: GuardedFile) -> dict[int, str]:
+        return self._seen[os.path.realpath(file.path)]
+
+    def _add_tree(self, file: GuardedFile, top: ObjectID, path: str) -> None:
+        for node in walk(top, path, seen=self._first_names(file), explain=file.explain):
+            name = node.path or "/"
+            if node.id is None and node.kind in ("damaged", "user-defined link"):
+                self.entries[name] = partial(
+                    self._refuse, name, node.problem or "is a " + node.kind
+                )
+            elif node.id is None:
+                self._links.append((file, node))
+            else:
+                self.entries[name] = partial(self._open, name, file.path, reference_to(node.id))
+                if node.problem:
+                    self.unread.append(f"{self._label(name)}: {node.problem}")
+                if file is not self._file or (node.kind == "dataset" and lies_elsewhere(node.id)):
+                    self.elsewhere.append(name)
+
+    def _add_link(self, file: GuardedFile, node: Node) -> None:
+        name, fields = node.path, {"format": "HDF5", "kind": "link", "target": node.target}
+        if node.kind == "external link":
+            self.elsewhere.append(name)
+        try:
+            home, item = file.home_of(node.follow())
+        except H5PY_ERRORS as error:
+            if node.kind == "soft link":  # it leads to no data, or to none that is not listed
+                self.entries[name] = partial(Entry, self._label(name), fields)
+            else:
+                cause = f"links to {node.target}, which cannot be opened: {reason(error)}"
+                self.entries[name] = partial(self._refuse, name, cause)
+            return
+        first = self._first_names(home).get(address_of(item))
+        if first is None:
+            self._add_tree(home, item, name)
+        elif node.kind == "hard link":  # as good a name as the first, so it has the same fields
+            self.entries[name] = lambda: Link(
+                self._label(name), self.entries[first or "/"]().fields, first or "/"
+            )
+        else:
+            self.entries[name] = partial(Link, self._label(name), fields, first or "/")
+
+    def _open(self, name: str, path: Path, reference: h5py.Reference) -> Entry:
+        label = self._label(name)
+        with _unreadable(self._file, label, "cannot be opened"):
+            file = self._file if path == self._file.path else self._open_other(path)
+            item = file.dereference(reference)
+            if kind_of(item) != "dataset":
+                return Entry(label, _fields(file, label, item))
+            array = Hdf5Array(label, file, item, linked=file is not self._file)
+            _ = array.fields  # if they cannot be had, this is the time to say so
+            return array
+
+    def _refuse(self, name: str, cause: str) -> Entry:
+        raise UnreadableError(self._label(name), cause)
+
+    def _label(self, name: str) -> str:
+        return _label(self._file.path, name)
+
+
+def _label(path: Path, name: str) -> str:
+    return path.name if name == "/" else f"{path.name}[{name!r}]"
+
+
+def _fields(file: GuardedFile, label: str, item: ObjectID) -> dict[str, str]:
+    with _unreadable(file, label, "cannot be opened"):
+        fields = {"format": "HDF5", "kind": kind_of(item), **attribute_fields(item)}
+        if fields["kind"] != "group":
+            fields["descr"] = repr(item.dtype if item.dtype.names else item.dtype.base.str)
+            if labels := enum_labels(item.dtype):
+                fields["labels"] = labels
+    return fields
+
+
+@contextmanager
+def _unreadable(file: GuardedFile, label: str, what: str) -> Iterator[None]:
+    """Trouble with one entry is no reason to give up on the others."""
+    try:
+        yield
+    except UnreadableError:
+        raise
+    except H5PY_ERRORS as error:
+        raise UnreadableError(label, f"{what}: {file.explain(error)}") from None

@@ -1,0 +1,205 @@
+"""Walk the groups of a file, and find an object by its name.
+
+HDF5's own walk stops at the first damage, and first reads and sorts all the names of a group.
+"""
+
+import bisect
+import posixpath
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import h5py
+from h5py import h5d, h5g, h5l
+
+from colmajor._limits import MAX_NESTING
+from colmajor._text import close_names
+from colmajor.errors import FormatError
+from colmajor.hdf5._guards import GuardedFile, ObjectID, address_of, open_object
+from colmajor.hdf5._open import H5PY_ERRORS, Explain, decoded, reason
+
+_NAMES_SORTED = 20_000  # in a bounded walk, by all the groups of one level
+_NAMES_SEARCHED = 2000  # for a hint
+
+
+@dataclass(eq=False)
+class Node:
+    """One link, and what it leads to.
+
+    The first name of an object is a "group", a "dataset" or a "named type", and has its `id`.
+    Any other is a "hard link", a "soft link", an "external link", a "user-defined link",
+    or "damaged".
+    """
+
+    parent: "Node | None"
+    name: bytes
+    path: str
+    depth: int = 0
+    kind: str = "damaged"
+    id: ObjectID | None = None
+    target: str = ""  # of a link, in words; of a hard link, the path of the first name
+    problem: str = ""  # why it cannot be opened or, if it is a group, be listed in full
+    members: int = 0
+    left_out: int = 0  # members, for the sake of the limit
+
+    def follow(self) -> ObjectID:
+        """Open what a link leads to, which may be in another file. Raises h5py's errors."""
+        return open_object(self.parent.id, self.name) if self.parent else self.id
+
+
+def walk(
+    top: ObjectID,
+    path: str = "",
+    *,
+    limit: int | None = None,
+    per_group: int = _NAMES_SORTED,
+    seen: dict[int, str] | None = None,
+    explain: Explain = reason,
+) -> Iterator[Node]:
+    """Yield `top`, under the name `path`, and all below it: each group before its members.
+
+    It follows no link but the first hard one to each object, and damage does not stop it. It goes
+    level by level, so that within a `limit` one huge group cannot crowd out its neighbours.
+    `seen` gathers the objects' paths by their addresses.
+    """
+    seen = {} if seen is None else seen
+    seen[address_of(top)] = path
+    root = Node(None, b"", path, 0, kind_of(top), top)
+    if root.kind != "group":
+        yield root
+        return
+    groups = [root]
+    while groups:
+        share = listed = sys.maxsize
+        if limit is not None:
+            share = _fair_share([_count(group, explain) for group in groups], limit, per_group)
+            share *= groups[0].depth < MAX_NESTING
+            listed = share and max(share, _NAMES_SORTED // len(groups))
+            limit -= sum(min(share, group.members) for group in groups)
+        level, groups = groups, []
+        for group in level:
+            names = _names(group, listed, explain)[:share]
+            group.members = max(group.members, len(names))
+            group.left_out = group.members - len(names)
+            yield group
+            for name in names:
+                node = _member(group, name, seen, explain)
+                if node.kind == "group":
+                    groups.append(node)
+                else:
+                    yield node
+
+
+def kind_of(item: ObjectID) -> str:
+    if isinstance(item, h5d.DatasetID):
+        return "dataset"
+    return "group" if isinstance(item, h5g.GroupID) else "named type"
+
+
+def _fair_share(sizes: list[int], limit: int, per_group: int) -> int:
+    """The most members to take of each group, so that all together keep within the limit."""
+    shares = range(1, per_group + 1)
+    return bisect.bisect(shares, limit, key=lambda share: sum(min(share, n) for n in sizes))
+
+
+def _count(group: Node, explain: Explain) -> int:
+    try:
+        group.members = len(group.id or ())
+    except H5PY_ERRORS as error:
+        group.problem = f"cannot list all its members: {explain(error)}"
+        group.members = len(_names(group, _NAMES_SORTED, explain))
+    return group.members
+
+
+def _names(group: Node, limit: int, explain: Explain) -> list[bytes]:
+    """The first names as they are stored, up to the limit or to any damage, and then sorted."""
+    names: list[bytes] = []
+
+    def collect(name: bytes) -> bool | None:
+        names.append(name)
+        return len(names) >= limit or None
+
+    try:
+        if limit and group.id is not None:
+            group.id.links.iterate(collect, order=h5py.h5.ITER_NATIVE)
+    except H5PY_ERRORS as error:
+        group.problem = group.problem or f"cannot list all its members: {explain(error)}"
+    return sorted(names)
+
+
+def _member(group: Node, name: bytes, seen: dict[int, str], explain: Explain) -> Node:
+    assert group.id is not None
+    node = Node(group, name, posixpath.join(group.path, decoded(name)), group.depth + 1)
+    try:
+        link = group.id.links.get_info(name)
+        if link.type == h5l.TYPE_HARD and link.u not in seen:
+            node.id = node.follow()
+            node.kind, seen[link.u] = kind_of(node.id), node.path
+        elif link.type == h5l.TYPE_HARD:
+            node.kind, node.target = "hard link", seen[link.u]
+        elif link.type == h5l.TYPE_SOFT:
+            node.kind, node.target = "soft link", decoded(group.id.links.get_val(name))
+        elif link.type == h5l.TYPE_EXTERNAL:
+            file, path = map(decoded, group.id.links.get_val(name))
+            node.kind, node.target = "external link", f"{path} in {file}"
+        else:
+            node.kind = "user-defined link"
+    except H5PY_ERRORS as error:
+        node.problem = f"cannot be opened: {explain(error)}"
+    return node
+
+
+def dataset_names(group: h5py.Group) -> list[str]:
+    """The datasets nearest to a group."""
+    return [node.path for node in walk(group.id, limit=_NAMES_SEARCHED) if node.kind == "dataset"]
+
+
+def find(file: GuardedFile, name: str) -> tuple[GuardedFile, ObjectID]:
+    """Open what the user has named, in the file where it is. Errors are as `open_dataset`'s."""
+    root = file.root
+    try:
+        item = open_object(root.id, name.encode("utf-8", "surrogateescape"))
+    except H5PY_ERRORS as error:
+        raise _lookup_error(root, name, file.explain(error)) from None
+    return file.home_of(item)
+
+
+def open_dataset(group: h5py.Group, name: str) -> h5py.Dataset:
+    """Open a dataset. KeyError says what is there instead; FormatError that it is damaged."""
+    try:
+        found = group[name]
+    except H5PY_ERRORS as error:
+        raise _lookup_error(group, name, reason(error)) from None
+    require_dataset(found.id, group.file.filename, name)
+    return found
+
+
+def require_dataset(item: ObjectID, file_name: str, name: str) -> None:
+    if isinstance(item, h5g.GroupID):
+        inside = close_names("", dataset_names(h5py.Group(item)))
+        raise KeyError(f"{file_name}: {name!r} is a group, not a dataset; in it {inside}")
+    if not isinstance(item, h5d.DatasetID):
+        raise KeyError(f"{file_name}: {name!r} is a named type, not a dataset")
+
+
+def _lookup_error(group: h5py.Group, name: str, cause: str) -> Exception:
+    file_name = group.file.filename
+    try:
+        link = group.get(name, getlink=True)
+    except H5PY_ERRORS:
+        link = None
+    if isinstance(link, h5py.HardLink):
+        return FormatError(file_name, f"cannot open {name!r}: {cause}")
+    if link is None:
+        return KeyError(f"{file_name}: no dataset {name!r}; {_hint(dataset_names(group), name)}")
+    target = repr(link.path)
+    if isinstance(link, h5py.ExternalLink):
+        target += f" in {link.filename!r}"
+    return KeyError(f"{file_name}: {name!r} links to {target}, which is missing")
+
+
+def _hint(names: list[str], name: str) -> str:
+    leaf = posixpath.basename(name)
+    if namesakes := [known for known in names if posixpath.basename(known) == leaf]:
+        return "close names: " + ", ".join(map(repr, namesakes[:5]))
+    return close_names(name.lstrip("/"), names)
