@@ -3,10 +3,14 @@
 import argparse
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from colmajor._paths import as_path
-from colmajor._text import counted, printable
+from colmajor._text import printable
 from colmajor.cli._types import Commands, byte_count
+
+if TYPE_CHECKING:
+    from colmajor.course._lessons import Course
 
 _DEFAULT_FOLDER = "my-lessons"
 
@@ -15,10 +19,10 @@ def add_commands(commands: Commands) -> None:
     lab = commands.add_parser(
         "lab",
         help="open the lessons in JupyterLab",
-        usage="colmajor lab [DIR] [JUPYTER OPTION ...]",
+        usage="colmajor lab [DIR] [--lessons LIST] [--course DIR] [--update] [JUPYTER OPTION ...]",
         description=f"Write the student's notebooks into DIR (./{_DEFAULT_FOLDER} unless given), "
-        "keeping any that are there, and open JupyterLab on them. Further options, such as "
-        "--port 8890, go to Jupyter.",
+        "keeping any that are there, and open JupyterLab on them. It takes the options of "
+        "`handout`. Further options, such as --port 8890, go to Jupyter.",
         # No word can start with this prefix, so argparse leaves Jupyter's options alone.
         prefix_chars="\0",
         add_help=False,
@@ -30,10 +34,11 @@ def add_commands(commands: Commands) -> None:
         "handout",
         help="write the student's notebooks and their data",
         description="Write the student's notebooks and their data into DIR. A file that is "
-        "already there is never changed.",
+        "already there is changed only by --update.",
     )
     handout.add_argument("folder", metavar="DIR", type=as_path)
-    handout.set_defaults(run=lambda arguments: _handout(arguments.folder))
+    _add_handout_options(handout)
+    handout.set_defaults(run=lambda arguments: _handout(arguments.folder, arguments))
 
     grade = commands.add_parser(
         "grade",
@@ -66,6 +71,26 @@ def add_commands(commands: Commands) -> None:
     doctor.set_defaults(run=_doctor)
 
 
+def _add_handout_options(parser: argparse.ArgumentParser) -> None:
+    _add_course_options(parser)
+    parser.add_argument(
+        "--update", action="store_true", help="bring in corrected lessons, and keep your work"
+    )
+
+
+def _add_course_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--lessons", metavar="LIST", help="only these, as in 1,2,4-6")
+    parser.add_argument(
+        "--course", metavar="DIR", type=as_path, help="your own lessons, in place of colmajor's"
+    )
+
+
+def _course(arguments: argparse.Namespace) -> "Course":
+    from colmajor.course._lessons import open_course
+
+    return open_course(arguments.course).select(arguments.lessons)
+
+
 def _positive(text: str) -> float:
     try:
         if 0 < float(text) < 1e9:
@@ -87,21 +112,23 @@ def _lab(words: list[str], parser: argparse.ArgumentParser) -> int:
         return 0
     from colmajor.course._lab import serve
 
+    ours = argparse.ArgumentParser(parser.prog, parser.usage, add_help=False, allow_abbrev=False)
+    _add_handout_options(ours)
+    options, words = ours.parse_known_args(words)
     if not words or words[0].startswith("-"):
         words = [_DEFAULT_FOLDER, *words]
     folder = as_path(words[0])
-    _handout(folder)
+    _handout(folder, options)
     serve(folder, words[1:])
     return 0
 
 
-def _handout(folder: Path) -> int:
+def _handout(folder: Path, arguments: argparse.Namespace) -> int:
     from colmajor.course._handout import handout
 
-    written, kept = handout(folder)
-    report = f"{printable(str(folder))}: wrote {counted(len(written), 'file')}"
-    print(f"{report}, and left {len(kept)} as found." if kept else f"{report}.", flush=True)
-    return 0
+    outcome = handout(folder, _course(arguments), update=arguments.update)
+    print(*map(printable, outcome.summary()), sep="\n", flush=True)
+    return 2 if outcome.failed else 0
 
 
 def _grade(arguments: argparse.Namespace) -> int:

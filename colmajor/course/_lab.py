@@ -29,9 +29,10 @@ def write_kernel() -> Path:
 
 def jupyter_arguments(folder: Path, options: Sequence[str]) -> list[str]:
     """Add our settings to the user's. The token and the address stay Jupyter's defaults."""
+    has_index = (folder / f"{INDEX}.ipynb").exists()  # an instructor's own course may have none
     settings = {
         "--ServerApp.root_dir": str(folder.resolve()),
-        "--LabApp.default_url": f"/lab/tree/{INDEX}.ipynb",
+        "--LabApp.default_url": f"/lab/tree/{INDEX}.ipynb" if has_index else "/lab",
         # The course runs offline, and a class has no use for a notice about updates.
         "--LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
         "--LabApp.news_url": "None",
