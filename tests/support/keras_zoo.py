@@ -3,20 +3,22 @@
     python keras_zoo.py keras|tf_keras FOLDER
 
 Each model leaves NAME.keras, NAME.weights.h5 and NAME.h5 (those that this Keras can write), and
-NAME.truth.npz. Every weight is random, so its values tell which it is. This script imports nothing
-of colmajor's, and runs in any environment that has TensorFlow.
+NAME.truth.npz; Keras 3 also leaves NAME.weights.json with its shards. Every weight is random, so its
+values tell which it is. This script imports nothing of colmajor's, and runs in any environment that
+has TensorFlow.
 """
 
 import importlib
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 keras = importlib.import_module(sys.argv[1])
 L = keras.layers
-KERAS_3 = sys.argv[1] == "keras"
+KERAS_3 = keras.__version__.startswith("3.")
 ZOO = {}
 
 
@@ -219,6 +221,20 @@ def shared():
 
 
 @model
+def shared_in_a_row():
+    twice = L.Dense(3, name="twice")
+    return chain((3,), twice, L.ReLU(), twice, L.Dense(3), L.ReLU(), L.Dense(3))
+
+
+@model
+def some_without_weights():
+    bare = L.LayerNormalization(center=False, scale=False)
+    hollow = chain((3,), L.ReLU())
+    layers = L.LayerNormalization(), bare, hollow, L.LayerNormalization(), chain((3,), L.Dense(3))
+    return chain((3,), *layers, chain((3,), L.Dense(3), L.Dense(3)))
+
+
+@model
 def operations():
     x = keras.Input((3,))
     y = L.Add()([L.Dense(3)(x) + x, x]) * 2
@@ -351,10 +367,14 @@ def save(name, built, folder):
         *(value.astype("f4") if value.dtype.kind == "V" else value for value in values),
         names=json.dumps([row[:2] for row in rows]),
     )
-    for suffix in (".keras", ".weights.h5", ".h5"):
+    writers = {".keras": built.save, ".weights.h5": built.save_weights, ".h5": built.save}
+    if KERAS_3:  # shards so small that they split layers
+        gigabytes = max(value.nbytes for value in values) / 2**30
+        writers[".weights.json"] = partial(built.save_weights, max_shard_size=gigabytes)
+    for suffix, write in writers.items():
         path = folder / f"{name}{suffix}"
         try:
-            (built.save_weights if suffix == ".weights.h5" else built.save)(str(path))
+            write(str(path))
         except Exception as error:
             path.unlink(missing_ok=True)
             print(f"cannot write {path.name}: {error!r:.150}")
