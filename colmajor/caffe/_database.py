@@ -1,5 +1,6 @@
 """Either kind of database as one read-only mapping."""
 
+import warnings
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from pathlib import Path
 from typing import Self
@@ -7,11 +8,11 @@ from typing import Self
 from colmajor._paths import StrPath, as_path
 from colmajor._text import counted, printable
 from colmajor.caffe._datum import Datum, parse_record
-from colmajor.caffe._folder import kind_of, lmdb_file
+from colmajor.caffe._format import key_text, kind_of, lmdb_file
 from colmajor.caffe._leveldb import LevelDbReader
-from colmajor.caffe._lmdb_reader import LmdbReader
+from colmajor.caffe._lmdb import LmdbReader, NamedDatabase
 from colmajor.errors import FormatError
-from colmajor.storage import last_whole
+from colmajor.storage import File, last_whole, wrong_format
 
 Store = LmdbReader | LevelDbReader
 
@@ -40,6 +41,11 @@ def open(db: StrPath) -> "Database":
     ImportError
         For LevelDB, if plyvel is not installed.
 
+    Warns
+    -----
+    UserWarning
+        If LevelDB's log or manifest is cut off or missing, so that records may be lost.
+
     Examples
     --------
     >>> import numpy as np
@@ -64,14 +70,15 @@ def open_store(path: Path) -> Store:
         return LmdbReader(lmdb_file(path))
     if kind == "LevelDB":
         return LevelDbReader(path)
-    if lmdb_file(path).exists():
-        raise FormatError(lmdb_file(path), "not an LMDB database: it lacks LMDB's magic number")
+    for file, wanted in [
+        (lmdb_file(path), "an LMDB database, by its magic number"),
+        (path / "CURRENT", "the name of LevelDB's manifest"),
+    ]:
+        if file.is_file():
+            with File.open(file) as source:
+                error = wrong_format(source, wanted)
+            raise FormatError(path, f"{file.name} is {error.cause}") if path.is_dir() else error
     raise FormatError(path, "not a database: it has neither LMDB's data.mdb nor LevelDB's CURRENT")
-
-
-def key_text(key: bytes) -> str:
-    """Keys are bytes. Those that are not UTF-8 are spelt as Python spells such file names."""
-    return key.decode("utf-8", "surrogateescape")
 
 
 class Database(Mapping[str, Datum]):
@@ -81,7 +88,11 @@ class Database(Mapping[str, Datum]):
         self._open_store: Store | None = None
         self._path = as_path(db)
         self._absolute_path = self._path.absolute()
-        self._open_store = open_store(self._path)
+        self._open_store = store = open_store(self._path)
+        if isinstance(store, LmdbReader):
+            store.check_plain()
+        elif store.losses:
+            warnings.warn(printable(f"{self._path}: {store.losses[0]}"), stacklevel=3)
 
     def close(self) -> None:
         """Let go of the files. Datums that were read stay usable."""
@@ -146,7 +157,11 @@ class Database(Mapping[str, Datum]):
         return self._store.get(key.encode("utf-8", "surrogateescape"))
 
     def _datum(self, key: str, value: bytes) -> Datum:
-        return parse_record(value, f"{self._path}, record {key!r}")
+        origin = f"{self._path}, record {key!r}"
+        if isinstance(value, NamedDatabase):
+            cause = "not a Caffe Datum: it is a named database, which `inspect` and `diff` can read"
+            raise FormatError(origin, cause)
+        return parse_record(value, origin)
 
     def _scan(self) -> Iterator[tuple[str, Datum]]:
         for raw_key, value in self._store.items():

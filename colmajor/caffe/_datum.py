@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from colmajor._text import counted
@@ -11,6 +12,8 @@ from colmajor.errors import FormatError
 if TYPE_CHECKING:  # NumPy loads on first use: the converter, as a command, never needs it
     import numpy as np
     from numpy.typing import ArrayLike, NDArray
+
+_LAST_FIELD = 7
 
 
 class _Fields(NamedTuple):
@@ -125,7 +128,8 @@ class Datum:
         """Serialise it, to the bytes that Caffe would write. ``bytes(datum)`` does the same."""
         return _wire.encode(*self._fields)
 
-    __bytes__ = to_bytes
+    def __bytes__(self) -> bytes:
+        return self.to_bytes()
 
     @property
     def channels(self) -> int:
@@ -172,6 +176,8 @@ class Datum:
         """
         import numpy as np
 
+        if inner := _within_annotations(self):
+            return inner.array
         if self.encoded:
             from colmajor.caffe._pictures import decode_picture
 
@@ -182,17 +188,17 @@ class Datum:
         if min(shape) < 0 or math.prod(shape) != flat.size:
             raise FormatError(
                 self._origin,
-                "its sizes do not fit its pixels",
+                "its sizes do not fit its pixels" + _wide_pixels(shape, len(self.data)),
                 expected=" × ".join(map(str, shape)),
                 found=counted(flat.size, "float" if floats else "byte"),
             )
         return flat.reshape(shape).copy()
 
     def __eq__(self, other: object) -> bool:
-        return self._fields == other._fields if isinstance(other, Datum) else NotImplemented
+        return bytes(self) == bytes(other) if isinstance(other, Datum) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._fields)
+        return hash(bytes(self))
 
     def __repr__(self) -> str:
         channels, height, width, data, label, floats, encoded, unknown = self._fields
@@ -209,13 +215,67 @@ class Datum:
         return f"Datum({', '.join(f'{k}={v}' for k, v in shown.items() if v is not None)})"
 
 
+class AnnotatedDatum(Datum):
+    """The Datum within a record of SSD's. Its bytes are the whole record, boxes included."""
+
+    __slots__ = ("record",)
+    record: bytes
+
+    def to_bytes(self) -> bytes:
+        return self.record
+
+
 def parse_record(message: bytes, origin: str) -> Datum:
     """Parse a value from a database. Errors, now or later, begin with `origin`."""
     datum = Datum._parse(message, origin)
-    # Any protobuf message, and some plain text, parses as a Datum of nothing but unknown fields.
-    if message and len(datum._fields.unknown) == len(message):
+    if not datum._fields.unknown:
+        return datum
+    if inner := _within_annotations(datum):
+        inner.record = message
+        return inner
+    # Any protobuf message, and some plain text, parses as a Datum with unknown fields.
+    if len(datum._fields.unknown) == len(message):
         raise FormatError(origin, "not a Caffe Datum: it has none of a Datum's fields")
+    mistyped = [number for number, _ in _unknown_fields(datum) if number <= _LAST_FIELD]
+    if mistyped and not _has_pixels(datum):
+        raise FormatError(origin, f"not a Caffe Datum: its field {mistyped[0]} is of another type")
     return datum
+
+
+def _has_pixels(datum: Datum) -> bool:
+    return bool(datum._fields.data or datum._fields.floats)
+
+
+def _unknown_fields(datum: Datum) -> Iterator[tuple[int, bytes]]:
+    unknown = datum._fields.unknown
+    field = _wire.Cursor(unknown)
+    while field.step():
+        yield field.number, unknown[field.payload : field.end]
+
+
+def _within_annotations(datum: Datum) -> AnnotatedDatum | None:
+    """SSD's AnnotatedDatum has a Datum as field 1, the kind of annotation as 2, and boxes as 3."""
+    if _has_pixels(datum):
+        return None
+    try:
+        (message,) = (content for number, content in _unknown_fields(datum) if number == 1)
+        inner = AnnotatedDatum._parse(message, datum._origin)
+    except ValueError:
+        return None
+    # Caffe2's TensorProtos also start with a message, but it has no third size.
+    is_picture = inner.encoded or inner._fields.width is not None
+    return inner if is_picture and _has_pixels(inner) else None
+
+
+def _wide_pixels(shape: tuple[int, ...], size: int) -> str:
+    """Name the usual mistake: `data = array.tobytes()` for an array that is not of uint8."""
+    for itemsize, dtypes in ((2, "uint16 or float16"), (4, "float32 or int32"), (8, "float64")):
+        if min(shape) > 0 and size == itemsize * math.prod(shape):
+            return (
+                f": `data` has {itemsize} bytes a pixel, as if of {dtypes}, but Caffe reads it as "
+                "uint8; use np.frombuffer(datum.data, dtype), and write floats to `float_data`"
+            )
+    return ""
 
 
 def _int32(name: str, value: int | None) -> int | None:

@@ -1,4 +1,4 @@
-"""LevelDB, through plyvel.
+"""A LevelDB folder: tables of sorted records, a log of newer ones, and a manifest that lists both.
 
 LevelDB cannot open a folder without rewriting it: it takes a lock, turns its log into a table,
 starts a new manifest and deletes what is obsolete. So a reader opens a stand-in, a temporary folder
@@ -6,47 +6,37 @@ with copies of the small files that change, and links to the large tables, which
 """
 
 import os
+import re
 import shutil
+import struct
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
-from colmajor.caffe._inputs import Batch
 from colmajor.caffe._lmdb_writer import write_error
+from colmajor.caffe._plyvel import Batch, Connection, LevelDbError, connect, import_plyvel
 from colmajor.errors import FormatError
+from colmajor.storage import File, Record
 
-_TABLES = (".ldb", ".sst")
-
-
-def import_plyvel(db: Path) -> Any:
-    try:
-        import plyvel
-    except ImportError as error:
-        raise ImportError(
-            f"{db}: LevelDB needs plyvel, which cannot be imported ({error}); install it with "
-            "`pip install plyvel` or `conda install -c conda-forge plyvel`"
-        ) from None
-    return plyvel
+# A log and a manifest are blocks of fragments, each a header and then its bytes.
+_BLOCK_BYTES = 1 << 15
+_FRAGMENT = struct.Struct("<4xHB")  # a checksum, the length, the kind
+_PADDING, _WHOLE, _FIRST, _MIDDLE = range(4)  # and 4 is an entry's last fragment
+# An entry of the manifest begins with tag 1 and the keys' order, or tag 2 and the log's number.
+_LOG_NUMBER = re.compile(rb"(?:\x01.leveldb\.BytewiseComparator)?\x02([\x80-\xff]{,9}.)", re.DOTALL)
 
 
 def write(folder: Path, batches: Iterable[Batch]) -> None:
     """Fill a new database."""
-    plyvel = import_plyvel(folder)
     try:
         # Uncompressed, because a Caffe whose LevelDB was built without Snappy could not read it.
-        db = plyvel.DB(os.fsencode(folder), create_if_missing=True, compression=None)
-        try:
+        with closing(connect(folder, create_if_missing=True, compression=None)) as db:
             for batch in batches:
-                with db.write_batch(transaction=True) as pending:
-                    for key, value in batch:
-                        pending.put(key, value)
-        finally:
-            db.close()
-    except plyvel.Error as error:
-        raise write_error(folder, _message(error)) from None
+                db.write(batch)
+    except LevelDbError as error:
+        raise write_error(folder, str(error)) from None
 
 
 class LevelDbReader:
@@ -55,23 +45,28 @@ class LevelDbReader:
     kind = "LevelDB"
 
     def __init__(self, folder: Path) -> None:
-        self._plyvel = import_plyvel(folder)
+        import_plyvel(folder)
         self._path = folder
         self._source = folder.resolve()
         self._identity = self._source.stat()
-        self._borrowed = False  # are there symbolic links, which a new database would answer?
         self._count: int | None = None
+        self.losses = _losses(self._source)
+        self._open()
+
+    def _open(self) -> None:
+        self._pid = os.getpid()
+        self._borrowed = False  # are there symbolic links, which a new database would answer?
         self._stand_in = Path(tempfile.mkdtemp(prefix="colmajor-leveldb-"))
-        opened: list[Any] = []
+        self._opened: list[Connection] = []
         # This also runs at exit, for a notebook that never closes its database.
-        self._dispose = weakref.finalize(self, _dispose, opened, self._stand_in, os.getpid())
+        self._dispose = weakref.finalize(self, _dispose, self._opened, self._stand_in, self._pid)
         try:
-            with self._errors():
-                self._furnish()
-                self._db = self._plyvel.DB(os.fsencode(self._stand_in), paranoid_checks=True)
-                opened.append(self._db)
-        except BaseException:
+            self._fill_stand_in()
+            self._opened.append(connect(self._stand_in, temporary=True, paranoid_checks=True))
+        except BaseException as error:
             self.close()
+            if isinstance(error, LevelDbError):
+                raise self._unreadable(error) from None
             raise
 
     def close(self) -> None:
@@ -80,37 +75,58 @@ class LevelDbReader:
     def count(self) -> int:
         """LevelDB keeps no count, so the first call reads all the keys."""
         if self._count is None:
-            self._count = sum(1 for _ in self.keys())
+            self._count = sum(map(len, self._batches(values=False)))
         return self._count
 
     def get(self, key: bytes) -> bytes | None:
-        with self._errors():
-            self._check_not_replaced()
-            value: bytes | None = self._db.get(key, verify_checksums=True)
-        return value
+        try:
+            return self._connection().get(key)
+        except LevelDbError as error:
+            raise self._unreadable(error) from None
 
     def keys(self) -> Iterator[bytes]:
-        return self._scan(include_value=False)
+        return (key for key, _ in self._scan(values=False))
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
-        return self._scan(include_value=True)
+        return self._scan(values=True)
 
-    def _scan(self, *, include_value: bool) -> Iterator[Any]:
-        options = {"include_value": include_value, "verify_checksums": True, "fill_cache": False}
-        with self._errors(), self._db.iterator(**options) as entries:
-            for entry in entries:
-                self._check_not_replaced()
-                yield entry
-                if not self._dispose.alive:
+    def records(self) -> Iterator[Record]:
+        return (Record((key,), value) for key, value in self.items())
+
+    def unread(self) -> list[str]:
+        return self.losses
+
+    def _scan(self, *, values: bool) -> Iterator[tuple[bytes, bytes]]:
+        for batch in self._batches(values=values):
+            for record in batch:
+                yield record
+                if not self._opened:
                     raise ValueError(f"{self._path}: the database is closed")
 
-    def _furnish(self) -> None:
-        files = list(self._source.iterdir())
-        tables = [file for file in files if file.suffix in _TABLES]
-        index = [file for file in files if file.name.startswith(("CURRENT", "MANIFEST-"))]
-        for table in self._in_use(tables, index):
+    def _batches(self, *, values: bool) -> Iterator[Batch]:
+        start = b""
+        try:
+            while batch := self._connection().read(start, values=values):
+                self._check_not_replaced()
+                yield batch
+                start = batch[-1][0] + b"\0"  # the very next key there could be
+        except LevelDbError as error:
+            raise self._unreadable(error) from None
+
+    def _connection(self) -> Connection:
+        if self._pid != os.getpid():  # the parent's may be locked, or lose its files to compaction
+            self._borrowed = True
+            self._check_not_replaced()
+            self.close()
+            self._open()
+        self._check_not_replaced()
+        return self._opened[0]
+
+    def _fill_stand_in(self) -> None:
+        index = _files(self._source, r"CURRENT|MANIFEST-\d+")
+        for table in self._in_use(_files(self._source, r"\d+\.(ldb|sst)"), index):
             self._link(table, self._stand_in / table.name)
-        for file in (*index, *(file for file in files if file.suffix == ".log")):
+        for file in (*index, *_files(self._source, r"\d+\.log")):
             shutil.copyfile(file, self._stand_in / file.name)
 
     def _in_use(self, tables: list[Path], index: list[Path]) -> list[Path]:
@@ -123,7 +139,7 @@ class LevelDbReader:
                 shutil.copyfile(file, Path(rehearsal, file.name))
             for table in tables:
                 Path(rehearsal, table.name).touch()
-            self._plyvel.DB(os.fsencode(rehearsal)).close()
+            connect(Path(rehearsal)).close()
             return [table for table in tables if Path(rehearsal, table.name).exists()]
 
     def _link(self, table: Path, link: Path) -> None:
@@ -140,23 +156,64 @@ class LevelDbReader:
         if self._borrowed and not os.path.samestat(self._identity, self._source.stat()):
             raise OSError(f"{self._path}: it was replaced while it was open; open it again")
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except self._plyvel.Error as error:
-            self._check_not_replaced()
-            words = _message(error).split(str(self._stand_in))
-            message = words[0] + "".join(os.path.basename(word) for word in words[1:])
-            raise FormatError(self._path, f"LevelDB cannot read it: {message}") from None
+    def _unreadable(self, error: LevelDbError) -> FormatError:
+        self._check_not_replaced()
+        words = str(error).split(str(self._stand_in))
+        message = words[0] + "".join(os.path.basename(word) for word in words[1:])
+        causes = "; ".join([*self.losses, message])
+        return FormatError(self._path, f"LevelDB cannot read it: {causes}")
 
 
-def _dispose(opened: list[Any], stand_in: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must leave its parent's files alone
-        for db in opened:
-            db.close()
+def _files(folder: Path, pattern: str) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if re.fullmatch(pattern, file.name))
+
+
+def _dispose(opened: list[Connection], stand_in: Path, owner: int) -> None:
+    connection = opened.pop() if opened else None
+    if os.getpid() == owner:
+        if connection:
+            connection.close()
         shutil.rmtree(stand_in, ignore_errors=True)
+    elif connection:  # a forked child may not even free it: that waits for the parent's thread
+        import ctypes
+
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
 
 
-def _message(error: Exception) -> str:
-    return os.fsdecode(error.args[0]) if error.args else type(error).__name__
+def _losses(folder: Path) -> list[str]:
+    """LevelDB takes a cut or missing log for the trace of a crash, and goes on without a word."""
+    current = os.fsdecode((folder / "CURRENT").read_bytes()).strip()
+    manifest = next((m for m in _files(folder, r"MANIFEST-\d+") if m.name == current), None)
+    if manifest is None:
+        return []  # of that, LevelDB does complain
+    entries, whole = _entries(manifest)
+    causes = [] if whole else [f"{manifest.name} is cut off"]
+    varints = [found[1] for entry in entries if (found := _LOG_NUMBER.match(entry))]
+    number = sum((byte & 0x7F) << 7 * n for n, byte in enumerate(varints[-1])) if varints else 0
+    logs = {int(log.stem): log for log in _files(folder, r"\d+\.log")}
+    if number and number not in logs:
+        causes.append(f"{number:06d}.log, which {manifest.name} lists, is missing")
+    live = [log for n, log in logs.items() if n >= number]
+    causes += [f"{log.name} is cut off" for log in live if not _entries(log)[1]]
+    return [f"{cause}, so records may be lost" for cause in causes]
+
+
+def _entries(log: Path) -> tuple[list[bytes], bool]:
+    """The first bytes of each entry, and whether the file ends where an entry does."""
+    entries: list[bytes] = []
+    unfinished = False
+    with File.open(log) as file:
+        for offset in range(0, file.size, _BLOCK_BYTES):
+            block, at = file.read(offset, _BLOCK_BYTES), 0
+            while at < len(block) and at + _FRAGMENT.size <= _BLOCK_BYTES:
+                start = at + _FRAGMENT.size
+                length, kind = _FRAGMENT.unpack(block[at:start].ljust(_FRAGMENT.size, b"\xff"))
+                if kind == _PADDING:
+                    break
+                if (at := start + length) > len(block):
+                    return entries, False
+                # An entry that starts at a block's very end has its first bytes in the next.
+                before = entries.pop() if unfinished else b""
+                entries.append((before + block[start : min(at, start + 64)])[:64])
+                unfinished = kind in (_FIRST, _MIDDLE)
+    return entries, not unfinished

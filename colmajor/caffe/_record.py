@@ -1,9 +1,11 @@
-"""One serialised Datum as spans: every tag, length and value."""
+"""Look into serialised Datums: every tag, length and value of one, or how two differ."""
 
 import struct
 
 from colmajor._text import counted
+from colmajor.caffe._datum import AnnotatedDatum, parse_record
 from colmajor.caffe._wire import Cursor, WireError
+from colmajor.errors import FormatError
 from colmajor.storage import SHOWN_BYTES, Fields, Span
 
 _VARINT, _SIZED, _FIXED32 = 0, 2, 5
@@ -18,18 +20,38 @@ _NAMES = {
     (6, _FIXED32): "float_data",
     (7, _VARINT): "encoded",
 }
+_ANNOTATED_NAMES = {(1, _SIZED): "datum", (2, _VARINT): "type", (3, _SIZED): "annotation_group"}
+_SCALARS = ("channels", "height", "width", "label", "encoded")
 _SHOWN_FIELDS = 12  # unpacked float_data has a field for every pixel
 
 
-def record_fields(title: str, message: bytes) -> Fields:
+def contrast(one: bytes, other: bytes) -> tuple[dict[str, tuple[str, str]], tuple[str, ...]]:
+    """The fields in which two unequal values differ, and any other difference in words."""
+    try:
+        a, b = parse_record(one, ""), parse_record(other, "")
+    except FormatError:
+        return {}, ("the values differ; one is no Datum",)
+    pairs = {name: (str(getattr(a, name)), str(getattr(b, name))) for name in _SCALARS}
+    fields = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    if a.data != b.data or a.float_data.tobytes() != b.float_data.tobytes():
+        return fields, ("the pixels differ",)
+    if fields:
+        return fields, ()
+    if isinstance(a, AnnotatedDatum) or isinstance(b, AnnotatedDatum):
+        return {}, ("the same image, with other annotations",)
+    return {}, ("the same Datum, written in other bytes",)
+
+
+def record_fields(title: str, message: bytes, *, annotated: bool) -> Fields:
     """Take a value apart as far as it makes sense, and mark where it stops doing so."""
     field, end, left_out = Cursor(message), 0, 0
+    names = _ANNOTATED_NAMES if annotated else _NAMES
     spans: list[Span] = []
     try:
         while field.step():
             end = field.end
             if len(spans) < _SHOWN_FIELDS:
-                spans.append(_field_span(field, message))
+                spans.append(_field_span(field, message, names))
             else:
                 left_out += 1
     except WireError as error:
@@ -38,7 +60,7 @@ def record_fields(title: str, message: bytes) -> Fields:
     return Fields(title, tuple(spans), counted(left_out, "more field") if left_out else "")
 
 
-def _field_span(field: Cursor, message: bytes) -> Span:
+def _field_span(field: Cursor, message: bytes, names: dict[tuple[int, int], str]) -> Span:
     def span(start: int, end: int, name: str, meaning: str, *parts: Span) -> Span:
         shown = message[start : min(end, start + SHOWN_BYTES)]
         return Span(start, end - start, name, meaning, shown, parts)
@@ -58,7 +80,7 @@ def _field_span(field: Cursor, message: bytes) -> Span:
         meaning = f"{struct.unpack_from('<f', message, tag_end)[0]:g}"
     if wire_type != _VARINT and size:
         parts.append(span(field.payload, field.end, "content", meaning))
-    name = _NAMES.get((number, wire_type), f"unknown field {number}")
+    name = names.get((number, wire_type), f"unknown field {number}")
     return span(field.start, field.end, name, meaning, *parts)
 
 

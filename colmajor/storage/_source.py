@@ -112,6 +112,13 @@ class File(Source):
         with self._turn:
             return read_at(self.fileno(), buffer, offset)
 
+    def read(self, offset: int, length: int) -> bytes:
+        if sys.platform != "win32" and 0 <= offset <= offset + length <= self.size:
+            content = os.pread(self.fileno(), length, offset)  # with no buffer to copy out of
+            if len(content) == length:
+                return content
+        return super().read(offset, length)
+
     def read_runs(self, buffer: "Bytes", offsets: "Offsets", length: int) -> None:
         try:
             with self._turn:

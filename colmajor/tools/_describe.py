@@ -2,7 +2,7 @@
 
 import importlib
 
-from colmajor import hdf5
+from colmajor import caffe, hdf5
 from colmajor._paths import StrPath, as_path
 from colmajor.storage import Description
 from colmajor.tools._recognise import Format, recognise, refuse_dataset
@@ -21,6 +21,10 @@ def describe(path: StrPath, *, dataset: str | None = None) -> Description:
     if kind is Format.HDF5:
         with hdf5.FORMAT.open(file) as document:
             return document.describe(dataset)
+    if kind is Format.CAFFE:
+        refuse_dataset(file, kind, dataset)
+        with caffe.FORMAT.open(file) as document:
+            return document.describe()
     # Formats load on demand, so that a .npy costs neither h5py nor lmdb.
     module = importlib.import_module(_DESCRIBER[kind])
     if kind is Format.NPZ:
@@ -37,5 +41,4 @@ _DESCRIBER = {
     Format.IDX: "colmajor.idx._describe",
     Format.KERAS_HDF5: "colmajor.keras._describe",
     Format.KERAS_ZIP: "colmajor.keras._describe",
-    Format.CAFFE: "colmajor.caffe._describe",
 }

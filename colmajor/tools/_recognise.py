@@ -113,9 +113,9 @@ def _is_keras(path: Path) -> bool:
 
 
 def _is_caffe(path: Path) -> bool:
-    from colmajor.caffe._describe import recognises
+    from colmajor.caffe import FORMAT
 
-    return recognises(path)
+    return FORMAT.recognises(path)
 
 
 def _unknown(path: Path, what: str) -> FormatError:

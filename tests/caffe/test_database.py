@@ -1,6 +1,8 @@
 import errno
 import os
 import pickle
+import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -11,6 +13,7 @@ import pytest
 from PIL import Image
 from support.caffe_oracle import (
     ProtoDatum,
+    annotated,
     both_backends,
     expected_records,
     needs_linux,
@@ -162,13 +165,48 @@ def test_empty(tmp_path, backend):
         assert (len(database), list(database), database.get("0")) == (0, [], None)
 
 
-@pytest.mark.parametrize("value", [b"a", b"hi", b"\x0a\x02\x0a\x00", b"\x80\x04pickle"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(b"a", b"hi", b"\x0a\x02\x0a\x00", b"\x80\x04pickle"),
+        pytest.param(b"\x0a\x03cat\x10\x07", id="a name and a number"),
+        pytest.param(b"\x0a\x07\x08\x01\x10\x02\x22\x01\x09", id="Caffe2's TensorProtos"),
+    ],
+)
 def test_values_that_are_not_datums(tmp_path, value):
     with cm.caffe.open(write_records(tmp_path / "db", {b"key": value})) as database:
         assert list(database) == ["key"]
         assert "key" in database
         with pytest.raises(cm.FormatError, match="db, record 'key': not a Caffe Datum"):
             database["key"]
+
+
+def test_an_annotated_datum_gives_its_picture_and_keeps_its_bytes(tmp_path):
+    record = annotated(RECORDS[b"00000007"], 3)
+    with cm.caffe.open(write_records(tmp_path / "db", {b"key": record})) as database:
+        datum = pickle.loads(pickle.dumps(database["key"]))
+    assert (datum.height, datum.label, bytes(datum)) == (28, LABELS[7], record)
+    np.testing.assert_array_equal(datum.array, IMAGES[7:8])
+    np.testing.assert_array_equal(cm.caffe.Datum.from_bytes(record).array, IMAGES[7:8])
+
+
+@pytest.mark.parametrize("name", ["data.mdb", "CURRENT"])
+def test_a_git_lfs_pointer_is_named(tmp_path, name):
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
+    for path in (tmp_path, tmp_path / name):
+        with pytest.raises(cm.FormatError, match=f"{name}.*Git LFS"):
+            cm.caffe.open(path)
+    assert "Git LFS" in str(cm.inspect(tmp_path))
+
+
+@both_backends
+def test_what_file_browsers_leave_is_ignored(db, backend, tmp_path):
+    for name in [*(f"._{file.name}" for file in db.iterdir()), ".DS_Store", "Desktop.ini"]:
+        (db / name).write_bytes(b"\0\5\26\7")
+    with cm.caffe.open(db) as database:
+        assert contents(database) == RECORDS
+    files = save_set(tmp_path, IMAGES[:2], LABELS[:2])
+    assert cm.caffe.convert_mnist(*files, db, backend=backend, overwrite=True) == 2
 
 
 def test_what_is_not_a_database(tmp_path):
@@ -221,6 +259,78 @@ def test_a_damaged_leveldb_raises_rather_than_losing_records(db, harm):
     with pytest.raises(cm.FormatError) as caught, cm.caffe.open(db) as database:
         contents(database)
     assert "colmajor-leveldb" not in str(caught.value)
+
+
+def cut(file, length):
+    file.write_bytes(file.read_bytes()[:length])
+
+
+@needs_plyvel
+@pytest.mark.parametrize(
+    ("pattern", "harm", "cause"),
+    [
+        ("*.log", lambda file: cut(file, -1), r"\.log is cut off"),
+        ("*.log", lambda file: cut(file, 3), r"\.log is cut off"),
+        ("*.log", lambda file: cut(file, 1 << 15), r"\.log is cut off"),
+        ("*.log", lambda file: file.unlink(), r"\.log, which .* is missing"),
+        ("MANIFEST-*", lambda file: cut(file, -9), r"MANIFEST-\d+ is cut off"),
+        ("MANIFEST-*", lambda file: cut(file, 50), r"\.log, which .* is missing"),
+    ],
+    ids=["in a record", "in a header", "at a block", "no log", "manifest", "between its entries"],
+)
+def test_a_leveldb_that_has_lost_records_says_so(tmp_path, pattern, harm, cause):
+    import plyvel
+
+    with plyvel.DB(str(db := tmp_path / "db"), create_if_missing=True) as store:
+        for key, value in RECORDS.items():
+            store.put(key, value)
+            if key == b"00000199":
+                store.compact_range()  # which leaves a table, and starts a new log
+    twin = shutil.copytree(db, tmp_path / "twin")
+    for folder in (db, twin):
+        harm(max(folder.glob(pattern)))
+    with pytest.warns(UserWarning, match=cause), cm.caffe.open(db) as database:
+        assert contents(database).items() < RECORDS.items()
+    assert re.search(cause, str(cm.inspect(db)))
+    assert cm.diff(db, twin).values_equal is None
+
+
+AFTER_A_FORK = """
+import faulthandler, multiprocessing, os, sys, plyvel, colmajor as cm
+
+def work():
+    faulthandler.dump_traceback_later(60, exit=True)
+    cm.caffe.convert_mnist("images", "labels", "new", backend="leveldb")
+    with cm.caffe.open("db") as db:
+        print(len(db), db["00000007"].label, flush=True)
+    left_open = inherited if "inherited" in globals() else cm.caffe.open("db")
+    print(sum(datum.label for datum in left_open.values()), flush=True)
+
+with plyvel.DB("other", create_if_missing=True) as other:
+    other.compact_range()  # starts LevelDB's thread
+if sys.argv[1] == "inherit":
+    inherited = cm.caffe.open("db")
+worker = multiprocessing.get_context("fork").Process(target=work)
+worker.start()
+worker.join()
+sys.exit(worker.exitcode)
+"""
+
+
+@needs_linux
+@needs_plyvel
+@pytest.mark.parametrize("how", ["inherit", "import late"])
+def test_a_forked_worker_reads_and_writes_leveldb(tmp_path, how):
+    images, labels = random_set(24, 900, 900)  # a log so long that opening it starts a compaction
+    save_set(tmp_path, images[:8], labels[:8])
+    records = expected_records(images, labels)
+    write_records(tmp_path / "db", records, "leveldb", write_buffer_size=1 << 28)
+    (scratch := tmp_path / "scratch").mkdir()
+    # The output is complete only once every process that could write to it has ended.
+    result = python(AFTER_A_FORK, how, cwd=tmp_path, env={**os.environ, "TMPDIR": str(scratch)})
+    assert (result.stdout, result.stderr) == (f"24 {labels[7]}\n{labels.sum()}\n", "")
+    assert read_records(tmp_path / "new") == expected_records(images[:8], labels[:8])
+    assert not list(scratch.iterdir())
 
 
 @both_backends

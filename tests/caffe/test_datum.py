@@ -121,6 +121,13 @@ def test_sizes_that_do_not_fit_the_pixels(sizes):
         _ = datum.array
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "float32", "float64"])
+def test_wide_pixels_in_the_field_for_bytes_are_named(dtype):
+    datum = Datum(channels=3, height=2, width=5, data=np.ones(30, dtype).tobytes())
+    with pytest.raises(cm.FormatError, match=f"bytes a pixel, as if of {dtype}"):
+        _ = datum.array
+
+
 def test_bad_arguments():
     with pytest.raises(ValueError, match="label=2147483648"):
         Datum(label=2**31)

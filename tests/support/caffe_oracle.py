@@ -12,7 +12,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, wrappers_pb2
 
 CODES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
@@ -49,6 +49,12 @@ def datum_class(*, packed=False):
 
 
 ProtoDatum = datum_class()
+
+
+def annotated(datum, label):
+    """SSD's AnnotatedDatum: the Datum, the kind of annotation (boxes), and a group with a label."""
+    first_field = wrappers_pb2.BytesValue(value=datum).SerializeToString()
+    return first_field + bytes([2 << 3, 0, 3 << 3 | 2, 2, 1 << 3, label])
 
 
 def idx_header(code, *shape):

@@ -3,9 +3,9 @@
     python keras_zoo.py keras|tf_keras FOLDER
 
 Each model leaves NAME.keras, NAME.weights.h5 and NAME.h5 (those that this Keras can write), and
-NAME.truth.npz; Keras 3 also leaves NAME.weights.json with its shards. Every weight is random, so its
-values tell which it is. This script imports nothing of colmajor's, and runs in any environment that
-has TensorFlow.
+NAME.truth.npz; Keras 3 also leaves NAME.weights.json with its shards. Every weight is random, so
+its values tell which it is. This script imports nothing of colmajor's, and runs in any environment
+that has TensorFlow.
 """
 
 import importlib

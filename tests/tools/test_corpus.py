@@ -25,11 +25,10 @@ DATABASES = corpus_files("caffe/*db", "caffe/tfio_not_datum", "caffe/*/data.mdb"
 STRANGERS = corpus_files("*.*", "caffe/pictures/*", "caffe/*_leveldb/*", "hdf5/external/*.bin")
 KNOWN = ARRAYS + ARCHIVES + IDX + HDF5 + KERAS + DATABASES
 
-# h5py cannot open the first, nor one object in the second; Caffe cannot read the third.
+# h5py cannot open the first, nor one object in the second.
 CAUSES = {
     "jhdf_test_byteshuffle_compressed_datasets_latest.hdf5": "open for writ|h5clear",
     "hdf5_tfilters.h5": "nbit",
-    "tfio_not_datum": "not a Caffe Datum",
 }
 
 

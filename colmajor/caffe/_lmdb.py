@@ -9,51 +9,61 @@ The file is a row of equal pages. All numbers are little-endian.
     branch page     a header, 16-bit pointers to its nodes; a node is a key and a child's number
     leaf page       the same, but a node is a key and its value
     overflow pages  a header and one value too large for a leaf, whose node holds their number
+
+A value of the main tree may describe a further tree: a database that is named by that value's key.
 """
 
 import bisect
-import io
-import os
 import struct
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from colmajor._limits import MAX_NESTING
 from colmajor._text import byte_size, counted
-from colmajor.caffe._folder import LMDB_MAGIC
+from colmajor.caffe._format import LMDB_MAGIC, key_text
 from colmajor.errors import FormatError
+from colmajor.storage import File, Record, UnreadableError
 
 # By the number of the format: the release that writes it, and the size of its page header.
 _FORMATS = {1: ("0.9", 16), 3: ("1.0", 24)}
-_META = struct.Struct("<4sI8xQ I44x 4xHH24xQQ QQ")
+_META = struct.Struct("<4sI16x I44x 48s QQ")
+_TREE = struct.Struct("<4xHH24xQQ")
 _PAGE_HEADER_END = struct.Struct("<HH2x")  # flags, where the pointers end
 _NODE = struct.Struct("<IHH")  # a value's size or a child's number, flags, the key's size
 _BRANCH, _LEAF = 1, 2
-_OVERFLOWS = 1
+_OVERFLOWS, _NAMES_A_TREE = 1, 2
 _ORDER_OR_DUPLICATES = 0x0E  # reversed keys, duplicate keys, integer keys
+_UNUSUAL_KEYS = "its keys repeat or have an order of their own"
 _CACHED_BRANCHES = 1024
+
+# A key, its value's size, flags, and where in the page the value starts. In a branch, the size and
+# the flags are the low 32 and the high 16 bits of the child's number.
+_Node = tuple[bytes, int, int, int]
 
 
 class Meta(NamedTuple):
     magic: bytes
     format: int
-    map_size: int
     page_size: int
-    flags: int
-    depth: int
-    entries: int
-    root: int
+    main_tree: bytes
     last_page: int
     transaction: int
 
 
-class _Node(NamedTuple):
-    key: bytes
-    size: int  # of the value; in a branch, the low 32 bits of the child's number
-    flags: int  # in a branch, the high 16 bits
-    start: int  # where in the page the value starts
+class Tree(NamedTuple):
+    flags: int
+    depth: int
+    entries: int
+    root: int
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.flags & _ORDER_OR_DUPLICATES
+
+
+class NamedDatabase(bytes):
+    """A value that describes a tree."""
 
 
 class LmdbReader:
@@ -63,13 +73,14 @@ class LmdbReader:
 
     def __init__(self, file: Path) -> None:
         self._path = file
-        self._file = io.FileIO(os.fspath(file))
-        self._lock = threading.Lock()
+        self._file = File.open(file)
+        self.size = self._file.size
         self._branches: dict[int, tuple[list[bytes], list[int]]] = {}
+        self._unread: list[str] | None = None
         try:
-            self.size = os.fstat(self._file.fileno()).st_size
             self._header_bytes = 24 if self._read(24, 4) == LMDB_MAGIC else 16
             self.meta = self._latest_meta()
+            self.main = self._tree(self.meta.main_tree)
         except BaseException:
             self.close()
             raise
@@ -79,38 +90,65 @@ class LmdbReader:
         self._file.close()
 
     def count(self) -> int:
-        return self.meta.entries
+        return self.main.entries
 
     def get(self, key: bytes) -> bytes | None:
-        if not self.meta.entries:
+        if not self.main.entries:
             return None
-        number = self.meta.root
-        for _ in range(self.meta.depth - 1):
+        number = self.main.root
+        for _ in range(self.main.depth - 1):
             keys, children = self._branch(number)
             # The first key of a branch stands for "anything smaller", whatever it says.
             number = children[bisect.bisect_right(keys, key, lo=1) - 1]
         page, nodes = self._page(number, _LEAF)
-        return next((self._value(page, node) for node in nodes if node.key == key), None)
+        return next((self._value(page, node) for node in nodes if node[0] == key), None)
 
     def keys(self) -> Iterator[bytes]:
-        return (node.key for _, node in self._walk())
+        return (node[0] for _, node in self._walk(self.main))
 
-    def items(self) -> Iterator[tuple[bytes, bytes]]:
-        return ((node.key, self._value(page, node)) for page, node in self._walk())
+    def items(self, tree: Tree | None = None) -> Iterator[tuple[bytes, bytes]]:
+        return ((node[0], self._value(page, node)) for page, node in self._walk(tree or self.main))
 
-    def _walk(self) -> Iterator[tuple[bytes, _Node]]:
+    def records(self) -> Iterator[Record]:
+        """Those of the named databases too. An empty one shows as a record with an empty key."""
+        unread = []
+        for name, value in self.items() if self.main.is_plain else ():
+            if not isinstance(value, NamedDatabase):
+                yield Record((name,), value)
+            elif (tree := self._tree(value)).entries and tree.is_plain:
+                yield from (Record((name, key), value) for key, value in self.items(tree))
+            else:
+                yield Record((name, b""), b"")
+                if tree.entries:
+                    unread.append(f"the named database {key_text(name)!r}, as {_UNUSUAL_KEYS}")
+        if self.main.entries and not self.main.is_plain:
+            unread.append(f"the main database, as {_UNUSUAL_KEYS}")
+        self._unread = unread
+
+    def unread(self) -> list[str]:
+        """The trees that `records` passes over."""
+        if self._unread is None:
+            for _ in self.records():
+                pass
+        return self._unread or []
+
+    def check_plain(self) -> None:
+        if not self.main.is_plain:
+            raise UnreadableError(self._path, f"not Caffe's: {_UNUSUAL_KEYS}")
+
+    def _walk(self, tree: Tree) -> Iterator[tuple[bytes, _Node]]:
         previous, seen = None, 0
-        for number in self._leaves(self.meta.root, self.meta.depth) if self.meta.entries else ():
+        for number in self._leaves(tree.root, tree.depth) if tree.entries else ():
             page, nodes = self._page(number, _LEAF)
             for node in nodes:
                 # Rising keys also prove that no page is visited twice, so the walk ends.
-                if previous is not None and node.key <= previous:
+                if previous is not None and node[0] <= previous:
                     raise self._damaged(number, "has keys out of order")
-                previous = node.key
+                previous = node[0]
                 yield page, node
             seen += len(nodes)
-        if seen != self.meta.entries:
-            expected = counted(self.meta.entries, "record")
+        if seen != tree.entries:
+            expected = counted(tree.entries, "record")
             raise FormatError(self._path, "damaged", expected=expected, found=f"{seen:,}")
 
     def _leaves(self, number: int, depth: int) -> Iterator[int]:
@@ -125,7 +163,7 @@ class LmdbReader:
             if len(self._branches) >= _CACHED_BRANCHES:
                 self._branches.clear()
             nodes = self._page(number, _BRANCH)[1]
-            branch = [node.key for node in nodes], [node.flags << 32 | node.size for node in nodes]
+            branch = [node[0] for node in nodes], [high << 32 | low for _, low, high, _ in nodes]
             self._branches[number] = branch
         return branch
 
@@ -142,20 +180,22 @@ class LmdbReader:
             for pointer in struct.unpack_from(f"<{count}H", page, header):
                 size, flags, key_size = _NODE.unpack_from(page, base + pointer)
                 start = base + pointer + _NODE.size + key_size
-                nodes.append(_Node(page[start - key_size : start], size, flags, start))
+                nodes.append((page[start - key_size : start], size, flags, start))
         except struct.error:
             raise self._damaged(number, "points outside itself") from None
         return page, nodes
 
     def _value(self, page: bytes, node: _Node) -> bytes:
-        # LMDB 1.0 starts a value on an even byte.
-        start = node.start + (node.start % 2 if self.meta.format > 1 else 0)
-        if node.flags & _OVERFLOWS:
+        _, size, flags, start = node
+        if self.meta.format > 1:  # LMDB 1.0 starts a value on an even byte
+            start += start % 2
+        if flags & _OVERFLOWS:
             first = int.from_bytes(page[start : start + 8], "little")
-            return self._read(first * self.meta.page_size + self._header_bytes, node.size)
-        if start + node.size > len(page):
-            raise self._damaged(int.from_bytes(page[:8], "little"), "has a value that overruns it")
-        return page[start : start + node.size]
+            return self._read(first * self.meta.page_size + self._header_bytes, size)
+        if start + size > len(page) or (flags & _NAMES_A_TREE and size != _TREE.size):
+            raise self._damaged(int.from_bytes(page[:8], "little"), "has a value of the wrong size")
+        value = page[start : start + size]
+        return NamedDatabase(value) if flags & _NAMES_A_TREE else value
 
     def _latest_meta(self) -> Meta:
         meta = Meta._make(_META.unpack(self._read(self._header_bytes, _META.size)))
@@ -169,34 +209,25 @@ class LmdbReader:
         other = Meta._make(
             _META.unpack(self._read(meta.page_size + self._header_bytes, _META.size))
         )
-        if (other.magic, other.format, other.page_size) != (
-            meta.magic,
-            meta.format,
-            meta.page_size,
-        ):
+        if other[:3] != meta[:3]:
             raise self._damaged(1, "is not the meta page due", meta.page_size)
-        meta = max(meta, other, key=lambda candidate: candidate.transaction)
-        if meta.flags & _ORDER_OR_DUPLICATES:
-            raise FormatError(
-                self._path, "not Caffe's: its keys repeat or have an order of their own"
-            )
-        if meta.depth > MAX_NESTING or meta.entries > (meta.last_page + 1) * meta.page_size // 8:
-            raise FormatError(self._path, "damaged: its meta page describes an impossible tree")
-        if meta.entries and meta.root * meta.page_size >= self.size:
-            raise self._cut_off((meta.last_page + 1) * meta.page_size)
-        if meta.entries > self.size:
-            raise self._cut_off(meta.entries)
-        return meta
+        return max(meta, other, key=lambda candidate: candidate.transaction)
+
+    def _tree(self, description: bytes) -> Tree:
+        tree = Tree._make(_TREE.unpack(description))
+        used = (self.meta.last_page + 1) * self.meta.page_size
+        if tree.depth > MAX_NESTING or (tree.is_plain and tree.entries > used // 8):
+            raise FormatError(self._path, "damaged: it describes an impossible tree")
+        if tree.entries and tree.root * self.meta.page_size >= self.size:
+            raise self._cut_off(used)
+        if tree.entries > self.size:
+            raise self._cut_off(tree.entries)
+        return tree
 
     def _read(self, offset: int, count: int) -> bytes:
         if offset + count > self.size:
             raise self._cut_off(offset + count)
-        if hasattr(os, "pread"):  # no shared position: safe in the forked workers of a data loader
-            content = os.pread(self._file.fileno(), count, offset)
-        else:
-            with self._lock:
-                self._file.seek(offset)
-                content = self._file.read(count)
+        content = self._file.read(offset, count)
         if len(content) < count:
             raise FormatError(self._path, "it was cut off while it was open", offset)
         return content

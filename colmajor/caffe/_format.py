@@ -4,13 +4,18 @@ import errno
 import re
 from pathlib import Path
 
+from colmajor.storage import Document, Format
+
 LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
 
 _OWN_FILES = {
     "LMDB": re.compile(r"(data|lock)\.mdb"),
     "LevelDB": re.compile(r"CURRENT|LOCK|LOG(\.old)?|MANIFEST-\d+|\d+\.(log|ldb|sst|dbtmp)"),
 }
-_LEFT_BY_FILE_BROWSERS = (".DS_Store", "Thumbs.db")
+# On a drive with no extended attributes, macOS keeps those of NAME in a file `._NAME`.
+_LEFT_BY_FILE_BROWSERS = re.compile(
+    r"\._.*|\.DS_Store|\.localized|Icon\r|(eh)?Thumbs\.db|desktop\.ini|\.directory", re.IGNORECASE
+)
 
 
 def kind_of(path: Path) -> str | None:
@@ -26,16 +31,21 @@ def lmdb_file(path: Path) -> Path:
     return path / "data.mdb" if path.is_dir() else path
 
 
+def key_text(key: bytes) -> str:
+    """Keys are bytes. Those that are not UTF-8 are spelt as Python spells such file names."""
+    return key.decode("utf-8", "surrogateescape")
+
+
 def check_replaceable(path: Path) -> None:
     """Raise unless replacing `path` would lose a database and nothing else."""
     cause = "is not a database folder"
     if path.is_dir():
         kind = kind_of(path)
+        expendable = [_LEFT_BY_FILE_BROWSERS, *([_OWN_FILES[kind]] if kind else [])]
         strangers = sorted(
             entry.name
             for entry in path.iterdir()
-            if entry.name not in _LEFT_BY_FILE_BROWSERS
-            and not (kind and entry.is_file() and _OWN_FILES[kind].fullmatch(entry.name))
+            if not (entry.is_file() and any(names.fullmatch(entry.name) for names in expendable))
         )
         if not strangers:
             return
@@ -49,3 +59,17 @@ def _start(path: Path) -> bytes:
         return b""
     with path.open("rb") as file:
         return file.read(32)
+
+
+def _recognises(path: Path) -> bool:
+    """A folder counts by its files' names: if they hold something else, opening says what."""
+    return bool(kind_of(path)) or (path / "data.mdb").is_file() or (path / "CURRENT").is_file()
+
+
+def _open(path: Path) -> Document:
+    from colmajor.caffe._document import DatabaseDocument
+
+    return DatabaseDocument(path)
+
+
+FORMAT = Format("a Caffe database", _recognises, _open)

@@ -1,0 +1,238 @@
+"""A database as a document: its records for `diff`, and a survey of the first for `inspect`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colmajor._text import byte_size, counted
+from colmajor.caffe._database import Store, open_store
+from colmajor.caffe._datum import AnnotatedDatum, Datum, parse_record
+from colmajor.caffe._format import key_text, kind_of
+from colmajor.caffe._lmdb import LmdbReader
+from colmajor.caffe._record import contrast, record_fields
+from colmajor.errors import FormatError
+from colmajor.idx._header import without_path
+from colmajor.storage import (
+    SHOWN_BYTES,
+    Description,
+    Fields,
+    Histogram,
+    Images,
+    Record,
+    RecordStore,
+    Section,
+    Span,
+    identify,
+)
+
+# About a second's reading: all of MNIST, and the start of anything larger.
+_MAX_RECORDS = 70_000
+_MAX_BYTES = 128 << 20
+_SHOWN_IMAGES = 20
+_DRAWN_PIXELS = 32 << 20  # no further image is decoded once this many have been
+_THUMBNAIL_SIDE = 128
+_SHOWN_LABELS = 64
+_SHOWN_FORMS = 3
+_SHOWN_DATABASES = 10
+_SHOWN_KEY = 80
+
+
+@dataclass
+class _Survey:
+    """What a pass over the first records finds."""
+
+    records: int = 0
+    complete: bool = False
+    first: tuple[str, bytes] | None = None
+    last_key: str = ""
+    named: Counter[str] = field(default_factory=Counter)  # the records of each named database
+    strangers: int = 0  # values that are not Datums
+    first_fault: str = ""
+    labels: Counter[int] = field(default_factory=Counter)
+    forms: Counter[tuple[int, int, int, str]] = field(default_factory=Counter)
+    samples: list[Datum] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+class DatabaseDocument(RecordStore):
+    """An LMDB or LevelDB database, whatever its values are."""
+
+    @cached_property
+    def _store(self) -> Store:
+        return self.resources.enter_context(closing(open_store(self.path)))
+
+    def records(self) -> Iterator[Record]:
+        return self._store.records()
+
+    def unread(self) -> Sequence[str]:
+        return self._store.unread()
+
+    def contrast(self, a: bytes, b: bytes) -> tuple[dict[str, tuple[str, str]], tuple[str, ...]]:
+        return contrast(a, b)
+
+    def describe(self, name: str | None = None) -> Description:
+        """Describe as much as can be read, in a time that does not depend on the size."""
+        title = self.path.resolve().name
+        kind = f"{kind_of(self.path) or 'Unreadable'} database"
+        try:
+            store = self._store
+        except FormatError as error:
+            return Description(title, kind, problems=(without_path(error),))
+        survey = _survey(store)
+        total = survey.records if survey.complete else None
+        if isinstance(store, LmdbReader) and not survey.named:
+            total = store.count()
+        facts = _extent(survey, total)
+        sections: list[Section] = []
+        # Other values may parse as Datums by chance, and a stray one does not unmake a data set.
+        of_datums = bool(survey.labels) and survey.labels.total() >= survey.strangers
+        if of_datums:
+            annotated = isinstance(survey.samples[0], AnnotatedDatum)
+            kind += " of SSD's AnnotatedDatums" if annotated else " of Caffe Datums"
+            facts |= _datum_facts(survey)
+            sections += [_histogram(survey), *_sheet(survey, total)]
+        if survey.first:
+            key, value = survey.first
+            last = survey.last_key
+            facts["keys"] = f"{key!r} to {last!r}" if survey.complete else f"from {key!r}"
+            heading = f"Record {key!r}: {byte_size(len(value))}"
+            if of_datums:
+                sections.append(record_fields(heading, value, annotated=annotated))
+            else:
+                facts["values"] = "not Caffe Datums"
+                what = identify(value[:512]) or "bytes of an unknown format"
+                span = Span(0, len(value), "value", what, value[:SHOWN_BYTES])
+                sections.append(Fields(heading, (span,)))
+        if isinstance(store, LmdbReader):
+            facts |= _lmdb_facts(store, survey)
+        else:
+            survey.problems += store.losses
+        return Description(title, kind, facts, tuple(sections), tuple(survey.problems))
+
+
+def _survey(store: Store) -> _Survey:
+    survey, size = _Survey(), 0
+    try:
+        for path, value in store.records():
+            if survey.records == _MAX_RECORDS or size > _MAX_BYTES:
+                break
+            key = key_text(path[-1][:_SHOWN_KEY])
+            if len(path) > 1:
+                database = key_text(path[0][:_SHOWN_KEY])
+                survey.named[database] += bool(key)
+                if not key:  # it stands for a database that is empty, or is not read
+                    continue
+                key = f"{database}/{key}"
+            survey.records += 1
+            size += len(value)
+            survey.last_key = key
+            survey.first = survey.first or (key, value)
+            _tally(survey, key, value)
+        else:
+            survey.complete = True
+    except FormatError as error:
+        survey.problems.append(without_path(error))
+    return survey
+
+
+def _tally(survey: _Survey, key: str, value: bytes) -> None:
+    try:
+        if not value:
+            raise FormatError(key, "empty")
+        datum = parse_record(value, key)
+    except FormatError as error:
+        survey.strangers += 1
+        survey.first_fault = survey.first_fault or f"{key!r} is {without_path(error)}"
+        return
+    storage = "encoded" if datum.encoded else "uint8" if datum.data else "float32"
+    survey.forms[datum.channels, datum.height, datum.width, storage] += 1
+    survey.labels[datum.label] += 1
+    if len(survey.samples) < _SHOWN_IMAGES:
+        survey.samples.append(datum)
+
+
+def _extent(survey: _Survey, total: int | None) -> dict[str, str]:
+    facts = {"records": f"at least {survey.records:,}" if total is None else f"{total:,}"}
+    if not survey.complete:
+        facts["read"] = f"only the first {survey.records:,}"
+    if survey.named:
+        names = [f"{name!r} ({count:,} read)" for name, count in survey.named.items()]
+        if len(names) > _SHOWN_DATABASES:
+            names[_SHOWN_DATABASES:] = [f"{len(names) - _SHOWN_DATABASES:,} more"]
+        facts["named databases"] = ", ".join(names)
+    return facts
+
+
+def _datum_facts(survey: _Survey) -> dict[str, str]:
+    if survey.strangers:
+        count = counted(survey.strangers, "value")
+        survey.problems.append(f"{count} cannot be read; {survey.first_fault}")
+    labels = f"{len(survey.labels):,} different, from {min(survey.labels)} to {max(survey.labels)}"
+    return {"images": _forms(survey.forms), "labels": labels}
+
+
+def _lmdb_facts(store: LmdbReader, survey: _Survey) -> dict[str, str]:
+    meta = store.meta
+    # Page sizes differ between machines and the map is only address space: neither is shown.
+    facts = {"format": f"LMDB {store.version}, {counted(meta.transaction, 'commit')}"}
+    if survey.complete and (unread := store.unread()):
+        facts["not read"] = "; ".join(unread[:_SHOWN_DATABASES])
+    if not survey.complete and store.size < (meta.last_page + 1) * meta.page_size:
+        survey.problems.append("data.mdb ends before its last page, so it may be cut off")
+    return facts
+
+
+def _forms(forms: Counter[tuple[int, int, int, str]]) -> str:
+    words = []
+    for (channels, height, width, storage), count in forms.most_common(_SHOWN_FORMS):
+        form = f"{channels} × {height} × {width} {storage}"
+        form = "encoded files" if storage == "encoded" else form
+        words.append(form if len(forms) == 1 else f"{count:,} of {form}")
+    if len(forms) > _SHOWN_FORMS:
+        words.append(counted(len(forms) - _SHOWN_FORMS, "other size"))
+    return ", ".join(words)
+
+
+def _histogram(survey: _Survey) -> Histogram:
+    title = "Labels" if survey.complete else f"Labels of the first {survey.records:,} records"
+    counts = {str(label): n for label, n in sorted(survey.labels.most_common(_SHOWN_LABELS))}
+    rest = len(survey.labels) - len(counts)
+    return Histogram(title, counts, counted(rest, "rarer label") if rest else "")
+
+
+def _sheet(survey: _Survey, total: int | None) -> list[Images]:
+    pictures, captions, pixels, faults = [], [], 0, []
+    for datum in survey.samples:
+        if pixels > _DRAWN_PIXELS:
+            break
+        try:
+            image = datum.array
+        except FormatError as error:
+            faults.append(f"record {error.file!r}: {without_path(error)}")
+            continue
+        pixels += image.size
+        if image.size:
+            pictures.append(_thumbnail(image))
+            captions.append(str(datum.label))
+    survey.problems += faults[:1]
+    omitted = "the other images" if total is None else counted(total - len(pictures), "more image")
+    omitted = "" if total == len(pictures) else omitted
+    sheet = Images("Images, with their labels", tuple(pictures), tuple(captions), omitted)
+    return [sheet] if pictures else []
+
+
+def _thumbnail(image: NDArray[np.generic]) -> NDArray[np.uint8]:
+    """From Caffe's planes of blue, green and red to a screen's pixels of red, green and blue."""
+    step = -(-max(image.shape[1:]) // _THUMBNAIL_SIDE)
+    planes = image[:, ::step, ::step]
+    picture = planes[2::-1].transpose(1, 2, 0) if len(planes) in (3, 4) else planes[0]
+    if picture.dtype != np.uint8:  # floats have no fixed range, so stretch them over the greys
+        with np.errstate(invalid="ignore"):
+            values = np.nan_to_num(picture.astype(np.float64), posinf=0, neginf=0)
+        picture = (values - values.min()) * (255 / (np.ptp(values) or 1))
+    return np.ascontiguousarray(picture, np.uint8)
