@@ -19,6 +19,7 @@ dependencies:
   - matplotlib-base>=3.9
   - pillow>=10.1
   - psutil>=5.9
+  - ipython>=8.13
   - ipywidgets>=8.1
   - nbformat>=5.10
   - nbval>=0.11

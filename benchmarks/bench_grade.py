@@ -1,9 +1,9 @@
-"""Grade thirty submissions of each lesson. The target is a minute for each, on two cores.
+"""Grade thirty submissions of each lesson. The target is 90 seconds for each, on two cores.
 
     python benchmarks/bench_grade.py [LESSON...]      such as 01 03; all by default
 
-Every answer is right, so every checker runs to its end, and no two students' code is the same, so
-each %%cython answer is compiled afresh.
+Each whole notebook runs. Every answer is right, so every checker runs to its end, and no two
+students' answers are the same, so each %%cython answer is compiled afresh.
 """
 
 import csv
@@ -16,7 +16,7 @@ from pathlib import Path
 from colmajor.course._lessons import LESSONS
 
 STUDENTS = 30
-TARGET = 60  # seconds
+TARGET = 90  # seconds
 
 
 def grade_a_class(lesson, home):

@@ -47,12 +47,12 @@ def add_commands(commands: Commands) -> None:
         "This runs the students' code with your rights. It is no sandbox.",
     )
     grade.add_argument(
-        "folder", metavar="DIR", type=as_path, help="a folder for each student, or their notebooks"
+        "folder", metavar="DIR", type=as_path, help="the class's folder or zip, or one notebook"
     )
     grade.add_argument("--csv", metavar="FILE", type=as_path, help="write a row for each answer")
     grade.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     grade.add_argument(
-        "--timeout", metavar="SECONDS", type=_positive, default=10, help="for each exercise (10)"
+        "--timeout", metavar="SECONDS", type=_positive, default=10, help="for a cell or check (10)"
     )
     grade.add_argument(
         "--memory", metavar="BYTES", type=_room, default="2G", help="for each notebook (2G)"
@@ -134,21 +134,20 @@ def _handout(folder: Path, arguments: argparse.Namespace) -> int:
 def _grade(arguments: argparse.Namespace) -> int:
     from contextlib import nullcontext
 
-    from colmajor.course._grade import as_csv, grade, summary
+    from colmajor.course._grading import Limits, as_csv, grade, summary
     from colmajor.storage import staged
 
     # Staged first, so that a file that cannot be written is refused before the work, not after.
     table = staged(arguments.csv, overwrite=arguments.overwrite) if arguments.csv else nullcontext()
     with table as draft:
-        rows = grade(
+        grades = grade(
             arguments.folder,
-            timeout=arguments.timeout,
-            memory=arguments.memory,
+            Limits(arguments.timeout, arguments.memory),
             jobs=arguments.jobs and math.ceil(arguments.jobs),
         )
         if draft:
-            draft.write_bytes(as_csv(rows))
-    print(*summary(rows), sep="\n")
+            draft.write_bytes(as_csv(grades.marks))
+    print(*summary(grades), sep="\n")
     return 0
 
 

@@ -11,8 +11,8 @@ where there is no C compiler, says so and goes on.
 """
 
 from colmajor.course._check import check, hint, mystery
-from colmajor.course._cython import load_ipython_extension
 from colmajor.course._folders import sample, scratch
+from colmajor.course._magic import load_ipython_extension
 from colmajor.course._measure import best_time, peak_memory
 from colmajor.course._parts import available
 

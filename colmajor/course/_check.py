@@ -10,6 +10,7 @@ from colmajor._text import close_names
 from colmajor.course._exercise import Exercise
 from colmajor.course._folders import scratch
 from colmajor.course._lessons import all_exercises, find_exercise
+from colmajor.course._magic import NOT_COMPILED, uncompiled
 from colmajor.course._trial import seeded
 from colmajor.course._verdict import UNANSWERED, Hints, Verdict
 
@@ -54,6 +55,8 @@ def judge(exercise: Exercise, answer: object, notebook: Mapping[str, object]) ->
     if (verdict := exercise.unavailable()) is not None:
         return verdict
     if not callable(answer):
+        if exercise.name in uncompiled:
+            return Verdict(exercise.name, NOT_COMPILED, uncompiled[exercise.name])
         detail = f"There is no function `{exercise.name}`. Run the cell that defines it."
         return Verdict(exercise.name, UNANSWERED, detail)
     return exercise.judge(answer, str(notebook.get("STUDENT", "")))

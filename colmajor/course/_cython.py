@@ -1,4 +1,4 @@
-"""Compile a notebook cell with Cython, for the `%%cython` magic and for the grader.
+"""Compile a notebook cell with Cython.
 
 A module that uses typed memoryviews carries some 25,000 lines of C to support them. From version
 3.1 Cython can put those in one shared module, so that only the first such cell pays for them.
@@ -13,12 +13,12 @@ import os
 import re
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from colmajor.course._folders import scratch
-from colmajor.course._parts import available
 
 _SHARED = "_colmajor_cython_shared"
 _MEMORYVIEW = re.compile(r"\w\s*\[\s*:")
@@ -29,66 +29,28 @@ class CompileError(Exception):
     """A cell does not compile. The text is the compiler's."""
 
 
-def load_ipython_extension(ipython: Any) -> None:
-    """Register ``%%cython``. IPython calls this on ``%load_ext colmajor.course``.
-
-    A cell with options, such as ``%%cython --annotate``, goes to Cython's own magic.
-
-    Parameters
-    ----------
-    ipython : IPython.InteractiveShell
-    """
-
-    def cython(line: str, cell: str) -> object:
-        """Compile this cell with Cython and import what it defines."""
-        if not available("compiler"):
-            return None
-        if line.strip():
-            magics = importlib.import_module("Cython.Build.IpythonMagic").CythonMagics(ipython)
-            return magics.cython(line, cell)
-        try:
-            ipython.push(exports(build(cell)))
-        except CompileError as error:
-            print(error, file=sys.stderr)
-            # Otherwise `check` would go on judging the last version that did compile.
-            for name in re.findall(r"(?m)^def (\w+)", cell):
-                ipython.user_ns.pop(name, None)
-        return None
-
-    ipython.register_magic_function(cython, "cell")
-
-
 def exports(module: ModuleType) -> dict[str, object]:
     return {name: value for name, value in vars(module).items() if not name.startswith("_")}
 
 
-def build(source: str, *, optimise: bool = True, shared: Path | None = None) -> ModuleType:
-    """Compile and import the body of a cell. `shared` is a ready result of `build_shared`."""
+def build(source: str, *, optimise: bool = True, store: Path | None = None) -> ModuleType:
+    """Compile and import the body of a cell.
+
+    Processes that name the same folder as their `store` use what the others have compiled.
+    """
     name = "_cell_" + hashlib.sha256(f"{optimise}{source}".encode()).hexdigest()[:16]
     if name in sys.modules:
         return sys.modules[name]
     options = {}
-    if _MEMORYVIEW.search(source) and _can_share():
+    if _MEMORYVIEW.search(source) and importlib.util.find_spec("Cython.Build.SharedModule"):
         if _SHARED not in sys.modules:
-            _load(_SHARED, shared or build_shared(_workshop()))
+            _load(_SHARED, store, _build_shared)
         options["shared_utility_qualified_name"] = _SHARED
-    pyx = _workshop() / f"{name}.pyx"
     # The empty line stands for `%%cython`, so that line numbers are those of the cell.
-    pyx.write_text("\n" + source, encoding="utf-8")
-    _translate(pyx, options)
-    module = _load(name, _compile(pyx.with_suffix(".c"), optimise=optimise))
-    vars(module)["__source__"] = "\n" + source  # for the checker, which quotes lines
+    source = "\n" + source
+    module = _load(name, store, lambda: _build_cell(name, source, options, optimise=optimise))
+    vars(module)["__source__"] = source  # for the checker, which quotes lines
     return module
-
-
-def build_shared(folder: Path) -> Path | None:
-    """Compile the support code of memoryviews into `folder`, if this Cython can."""
-    if not _can_share():
-        return None
-    source = folder / f"{_SHARED}.c"
-    options = _compiler().CompilationOptions(language_level=3, shared_c_file_path=str(source))
-    importlib.import_module("Cython.Build.SharedModule").generate_shared_module(options)
-    return _compile(source, optimise=False)
 
 
 def can_compile() -> bool:
@@ -108,12 +70,16 @@ def _compiler() -> Any:
     return importlib.import_module("Cython.Compiler.Main")
 
 
-def _can_share() -> bool:
-    return importlib.util.find_spec("Cython.Build.SharedModule") is not None
+def _build_shared() -> Path:
+    source = _workshop() / f"{_SHARED}.c"
+    options = _compiler().CompilationOptions(language_level=3, shared_c_file_path=str(source))
+    importlib.import_module("Cython.Build.SharedModule").generate_shared_module(options)
+    return _compile(source, optimise=False)
 
 
-def _translate(pyx: Path, options: dict[str, str]) -> None:
-    """Turn Cython into C."""
+def _build_cell(name: str, source: str, options: dict[str, str], *, optimise: bool) -> Path:
+    pyx = _workshop() / f"{name}.pyx"
+    pyx.write_text(source, encoding="utf-8")
     complaints = io.StringIO()
     with contextlib.redirect_stderr(complaints):
         settings = _compiler().CompilationOptions(language_level=3, **options)
@@ -121,6 +87,7 @@ def _translate(pyx: Path, options: dict[str, str]) -> None:
     if failed:
         text = re.sub(rf"(?m)^.*{pyx.name}:(\d+):\d+:", r"line \1:", complaints.getvalue())
         raise CompileError(text.strip())
+    return _compile(pyx.with_suffix(".c"), optimise=optimise)
 
 
 def _compile(source: Path, *, optimise: bool) -> Path:
@@ -144,7 +111,13 @@ def _compile(source: Path, *, optimise: bool) -> Path:
     return source.with_name(source.stem + _SUFFIX)
 
 
-def _load(name: str, path: Path | None) -> ModuleType:
+def _load(name: str, store: Path | None, make: Callable[[], Path]) -> ModuleType:
+    """Import a module from the store. If it is not there, make it and put it there."""
+    path = (store or _workshop()) / (name + _SUFFIX)
+    if not path.exists():
+        made = make()
+        with contextlib.suppress(PermissionError):  # Windows: another process's copy is in use
+            made.replace(path)
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError(f"cannot load {path}")

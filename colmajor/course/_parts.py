@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colmajor._text import close_names
+from colmajor.course._cython import can_compile
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,6 @@ def _has_compiler() -> bool:
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         return False
     if sys.platform == "win32":  # MSVC is not on the PATH; only setuptools knows where to look
-        from colmajor.course._cython import can_compile
-
         return can_compile()
     command = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
     if not shutil.which(command[0]):

@@ -1,16 +1,13 @@
 import csv
 import io
 import json
-import shutil
 import sys
 
 import pytest
 from support.submissions import BYTES, NAMES, hand_in, solved
 
-from colmajor.course._grade import Row, as_csv, grade
-from colmajor.course._lessons import LESSONS
+from colmajor.course._grading import Attempt, Limits, Mark, Student, as_csv, grade, summary
 from colmajor.course._student_copy import student_copy
-from colmajor.course._submissions import find_submissions
 from colmajor.course._verdict import Verdict
 
 HALVES = "def swap32(x):\n    return (x & 0xFFFF) << 16 | x >> 16"
@@ -56,7 +53,9 @@ def graded(tmp_path_factory, command):
         (home / student / "homework.ipynb").write_text(text, encoding="utf-8")
     (home / "absent").mkdir()
     table = home.parent / "marks.csv"
-    result = command("grade", home, "--csv", table, "--memory", "512M", cwd=home.parent)
+    result = command(
+        "grade", home, "--csv", table, "--memory", "512M", "--timeout", 5, cwd=home.parent
+    )
     assert result.returncode == 0, result.stderr
     assert not list(home.parent.rglob("litter"))
     return read(table), result.stdout
@@ -109,39 +108,58 @@ def test_commonest_mistakes_are_printed(graded):
 
 def test_hang_costs_one_exercise(tmp_path):
     hand_in(tmp_path / "ada.ipynb", swap32_that("import time; time.sleep(600)"))
-    rows = grade(tmp_path, timeout=3, memory=2**30)
-    failed = {row.verdict.exercise: row.verdict.headline for row in rows if not row.verdict}
+    marks = grade(tmp_path, Limits(timeout=3, memory=2**30)).marks
+    failed = {mark.exercise: mark.verdict.headline for mark in marks if not mark.verdict}
     assert failed == {"swap32": "the answer takes too long"}
 
 
-def test_flat_folder_is_recognised_by_content(tmp_path):
-    for name in ("Ada Lovelace_01-bytes.ipynb", "bo.ipynb", "cy_09-mnist-to-lmdb.ipynb"):
-        shutil.copy(BYTES.notebook, tmp_path / name)
-    (tmp_path / "di.docx").write_bytes(b"PK\x03\x04\xff")
-    (tmp_path / "marks.csv").touch()
-    (tmp_path / ".DS_Store").touch()
-    found = find_submissions(tmp_path)
-    assert [one.student for one in found] == ["Ada Lovelace", "bo", "cy", "di"]
-    assert {one.lessons for one in found} == {(BYTES,)}
+def test_latest_attempt_counts_where_names_tell_and_else_the_best(tmp_path):
+    right = "def swap32(x):\n    return sum((x >> 8 * k & 255) << 24 - 8 * k for k in range(4))"
+    files = {
+        "7-1 - Student A - Sep 24, 2024 1126 AM/01-bytes.ipynb": right,
+        "7-1 - Student A - Sep 24, 2024 926 PM/01-bytes.ipynb": HALVES,
+        "Student B/01-bytes.ipynb": HALVES,
+        "Student B/01-bytes (1).ipynb": right,
+    }
+    for name, source in files.items():
+        hand_in(tmp_path / name, [source])
+    (tmp_path / "index.html").touch()
+    grades = grade(tmp_path, Limits())
+    assert grades.students == [Student("Student A", "Brightspace", "7"), Student("Student B")]
+    assert len(grades.marks) == 4 * len(NAMES) == 2 * len(grades.counted)
+    counted = [mark for mark in grades.counted if mark.exercise == "swap32"]
+    assert [(mark.lesson, mark.source) for mark in counted] == [
+        ("01-bytes", HALVES),
+        ("01-bytes", right),
+    ]
+    text = " ".join(" ".join(summary(grades)).split())
+    assert "2 students, 4 notebooks: 1 of" in text
+    assert "The latest attempt counts: Student A: 01-bytes" in text
+    assert (
+        "The best attempt counts, as the names do not tell which is the latest: Student B" in text
+    )
+    assert "Passed over, as no notebook of a lesson to be graded: index.html" in text
 
 
-def test_each_lesson_is_recognised_as_itself(tmp_path):
-    for number, lesson in enumerate(LESSONS):
-        shutil.copy(lesson.notebook, tmp_path / f"{number}.ipynb")
-    assert [one.lessons for one in find_submissions(tmp_path)] == [(one,) for one in LESSONS]
+def row_of(name):
+    mark = Mark(Student(name), Attempt(name), "01-bytes", Verdict("swap32", name))
+    return list(csv.reader(io.StringIO(as_csv([mark]).decode("utf-8-sig"))))[1]
 
 
-@pytest.mark.parametrize("text", ["", "[]", "null", '{"cells": 3}', "[" * 10**5], ids=len)
-def test_files_that_are_no_notebooks(tmp_path, text):
-    (tmp_path / "ada.ipynb").write_text(text)
-    assert find_submissions(tmp_path)[0].fault == "the file is not a Jupyter notebook"
-
-
-@pytest.mark.parametrize("name", ["=A1", "+1", "-1", "@A1", " =A1", "007", "3-4", "1e5"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("=A1", "+1", "-1", "@A1", " =A1", "007", "3-4", "1e5", "123456789012", "1.50", "(5)"),
+        *("Mar-3", "3 March", "sept 2024", "false", "TRUE", "12%", "$5", "5 €", "9 PM", "#N/A"),
+    ],
+)
 def test_cells_stay_text(name):
-    table = as_csv([Row(name, name, Verdict("swap32", name))]).decode()
-    row = list(csv.reader(io.StringIO(table)))[1]
-    assert row == [f"'{name}", f"'{name}", "swap32", "0", f"'{name.strip()}"]
+    assert row_of(name) == [f"'{name}", f"'{name}", "swap32", "0", f"'{name.strip()}"]
+
+
+@pytest.mark.parametrize("name", ["May", "Student 5", "4711", "a123", "Truelove", "1_2"])
+def test_harmless_cells_stay_as_they_are(name):
+    assert row_of(name)[0] == name
 
 
 def test_table_is_not_overwritten_unasked(tmp_path, command):

@@ -10,9 +10,8 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from support import wrong_answers
+from support.submissions import code_cells, verdicts
 
-from colmajor.course import _cython
-from colmajor.course._answers import Answers, code_cells
 from colmajor.course._lessons import LESSONS, all_exercises, find_exercise
 from colmajor.course._student_copy import SOLUTION, STUB, student_copy
 from colmajor.course._verdict import UNANSWERED
@@ -38,7 +37,7 @@ each_wrong_answer = pytest.mark.parametrize(
 
 @functools.cache
 def model_answers(lesson):
-    return Answers(code_cells(lesson.notebook), functools.partial(_cython.build, optimise=False))
+    return verdicts(lesson.notebook)
 
 
 def skip_if_unavailable(exercise):
@@ -78,7 +77,7 @@ def test_notebook_has_the_parts_of_a_lesson(lesson):
 @each_exercise
 def test_model_answer_passes(lesson, exercise):
     skip_if_unavailable(exercise)
-    verdict = model_answers(lesson).judge(exercise)
+    verdict = model_answers(lesson)[exercise.name]
     assert verdict.passed, repr(verdict)
 
 

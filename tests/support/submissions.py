@@ -2,11 +2,21 @@
 
 import json
 
-from colmajor.course._answers import code_cells
+from colmajor.course._grading import Limits, grade
+from colmajor.course._grading._notebook import read_cells
 from colmajor.course._lessons import LESSONS
 
 BYTES = LESSONS[0]
 NAMES = [exercise.name for exercise in BYTES.exercises]
+
+
+def code_cells(notebook):
+    return [cell.source for cell in read_cells(notebook)]
+
+
+def verdicts(notebook):
+    """The grader's verdict on each exercise of one notebook."""
+    return {mark.exercise: mark.verdict for mark in grade(notebook, Limits(timeout=60)).marks}
 
 
 def solved(**replacements):
@@ -19,6 +29,11 @@ def solved(**replacements):
 
 
 def hand_in(path, cells):
+    """Write a notebook. Each cell is the text of a code cell, or a whole cell."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    cells = [{"cell_type": "code", "source": source, "outputs": []} for source in cells]
+    cells = [
+        {"cell_type": "code", "source": cell, "outputs": []} if isinstance(cell, str) else cell
+        for cell in cells
+    ]
     path.write_text(json.dumps({"cells": cells, "nbformat": 4}), encoding="utf-8")
+    return path

@@ -1,0 +1,122 @@
+"""Grade a class: run every submission, and decide which attempts count."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from colmajor._progress import progress
+from colmajor.course._grading._runner import Limits, Outcome, Runner
+from colmajor.course._grading._students import Student
+from colmajor.course._grading._submissions import Attempt, Submission, find_submissions
+from colmajor.course._lessons import BUILT_IN, Course, Lesson
+from colmajor.course._verdict import Verdict
+from colmajor.memory import core_count
+
+
+@dataclass(frozen=True)
+class Mark:
+    """How one exercise fared in one attempt."""
+
+    student: Student
+    attempt: Attempt
+    lesson: str  # its name; none if there is no telling which lesson a file was meant to be
+    verdict: Verdict  # with its picture
+    source: str = ""  # the cell that holds the student's answer
+    counts: bool = True  # of a student's attempts at a lesson, exactly one does
+
+    @property
+    def exercise(self) -> str:
+        return self.verdict.exercise
+
+
+@dataclass(frozen=True)
+class Grades:
+    marks: list[Mark]  # of every attempt, by student
+    passed_over: list[str]  # files that are no submissions
+    # Where a student handed a lesson in more than once: the names of both, and "latest" or "best".
+    repeats: list[tuple[str, str, str]]
+
+    @property
+    def counted(self) -> list[Mark]:
+        """The marks that make up the totals: at most one for each student and exercise."""
+        return [mark for mark in self.marks if mark.counts]
+
+    @property
+    def students(self) -> list[Student]:
+        return list(dict.fromkeys(mark.student for mark in self.marks))
+
+
+def grade(
+    source: Path, limits: Limits, *, course: Course = BUILT_IN, jobs: int | None = None
+) -> Grades:
+    """Judge every submission in a folder, a zip or one notebook, `jobs` at a time.
+
+    If `course` is a selection, notebooks of its other lessons are passed over.
+    """
+    with tempfile.TemporaryDirectory(prefix="colmajor-", ignore_cleanup_errors=True) as workshop:
+        submissions, passed_over = find_submissions(source, course, Path(workshop))
+        outcomes = run_all(submissions, Runner(course, limits, Path(workshop)), jobs)
+    entries = [
+        _Entry(submission, lesson, [found[exercise.name] for exercise in lesson.exercises])
+        for submission, found in zip(submissions, outcomes, strict=True)
+        for lesson in submission.content.lessons
+    ]
+    rivals = defaultdict(list)
+    for entry in entries:
+        rivals[entry.submission.student.name, entry.lesson.name].append(entry)
+    choices = {key: _choose(attempts) for key, attempts in rivals.items()}
+    chosen = {id(entry) for entry, _ in choices.values()}
+    marks = [mark for entry in entries for mark in entry.marks(counts=id(entry) in chosen)]
+    marks += [
+        Mark(one.student, one.attempt, "", Verdict("", one.content.fault), counts=False)
+        for one in submissions
+        if not one.content.lessons
+    ]
+    repeats = [(*key, rule) for key, (_, rule) in choices.items() if len(rivals[key]) > 1]
+    return Grades(sorted(marks, key=lambda mark: mark.student), passed_over, repeats)
+
+
+def run_all(
+    submissions: Sequence[Submission], runner: Runner, jobs: int | None = None
+) -> list[dict[str, Outcome]]:
+    with (
+        progress(len(submissions), "checking", "notebook") as bar,
+        ThreadPoolExecutor(jobs or core_count()) as pool,
+    ):
+        futures = [pool.submit(runner.run, submission) for submission in submissions]
+        try:
+            for future in as_completed(futures):
+                future.result()
+                bar.update()
+        finally:
+            runner.cancelled.set()  # after Ctrl-C, no student's process may live on
+            pool.shutdown(cancel_futures=True)
+    return [future.result() for future in futures]
+
+
+class _Entry(NamedTuple):
+    """One lesson of one submission."""
+
+    submission: Submission
+    lesson: Lesson
+    outcomes: list[Outcome]
+
+    def marks(self, *, counts: bool) -> Iterator[Mark]:
+        student, attempt = self.submission.student, self.submission.attempt
+        for verdict, source in self.outcomes:
+            yield Mark(student, attempt, self.lesson.name, verdict, source, counts)
+
+
+def _choose(attempts: list[_Entry]) -> tuple[_Entry, str]:
+    """Take the latest attempt that can be read, or the best if their names do not tell."""
+    attempts = [one for one in attempts if not one.submission.content.fault] or attempts
+    orders = [one.submission.attempt.order for one in attempts]
+    if None not in orders:
+        latest = max(order or 0 for order in orders)
+        attempts = [one for one in attempts if one.submission.attempt.order == latest]
+    best = max(attempts, key=lambda one: sum(outcome.verdict.passed for outcome in one.outcomes))
+    return best, "latest" if len(attempts) == 1 and None not in orders else "best"

@@ -1,0 +1,235 @@
+"""Run one submission in a process and a folder of its own, under limits of time and memory.
+
+The rule: an exercise passes if Restart and Run All, going on past errors, would show a tick at its
+check, or if it passes at the notebook's end. Without a check, it is checked where it is defined.
+
+A statement or a check that hangs or crashes ends the process. The notebook then runs again, with
+that one step failing at once, as if the student had interrupted it.
+
+This guards a batch against accidents. It is no sandbox: the code runs with the grader's rights.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import psutil
+
+from colmajor._text import byte_size
+from colmajor.course._grading._files import copy_into
+from colmajor.course._grading._notebook import assigns, defines
+from colmajor.course._grading._submissions import Submission
+from colmajor.course._lessons import CHECKS, Course
+from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
+
+_GLANCE = 0.02  # seconds between two looks at the process
+_START_UP = 60  # seconds for Python and IPython to start
+_ROOM = 256 * 2**20  # bytes of the files that are copied beside a notebook
+
+
+class Limits(NamedTuple):
+    timeout: float = 10  # seconds for each cell and each check
+    memory: int = 2 * 2**30  # bytes for each notebook
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    source: str = ""  # of the cell that defines the answer which was judged
+
+
+class _Check(NamedTuple):
+    verdict: Verdict
+    occasion: str  # "check", "definition" or "end"
+    cell: int
+
+
+@dataclass
+class _Log:
+    """What the worker has told of one run."""
+
+    step: str = ""  # the one in hand
+    checks: list[_Check] = field(default_factory=list)
+    errors: dict[int, str] = field(default_factory=dict)  # by cell
+    is_done: bool = False
+    is_starved: bool = False
+
+    def take(self, event: dict[str, Any]) -> None:
+        self.step = event.get("step", self.step)
+        self.is_done |= "done" in event
+        self.is_starved |= "starved" in event
+        if "verdict" in event:
+            self.checks.append(
+                _Check(Verdict(**event["verdict"]), event["occasion"], event["cell"])
+            )
+        if "error" in event:
+            self.errors[event["cell"]] = event["error"]
+
+
+@dataclass(frozen=True)
+class Runner:
+    course: Course
+    limits: Limits
+    workshop: Path  # for the scratch copies, and for the compiled cells that they share
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, submission: Submission) -> dict[str, Outcome]:
+        """Return the outcome of each of the submission's exercises."""
+        lessons, code, fault = submission.content
+        names = [exercise.name for lesson in lessons for exercise in lesson.exercises]
+        if fault:
+            return {name: Outcome(Verdict(name, fault)) for name in names}
+        stopped: dict[str, tuple[str, str]] = {}
+        while True:
+            log, cause = self._run_once(submission, names, stopped)
+            if log.is_done or not log.step or log.step in stopped or self.cancelled.is_set():
+                break
+            stopped[log.step] = cause
+        if not log.is_done:
+            detail = f"The notebook could not be run to its end: {cause[0]}. {cause[1]}"
+            log.checks += [_Check(Verdict(n, NOT_CHECKED, detail), "end", len(code)) for n in names]
+        return {name: _decide(name, code, log) for name in names}
+
+    def _run_once(
+        self, submission: Submission, names: list[str], stopped: dict[str, tuple[str, str]]
+    ) -> tuple[_Log, tuple[str, str]]:
+        job = {
+            "code": submission.content.code,
+            "course": self.course.source and str(self.course.source),
+            "exercises": names,
+            "stopped": stopped,
+            "store": str(self.workshop),
+            **self.limits._asdict(),
+        }
+        with tempfile.TemporaryDirectory(dir=self.workshop, ignore_cleanup_errors=True) as name:
+            home, log = Path(name), _Log()
+            (home / "job").write_text(json.dumps(job), encoding="ascii")
+            (home / "log").touch()
+            folder = home / "copy" / submission.folder
+            folder.mkdir(parents=True)
+            self._copy_files(home / "copy", submission)
+            with (home / "log").open("rb") as file, _worker(home, folder) as process:
+                return log, self._watch(process, file, log)
+
+    def _copy_files(self, copy: Path, submission: Submission) -> None:
+        """Copy what was handed out with the notebook, and over that what was handed in."""
+        given = {
+            submission.folder / place.as_posix(): path
+            for path, place in self.course.files()
+            if path.suffix != ".ipynb"
+        }
+        copy_into(copy, given)
+        own = {name: path for name, path in submission.files.items() if name.name != CHECKS}
+        copy_into(copy, own, _ROOM)
+
+    def _watch(self, process: psutil.Popen, file: IO[bytes], log: _Log) -> tuple[str, str]:
+        """Follow the log until the process is done or must be stopped, and word why."""
+        timeout, memory = self.limits
+        deadline = _clock(process) + _START_UP
+        while not self.cancelled.wait(_GLANCE):
+            code = process.poll()  # before the log is read, so that its last lines are not missed
+            for event in _new_events(file):
+                log.take(event)
+                if event.get("seconds"):
+                    deadline = _clock(process) + event["seconds"]
+            if log.is_done:
+                break
+            if log.is_starved or _resident(process) > memory:
+                return "the answer takes too much memory", f"The limit is {byte_size(memory)}."
+            if code is not None:
+                cause = signal.strsignal(-code) if code < 0 else f"Exit code {code}"
+                return "the answer crashes Python", f"{cause}."
+            if _clock(process) > deadline:
+                return "the answer takes too long", f"The limit is {timeout:g} s."
+        return "grading was interrupted", ""
+
+
+def _decide(name: str, code: Sequence[str], log: _Log) -> Outcome:
+    """Apply the rule to all the checks of one exercise."""
+    own = [check for check in log.checks if check.verdict.exercise == name]
+    tried = [check for check in own if check.verdict.headline != UNANSWERED]
+    # Of several definitions the last counts. Of two crosses, the one that the student saw.
+    ranked = [
+        *(check for check in reversed(tried) if check.occasion == "check"),
+        *[check for check in tried if check.occasion == "definition"][-1:],
+        *(check for check in own if check.occasion == "end"),
+    ]
+    verdict, _, cell = next((check for check in ranked if check.verdict), ranked[0])
+    homes = [at for at, source in enumerate(code) if defines(source, name)]
+    homes = homes or [at for at, source in enumerate(code) if assigns(source, name)]
+    if verdict.headline == UNANSWERED:
+        if not homes:
+            return Outcome(Verdict(name, "the answer is missing", f"No cell defines `{name}`."))
+        # A cell may fail only because it tries out a stub.
+        if (error := log.errors.get(homes[-1])) and not error.startswith("NotImplementedError"):
+            verdict = Verdict(name, "the answer's cell does not run", error)
+        else:
+            verdict = Verdict(name, UNANSWERED)  # its advice is for someone at the notebook
+    homes = [at for at in homes if at <= cell] or homes
+    return Outcome(verdict, code[homes[-1]] if homes else "")
+
+
+@contextlib.contextmanager
+def _worker(home: Path, folder: Path) -> Iterator[psutil.Popen]:
+    """Start the worker in `folder`. Afterwards, kill it and whatever it started."""
+    (home / "tmp").mkdir()
+    scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP", "IPYTHONDIR"), str(home / "tmp"))
+    settings = {"MPLBACKEND": "agg", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
+    process = psutil.Popen(
+        [sys.executable, "-P", "-m", f"{__package__}._worker", home / "job", home / "log"],
+        cwd=folder,
+        env=os.environ | scratch | settings,
+        stdin=subprocess.DEVNULL,  # so that input() fails at once
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(OSError, psutil.Error):
+            if sys.platform == "win32":
+                for member in [*process.children(recursive=True), process]:
+                    member.kill()
+            else:
+                os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _new_events(file: IO[bytes]) -> Iterator[dict[str, Any]]:
+    for line in file.readlines():
+        if not line.endswith(b"\n"):  # half written
+            file.seek(-len(line), os.SEEK_CUR)
+        elif line.startswith(b'{"'):
+            with contextlib.suppress(ValueError):
+                yield json.loads(line)
+
+
+def _clock(process: psutil.Popen) -> float:
+    """Tell the time. On Linux it stands still while the process waits for a core.
+
+    Otherwise a mark would depend on how busy the grader's machine is.
+    """
+    try:
+        waited = int(Path(f"/proc/{process.pid}/schedstat").read_bytes().split()[1]) / 1e9
+    except (OSError, IndexError):
+        waited = 0
+    return time.monotonic() - waited
+
+
+def _resident(process: psutil.Popen) -> int:
+    try:
+        # On Windows, a virtual environment's python.exe only starts the real one.
+        family = [process, *process.children()] if sys.platform == "win32" else [process]
+        return sum(int(member.memory_info().rss) for member in family)
+    except psutil.Error:
+        return 0

@@ -1,0 +1,178 @@
+"""Tell whose a file is from its path: by a course platform's pattern, or else by plain names."""
+
+import contextlib
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from colmajor.course._lessons import Lesson
+
+
+@dataclass(frozen=True, order=True)
+class Student:
+    name: str  # no other in the class has it: namesakes have their id after it
+    platform: str = ""  # "Canvas", "Moodle", "Blackboard", "Brightspace", or none
+    id: str = ""  # on that platform
+
+
+class Origin(NamedTuple):
+    """Who handed a file in, when, and under what name."""
+
+    student: Student
+    path: PurePosixPath  # among the student's own files; "." for a platform's receipt
+    order: int | None = None  # a later attempt has a higher number
+    is_late: bool = False
+
+
+# Each matches one part of a path. `file` is the name that the student gave, in a flat download.
+_PLATFORMS = {
+    "Moodle": r"(?P<name>.+?)_(?P<id>\d+)_assignsubmission_(?:file_?(?P<file>.*)|.+)",
+    "Blackboard": r"(?P<name>.+?)_attempt_(?P<order>\d{4}(?:-\d\d){5})(?:_(?P<file>.+)|\.txt)?",
+    "Brightspace": r"(?P<id>\d+)-\d+ - (?P<name>.+?) ?- (?P<date>[^-]*\d{4}[^-]*?)"
+    r"(?: - (?P<file>.+))?",
+    "Canvas": r"(?P<name>[^_\sA-Z]*?)_?(?P<late>(?:LATE|late)_)?(?<=_)(?P<id>\d+)_"
+    r"(?:(?P<order>[1-9]\d*)_(?P<file>.+)|(?:text|link)\.html)",
+}
+_COPY = (
+    r"(?: ?\(\d+\)|-Copy\d+| - Copy| copy(?: \d+)?)+$"  # as browsers, Jupyter and others mark it
+)
+# Words that name a piece of work, not a person.
+_WORK = re.compile(
+    r"(?:[\W\d_]|my|week|day|lesson|lab|part|unit|hw|homework|assignment|exercise|notebook|course"
+    r"|colmajor|submission|download|class|untitled|solution|answer|work|data|old|new|final|backup"
+    r"|draft|copy|version|(?<=[a-z])s\b|v(?=\d))+",
+    re.IGNORECASE,
+)
+
+
+def on_platform(paths: Sequence[PurePosixPath]) -> dict[PurePosixPath, Origin]:
+    """Return the origin of each path that a course platform has named."""
+    found = {path: hit for path in paths if (hit := _match(path))}
+    # A student's own `run_1_2_out.npy` fits Canvas's pattern. In a download the notebooks do too.
+    votes: Counter[PurePosixPath] = Counter()
+    for path in paths:
+        if ".ipynb" in path.name.lower() or path.suffix.lower() == ".zip":
+            votes[path.parent] += 1 if path in found else -1
+    found = {
+        path: hit
+        for path, hit in found.items()
+        if hit[0] != "Canvas" or hit[2] or (path.parent in votes and votes[path.parent] >= 0)
+    }
+    heads = {match["name"] for platform, match, _ in found.values() if platform == "Blackboard"}
+    origins = {}
+    for path, (platform, match, below) in found.items():
+        fields = match.groupdict("")
+        name, number = fields["name"].strip(), fields.get("id", "")
+        if platform == "Blackboard":
+            name = number = _user_name(fields["name"], heads)
+        elif name in ("", "anon", "Participant"):  # marked blind
+            name = f"{name} {number}".strip()
+        origins[path] = Origin(
+            Student(name, platform, number),
+            PurePosixPath(fields["file"], *below),
+            _order(fields),
+            bool(fields.get("late")),
+        )
+    return origins
+
+
+def _match(path: PurePosixPath) -> tuple[str, re.Match[str], tuple[str, ...]] | None:
+    for depth, part in enumerate(path.parts, 1):
+        for platform, pattern in _PLATFORMS.items():
+            match = re.fullmatch(pattern, part)
+            if match and not (platform == "Canvas" and is_work(match["name"])):
+                is_text = platform == "Moodle" and match["file"] is None  # typed into a form
+                return platform, match, () if is_text else path.parts[depth:]
+    return None
+
+
+def _user_name(head: str, heads: set[str]) -> str:
+    """Take the assignment off Blackboard's `{assignment}_{user}`. Both may hold underscores.
+
+    >>> _user_name("Week_1_a_b", {"Week_1_a_b", "Week_1_c"})
+    'a_b'
+    """
+    words = head.split("_")
+    for length in range(len(words) - 1, 0, -1):
+        assignment = "_".join(words[:length]) + "_"
+        if all(other.startswith(assignment) for other in heads):
+            return head.removeprefix(assignment)
+    return words[-1]
+
+
+def _order(fields: dict[str, str]) -> int | None:
+    if date := fields.get("date"):
+        with contextlib.suppress(ValueError):  # in another language, it tells nothing
+            words = re.sub(r"(\d\d?)[_:]?(\d\d)\s*([AP]M)$", r"\1:\2 \3", date)
+            return int(f"{datetime.strptime(words, '%b %d, %Y %I:%M %p'):%Y%m%d%H%M}")
+    return int(fields["order"].replace("-", "")) if fields.get("order") else None
+
+
+def name_in(file: str, lessons: Sequence[Lesson]) -> str:
+    """Return what is left of a file's name without its lesson, its suffixes and marks of a copy.
+
+    >>> from colmajor.course._lessons import LESSONS
+    >>> [name_in(f"{stem}.ipynb", LESSONS) for stem in ("Student A_01-bytes (1)", "01-bytes - b")]
+    ['Student A', 'b']
+    >>> name_in("01-bytes-final.ipynb", LESSONS)
+    ''
+    """
+    stem = re.sub(_COPY, "", re.sub(r"(?i)\.ipynb.*|\.\w+$", "", file))
+    pieces = re.split(rf"(?i)[-_ .]*(?:{'|'.join(map(spellings, lessons))})[-_ .]*", stem)
+    return "_".join(piece for piece in pieces if piece and not is_work(piece))
+
+
+def spellings(lesson: Lesson) -> str:
+    """Return a pattern for a lesson's name. Colab, for one, turns hyphens into underscores."""
+    return "[-_ ]".join(map(re.escape, re.split("[-_ ]", lesson.name)))
+
+
+def is_work(name: str) -> bool:
+    """Tell a name such as `week 1` or `my-lessons` from a person's. A number may be a person's."""
+    return bool(_WORK.fullmatch(name)) and any(map(str.isalpha, name))
+
+
+def class_folder(
+    notebooks: Mapping[PurePosixPath, Sequence[Lesson]], lessons: Sequence[Lesson]
+) -> PurePosixPath:
+    """Find the folder whose entries are the students, below any that merely wrap it."""
+    top = PurePosixPath()
+    if not notebooks:
+        return top
+    for part in PurePosixPath(os.path.commonpath([path.parent for path in notebooks])).parts:
+        inside = {path.relative_to(top / part): found for path, found in notebooks.items()}
+        if not _holds_students(inside, lessons, part):
+            break
+        top /= part
+    return top
+
+
+def _holds_students(
+    notebooks: Mapping[PurePosixPath, Sequence[Lesson]], lessons: Sequence[Lesson], folder: str
+) -> bool:
+    """Tell a wrapper from the folder of the only student."""
+    owners = {
+        path: path.parts[0] if path.parent.name else name_in(path.name, lessons)
+        for path in notebooks
+    }
+    people = {
+        path: owner
+        for path, owner in owners.items()
+        if name_in(f"{owner}.ipynb", lessons) and notebooks[path]
+    }
+    if is_work(folder):
+        return bool(people) or any(len(path.parts) > 2 for path in notebooks)
+    if len(set(owners.values())) == 1:  # a chain of folders: ask the next
+        (only,) = set(owners.values())
+        below = {path.relative_to(only): notebooks[path] for path in owners if path.parent.name}
+        return bool(below) and _holds_students(below, lessons, only)
+    # A student may call two lessons `bytes` and `idx`. Two people have a folder each, or put their
+    # names beside the lesson's, or hand in the same lesson.
+    plain = [path for path, owner in people.items() if path.stem == owner and not path.parent.name]
+    is_repeated = len({tuple(notebooks[path]) for path in plain}) < len(plain)
+    return is_repeated or len({people[path] for path in people if path not in plain}) > 1

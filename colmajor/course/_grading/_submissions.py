@@ -1,0 +1,227 @@
+"""Find out who handed in what."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from colmajor.course._grading._files import Download, Files, neighbours
+from colmajor.course._grading._notebook import code_to_run, read_cells, recognise
+from colmajor.course._grading._students import (
+    Origin,
+    Student,
+    class_folder,
+    is_work,
+    name_in,
+    on_platform,
+    spellings,
+)
+from colmajor.course._lessons import INDEX, Course, Lesson, open_course
+
+_NO_NOTEBOOK = "no notebook was handed in"
+_NO_LESSON = "the notebook is none of the lessons"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One notebook, as it was handed in."""
+
+    notebook: str  # its name; none if the student handed in no notebook
+    order: int | None = None  # higher for a later attempt, where the platform's names tell
+    is_late: bool = False  # only Canvas's names tell
+
+
+class Content(NamedTuple):
+    lessons: tuple[Lesson, ...] = ()
+    code: tuple[str, ...] = ()  # the cells to run
+    fault: str = ""  # why it cannot be run at all
+
+
+@dataclass(frozen=True)
+class Submission:
+    student: Student
+    attempt: Attempt
+    content: Content
+    files: Files = field(default_factory=dict)  # those of the scratch copy
+    folder: PurePosixPath = field(default_factory=PurePosixPath)  # the notebook's, among them
+
+    def of(self, lessons: tuple[Lesson, ...]) -> "Submission":
+        return replace(self, content=self.content._replace(lessons=lessons))
+
+
+def find_submissions(
+    source: Path, course: Course, workshop: Path
+) -> tuple[list[Submission], list[str]]:
+    """Return the submissions in a folder, a zip or a notebook, and the files passed over."""
+    lessons = open_course(course.source).lessons  # all, so that none is mistaken for a chosen one
+    passed_over: list[str]
+    if source.is_file() and _may_be_notebook(source.name):
+        found, passed_over = [lone_submission(source, lessons)], []
+    else:
+        found, passed_over = _in_download(source, lessons, workshop)
+    kept = []
+    for one in found:
+        chosen = tuple(lesson for lesson in one.content.lessons if lesson in course.lessons)
+        if chosen or not one.content.lessons:
+            kept.append(one.of(chosen))
+        else:
+            passed_over.append(f"{one.student.name}: {one.attempt.notebook}")
+    return _with_assigned_lessons(kept), passed_over
+
+
+def _in_download(
+    source: Path, lessons: Sequence[Lesson], workshop: Path
+) -> tuple[list[Submission], list[str]]:
+    download = Download(workshop)
+    download.add(source)
+    contents = dict(_notebooks(download, lessons))
+    if not any(map(_may_be_notebook, (path.name for path in contents))):
+        raise ValueError(f"{source}: holds no notebooks, nor folders of them")
+    title = source.resolve().name.removesuffix(".zip")
+    origins = _origins(download, contents, lessons, title)
+    owned: dict[Student, dict[PurePosixPath, Origin]] = defaultdict(dict)
+    for path, origin in origins.items():
+        owned[origin.student][path] = origin
+    strays = {path: at for path, at in download.files.items() if path not in origins}
+    found, used = [], set(origins)
+    for student, own in sorted(owned.items()):
+        chosen = _choose({path: contents[path] for path in own if path in contents})
+        for path in chosen:
+            files = _files_beside(path, own, download.files, strays)
+            attempt = Attempt(_as_handed_in(path, own[path]), own[path].order, own[path].is_late)
+            found.append(Submission(student, attempt, contents[path], files, own[path].path.parent))
+        if not chosen:
+            found.append(Submission(student, Attempt(""), Content(fault=_NO_NOTEBOOK)))
+        used -= {path for path in own if path not in chosen and (path in contents or not chosen)}
+    return found, [str(path) for path in download.files if path not in used]
+
+
+def lone_submission(notebook: Path, lessons: Sequence[Lesson]) -> Submission:
+    path = PurePosixPath(notebook.name)
+    name = name_in(path.name, lessons) or notebook.resolve().parent.name
+    origin = on_platform([path]).get(path, Origin(Student(name), path))
+    attempt = Attempt(path.name, origin.order, origin.is_late)
+    return Submission(origin.student, attempt, _read(notebook, lessons), neighbours(notebook))
+
+
+def _may_be_notebook(name: str) -> bool:
+    return ".ipynb" in name.lower() or name.lower().endswith(".json")
+
+
+def _named_in(name: str, lessons: Sequence[Lesson]) -> tuple[Lesson, ...]:
+    return tuple(one for one in lessons if re.search(spellings(one), name, re.IGNORECASE))
+
+
+def _read(path: Path, lessons: Sequence[Lesson]) -> Content:
+    named = _named_in(path.name, lessons)
+    try:
+        cells = read_cells(path)
+    except ValueError as error:
+        return Content(named, fault=str(error))
+    found = recognise(cells, lessons, named)
+    return Content(found, tuple(code_to_run(cells, found)), "" if found else _NO_LESSON)
+
+
+def _notebooks(
+    download: Download, lessons: Sequence[Lesson]
+) -> Iterator[tuple[PurePosixPath, Content]]:
+    """Yield the notebooks, and the files that were meant as one, such as `01-bytes.pdf`."""
+    for path, place in download.files.items():
+        named = _named_in(path.name, lessons)
+        if path in download.refused:
+            yield path, Content(named, fault=f"the zip {download.refused[path]}")
+        elif _may_be_notebook(path.name) and INDEX not in path.name.replace("_", "-"):
+            content = _read(place, lessons)
+            if path.suffix.lower() == ".ipynb" or content.lessons:
+                yield path, content
+        elif named and path.suffix.lower() != ".zip":
+            yield path, Content(named, fault="the file is not a Jupyter notebook")
+
+
+def _origins(
+    download: Download,
+    contents: dict[PurePosixPath, Content],
+    lessons: Sequence[Lesson],
+    title: str,
+) -> dict[PurePosixPath, Origin]:
+    """Say whose each file is. Receipts and stray files are nobody's."""
+    paths = [*download.files, *download.empty_folders]
+    named = on_platform(paths)
+    plain = {path: content.lessons for path, content in contents.items() if path not in named}
+    top = class_folder(plain, lessons)
+    # Where a student's notebook lies loose, a folder without one is no student who forgot it.
+    is_by_folder = bool(plain) and all(path.parent != top for path in plain if plain[path])
+    folders = {path.relative_to(top).parts[0] for path in plain if path.parent != top}
+    origins = {path: origin for path, origin in named.items() if origin.path.name}
+    for path in paths:
+        if path in named or top not in path.parents:
+            continue
+        first, *rest = path.relative_to(top).parts
+        if rest or path in download.empty_folders:
+            if first in folders or (is_by_folder and not named and not is_work(first)):
+                origins[path] = Origin(Student(first), PurePosixPath(*rest))
+        elif path in contents:
+            name = name_in(first, lessons)
+            if name or contents[path].lessons:
+                origins[path] = Origin(Student(name or top.name or title), PurePosixPath(first))
+    return _tell_namesakes_apart(origins)
+
+
+def _tell_namesakes_apart(origins: dict[PurePosixPath, Origin]) -> dict[PurePosixPath, Origin]:
+    """Give each id one name, and each name one id."""
+    by_id = {(s.platform, s.id or s.name): s for s in (one.student for one in origins.values())}
+    bearers = Counter(student.name for student in by_id.values())
+    for key, student in by_id.items():
+        if bearers[student.name] > 1 and student.id:
+            by_id[key] = replace(student, name=f"{student.name} ({student.id})")
+    return {
+        path: one._replace(student=by_id[one.student.platform, one.student.id or one.student.name])
+        for path, one in origins.items()
+    }
+
+
+def _choose(own: dict[PurePosixPath, Content]) -> list[PurePosixPath]:
+    """Beside real lessons, an Untitled.ipynb is scrap paper, and so is a lesson's PDF."""
+    readable = {lesson for one in own.values() if not one.fault for lesson in one.lessons}
+
+    def is_scrap(path: PurePosixPath) -> bool:
+        is_export = path.suffix.lower() != ".ipynb" and set(own[path].lessons) <= readable
+        return own[path].fault == _NO_LESSON or (bool(own[path].fault) and is_export)
+
+    return [path for path in own if not is_scrap(path)] or list(own)
+
+
+def _as_handed_in(path: PurePosixPath, origin: Origin) -> str:
+    """Name a notebook from its student's folder down, or in full if that tells attempts apart."""
+    depth = len(origin.path.parts)
+    is_flat = path.parts[-depth] != origin.path.parts[0]
+    return "/".join(path.parts[-depth - (origin.order is not None and not is_flat) :])
+
+
+def _files_beside(
+    notebook: PurePosixPath, own: dict[PurePosixPath, Origin], places: Files, strays: Files
+) -> Files:
+    """Gather a student's files under their own names. Of namesakes, this attempt's is taken."""
+    files = {}
+    if not own[notebook].student.platform and len(own[notebook].path.parts) == 1:
+        home = notebook.parent  # a loose notebook also has the files that are nobody's
+        files = {path.relative_to(home): at for path, at in strays.items() if home in path.parents}
+    this = own[notebook].order
+    for path in sorted(own, key=lambda path: (own[path].order == this, own[path].order or 0)):
+        if path in places:
+            name = own[path].path
+            files[name] = places[path]
+            if own[path].student.platform == "Canvas":  # which renames a second upload `tools-1.py`
+                files[name.with_name(re.sub(r"(?<=.)-\d+(?=\.\w+$)", "", name.name))] = places[path]
+    return files
+
+
+def _with_assigned_lessons(found: list[Submission]) -> list[Submission]:
+    """If the whole class handed in the same lesson, an unreadable file was meant to be that one."""
+    assigned = {one.content.lessons for one in found if one.content.lessons}
+    if len(assigned) != 1:
+        return found
+    lessons, graded = assigned.pop(), {one.student for one in found if one.content.lessons}
+    return [one if one.student in graded else one.of(lessons) for one in found]

@@ -1,0 +1,98 @@
+"""Write the marks as a table for a spreadsheet, and sum them up for the terminal."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from colmajor._text import counted, printable
+from colmajor.course._grading._grade import Grades, Mark
+from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
+
+_MISTAKES_SHOWN = 10
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # with their full-width forms
+_CONSTANT = re.compile(r"true|false|wahr|falsch|vrai|faux|verdadero|falso|#[\w/]+[!?]?", re.I)
+# The only words in a number, a date or a time: 1e5, Jan-5, 5 PM, 2024-09-24T09:26.
+_NUMBER_WORD = re.compile(
+    r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?|[ap]m?|[etz]",
+    re.I,
+)
+
+
+def as_csv(marks: Iterable[Mark]) -> bytes:
+    text = io.StringIO()
+    text.write("student,notebook,exercise,passed,message\r\n")
+    table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    for mark in marks:
+        names = map(as_text, (mark.student.name, mark.attempt.notebook, mark.exercise))
+        table.writerow([*names, int(mark.verdict.passed), as_text(_message(mark.verdict))])
+    # Excel takes a file for UTF-8 only if it starts with a byte order mark.
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def _message(verdict: Verdict) -> str:
+    lines = filter(None, [verdict.headline, *verdict.detail.splitlines()])
+    message = " | ".join(" ".join(line.split()) for line in lines)
+    return message.replace("×", "x").replace("−", "-").replace("·", "*")
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before what a spreadsheet would not leave as text.
+
+    >>> [as_text(cell) for cell in ("=1+1", "007", "Jan-5", "Jan", "Student 7", "1234")]
+    ["'=1+1", "'007", "'Jan-5", 'Jan', 'Student 7', '1234']
+    """
+    cell = printable(cell)
+    is_risky = _FORMULA.match(cell) or _CONSTANT.fullmatch(cell.strip()) or _is_number(cell)
+    return f"'{cell}" if is_risky else cell
+
+
+def _is_number(cell: str) -> bool:
+    if re.fullmatch(r"[1-9][0-9]{0,10}|0|[A-Za-z]\d+", cell):  # these come back as they were
+        return False
+    words = re.findall(r"[^\W\d_]+|_", cell)
+    return any(map(str.isdigit, cell)) and all(map(_NUMBER_WORD.fullmatch, words))
+
+
+def summary(grades: Grades) -> Iterator[str]:
+    """Yield the totals, what was chosen or left out, and the commonest mistakes."""
+    marks = [mark for mark in grades.marks if mark.counts or not mark.lesson]
+    notebooks = {(mark.student, mark.attempt) for mark in grades.marks if mark.attempt.notebook}
+    headlines = Counter(mark.verdict.headline for mark in marks)
+    yield (
+        f"{counted(len(grades.students), 'student')}, {counted(len(notebooks), 'notebook')}: "
+        f"{headlines['']:,} of {counted(len(marks), 'answer')} passed, "
+        f"and {headlines[UNANSWERED]:,} were not attempted."
+    )
+    if headlines[NOT_CHECKED]:
+        yield (
+            f"{counted(headlines[NOT_CHECKED], 'answer')} could not be checked on this machine, "
+            "and got 0. Run `colmajor doctor`, then grade again."
+        )
+    for rule, why in (("latest", ""), ("best", ", as the names do not tell which is the latest")):
+        repeats = [f"{name}: {lesson}" for name, lesson, used in grades.repeats if used == rule]
+        yield from _listed(f"Handed in more than once. The {rule} attempt counts{why}:", repeats)
+    yield from _listed("Passed over, as no notebook of a lesson to be graded:", grades.passed_over)
+    yield from _commonest_mistakes(marks)
+
+
+def _listed(title: str, lines: list[str]) -> Iterator[str]:
+    if lines:
+        yield f"\n{title}"
+        yield from (f"  {printable(line)}" for line in lines)
+
+
+def _commonest_mistakes(marks: list[Mark]) -> Iterator[str]:
+    made = {
+        (mark.exercise, mark.verdict.headline, mark.student)
+        for mark in marks
+        if mark.verdict.headline not in ("", UNANSWERED, NOT_CHECKED)
+    }
+    mistakes = Counter(mistake[:2] for mistake in sorted(made)).most_common(_MISTAKES_SHOWN)
+    if mistakes:
+        yield "\nThe most common mistakes, by number of students:"
+        width = max(len(exercise) for (exercise, _), _ in mistakes)
+        for (exercise, headline), count in mistakes:
+            yield f"{count:>5}  {exercise:<{width}}  {printable(headline)}"

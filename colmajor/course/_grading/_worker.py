@@ -1,0 +1,222 @@
+"""The process in which IPython runs one notebook: `python -m ..._worker JOB LOG`.
+
+Before each statement and each check it writes to LOG which step comes next, so that the runner
+knows what to blame for a hang or a crash. It writes each verdict there too.
+"""
+
+# IPython has few annotations.
+# mypy: allow-untyped-calls
+
+import faulthandler
+import json
+import os
+import re
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.text import SList
+from traitlets.config import Config
+
+from colmajor.course import _check
+from colmajor.course._exercise import Exercise
+from colmajor.course._grading._notebook import assigns, checks, defines
+from colmajor.course._lessons import open_course
+from colmajor.course._magic import CythonMagic
+from colmajor.course._verdict import Verdict
+
+_COMPILING = 60  # seconds on top of the limit for a %%cython cell
+_LONGEST_DETAIL, _LONGEST_PICTURE = 2000, 200_000  # characters
+_INSTALLERS = ("pip", "conda", "mamba", "micromamba", "uv")
+
+
+class Shell(InteractiveShell):
+    """IPython without a screen, and without a way out to the system's shell."""
+
+    session: "Session"
+
+    def system(self, cmd: str) -> None:
+        pass
+
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> object:
+        return SList() if split else ""
+
+    def enable_matplotlib(self, gui: str | None = None) -> tuple[None, str]:
+        return None, "agg"
+
+    def showtraceback(self, *arguments: Any, **options: Any) -> None:
+        pass  # nobody would read it, and it takes long to format
+
+    def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
+        if magic_name in _INSTALLERS:
+            return None
+        line = _once(line) if magic_name == "timeit" else line
+        return super().run_line_magic(magic_name, line, _stack_depth + 1)
+
+    def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
+        if magic_name in ("script", *self.magics_manager.registry["ScriptMagics"].script_magics):
+            return None
+        line = _once(line) if magic_name == "timeit" else line
+        if magic_name != "cython":
+            return super().run_cell_magic(magic_name, line, cell)
+        # Cython's own magic would build in the user's cache, where two notebooks could collide.
+        with patch.dict(os.environ, XDG_CACHE_HOME=tempfile.gettempdir()):
+            return super().run_cell_magic(magic_name, line, cell)
+
+    async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
+        """Run one statement of a cell. True means an error, which ends the cell."""
+        if not self.session.may_run_statement():
+            return True
+        return bool(await super().run_code(code_obj, result, async_=async_))
+
+
+def _once(line: str) -> str:
+    """Make %timeit run its statement once.
+
+    >>> _once("-o -n 100 -r5 f(-n)")
+    '-n1 -r1 -o f(-n)'
+    """
+    options, statement = re.split(r"^((?:\s*-(?:[nrp]\s*\d+|[tcqo]+\b))*)", line, maxsplit=1)[1:]
+    return "-n1 -r1 " + re.sub(r"\s*-[nr]\s*\d+", "", options) + statement
+
+
+class Session:
+    """One run of a notebook, from top to bottom."""
+
+    def __init__(self, job: dict[str, Any], log: Path) -> None:
+        self._code: list[str] = job["code"]
+        self._timeout: float = job["timeout"]
+        self._memory: int = job["memory"]
+        self._stopped: dict[str, list[str]] = job["stopped"]  # steps that ended an earlier run
+        course = open_course(job["course"] and Path(job["course"]))
+        self._exercises = {name: course.find(name) for name in job["exercises"]}
+        self._log = log.open("a", encoding="ascii")
+        self._cell = self._statement = 0
+        self._step = ""
+        self._checked: set[str] = set()  # in this cell
+        self._passed: set[str] = set()
+        self._real_judge = _check.judge
+        config = Config({"HistoryManager": {"enabled": False}})
+        self._shell = Shell.instance(config=config)
+        self._shell.session = self
+
+    def run(self) -> None:
+        _check.judge = self._judge_for_check
+        code = self._code
+        unchecked = [name for name in self._exercises if not any(checks(s, name) for s in code)]
+        for self._cell, source in enumerate(code):
+            self._run_cell(source)
+            for name in unchecked:
+                if defines(source, name) or assigns(source, name):
+                    self._judge_by_name(name, "definition")
+        self._cell = len(code)
+        for name in self._exercises:
+            if name not in self._passed:
+                self._judge_by_name(name, "end")
+        self._write(done=True)
+
+    def may_run_statement(self) -> bool:
+        self._statement += 1
+        return self._begin(f"cell {self._cell} {self._statement}")
+
+    def _run_cell(self, source: str) -> None:
+        self._statement, self._checked = 0, set()
+        seconds = self._timeout + _COMPILING * source.lstrip().startswith("%%cython")
+        if not self._begin(f"cell {self._cell} 0", seconds):
+            return
+        result = self._shell.run_cell(source, store_history=True)
+        if error := result.error_before_exec or result.error_in_exec:
+            if isinstance(error, MemoryError) and _held() > self._memory / 2:
+                self._write(starved=True)  # what it still holds would fail the cells after it
+                os._exit(1)
+            self._write(error=f"{type(error).__name__}: {error}"[:_LONGEST_DETAIL], cell=self._cell)
+
+    def _judge_for_check(
+        self, exercise: Exercise, answer: object, notebook: Mapping[str, object]
+    ) -> Verdict:
+        """Stand behind the notebook's own calls of `check`."""
+        if exercise.name not in self._exercises:
+            return self._real_judge(exercise, answer, notebook)
+        # Only the first gets time of its own, or `while True: check(...)` would never end.
+        seconds = None if exercise.name in self._checked else self._timeout
+        self._checked.add(exercise.name)
+        statement = self._step
+        verdict = self._judge(exercise.name, answer, "check", seconds)
+        self._begin(statement, seconds)
+        return verdict
+
+    def _judge_by_name(self, name: str, occasion: str) -> None:
+        self._judge(name, self._shell.user_ns.get(name), occasion, self._timeout)
+
+    def _judge(self, name: str, answer: object, occasion: str, seconds: float | None) -> Verdict:
+        exercise, notebook = self._exercises[name], self._shell.user_ns
+        assert exercise, f"no exercise is called {name}"
+        step = f"{occasion} {self._cell} {name}"
+        if self._begin(step, seconds):
+            verdict = self._real_judge(exercise, answer, notebook)
+        else:
+            headline, detail = self._stopped[step]
+            verdict = Verdict(name, headline, detail)
+        if verdict and occasion != "definition":  # a later definition would overrule that
+            self._passed.add(name)
+        kept = replace(verdict, detail=verdict.detail[:_LONGEST_DETAIL])
+        if len(verdict.picture) > _LONGEST_PICTURE:
+            kept = replace(kept, picture="")
+        if verdict and exercise.mystery:  # the instructor can then see whose puzzle was solved
+            kept = replace(kept, detail=f"Solved as {str(notebook.get('STUDENT', ''))[:100]!r}.")
+        self._write(verdict=asdict(kept), occasion=occasion, cell=self._cell)
+        return verdict
+
+    def _begin(self, step: str, seconds: float | None = None) -> bool:
+        """Announce a step, with a new deadline if it has `seconds`. Tell whether it may run."""
+        if step in self._stopped:
+            if step.startswith("cell"):
+                self._write(error=". ".join(self._stopped[step]), cell=self._cell)
+            return False
+        self._step = step
+        self._write(step=step, seconds=seconds)
+        if seconds:  # should the grader itself be killed, an endless loop must still end
+            faulthandler.dump_traceback_later(20 * seconds, exit=True, file=self._log)
+        return True
+
+    def _write(self, **event: object) -> None:
+        print(json.dumps(event), file=self._log, flush=True)
+
+
+def _held() -> int:
+    memory = psutil.Process().memory_info()
+    return int(getattr(memory, "data", memory.rss))
+
+
+def _limit(memory: int) -> None:
+    """On Linux, make an allocation beyond the limit fail. Elsewhere the runner's watch must do."""
+    if sys.platform == "linux":
+        import resource
+
+        # Not RLIMIT_AS: LMDB maps far more address space than it ever uses.
+        ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        memory = memory if ceiling == resource.RLIM_INFINITY else min(memory, ceiling)
+        resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def main(job_file: str, log: str) -> None:
+    job = json.loads(Path(job_file).read_bytes())
+    _limit(job["memory"])
+    CythonMagic.store = Path(job["store"])
+    session = Session(job, Path(log))
+    # As in a kernel, modules beside the notebook come after the standard library.
+    packages = sysconfig.get_path("purelib")
+    sys.path.insert(sys.path.index(packages) if packages in sys.path else len(sys.path), "")
+    session.run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
