@@ -14,10 +14,8 @@ from colmajor.errors import FormatError
 if _typing.TYPE_CHECKING:
     from colmajor import caffe, course, hdf5, idx, keras, npy, views
     from colmajor.memory import copy, diagnose
-    from colmajor.tools._diff import diff
-    from colmajor.tools._locate import locate
-    from colmajor.views._hexdump import hexdump
-    from colmajor.views._inspect import inspect
+    from colmajor.tools import diff, locate
+    from colmajor.views import hexdump, inspect
 else:
     # Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
     __getattr__, __dir__ = _lazy_exports(__name__)

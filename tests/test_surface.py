@@ -140,6 +140,24 @@ def test_imports_run_one_way():
     assert wrong == []
 
 
+def test_packages_use_each_other_only_through_their_init():
+    wrong = []
+    for source in SOURCES:
+        own = source.relative_to(PACKAGE).parts[0]
+        for name in imports_of(source):
+            _, part, inner = [*name.split("."), "", ""][:3]
+            if name.startswith("colmajor.") and part in RANK and part != own and inner[:1] == "_":
+                wrong.append(f"{source.relative_to(PACKAGE)} imports {name}")
+    assert [line for line in wrong if not line.startswith("cli/_course")] == []
+
+
+def test_tools_know_no_format_but_through_the_list():
+    formats = set().union(*LAYERS[RANK["storage"] + 1 : RANK["tools"]])
+    for source in {*PACKAGE.glob("tools/*.py"), *PACKAGE.glob("views/*.py")}:
+        if source.name != "_formats.py":
+            assert not formats & set(map(part_of, imports_of(source))), source.name
+
+
 def loaded_by(code, folder):
     code += "\nimport sys; print(); print(*{name.split('.')[0] for name in sys.modules})"
     done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True)

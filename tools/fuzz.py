@@ -48,6 +48,11 @@ def own(name):
     return importlib.import_module(f"colmajor.{name}")
 
 
+def described(name, path):
+    with own(name).FORMAT.open(path) as document:
+        return document.describe()
+
+
 def unless_refused(function, *arguments):
     with contextlib.suppress(own("errors").FormatError):
         return function(*arguments)
@@ -100,7 +105,7 @@ def fuzz_npy(data, path):
         content = start + text + bytes(range(128, 256)) * 2
     path.write_bytes(content)
     ours = unless_refused(own("npy").read_header, path)
-    problems = own("npy._describe").describe(path).problems
+    problems = described("npy", path).problems
     assert ours or problems, "describe sees nothing wrong with a file that is refused"
     if b"/" in content:
         return  # NumPy dies of dividing by zero in 'M8[s/0]'
@@ -135,7 +140,7 @@ def fuzz_idx(data, path):
     content = data[1:]
     path.write_bytes(PACKINGS[data[0] % 3](content))
     ours = unless_refused(own("idx").read, path)
-    own("idx._describe").describe(path)
+    described("idx", path)
     if ours is not None and content[0] == 0:
         shape = struct.unpack_from(f">{content[3]}I", content, 4)
         theirs = np.ndarray(shape, IDX_TYPES[content[2]], content, 4 + 4 * len(shape))

@@ -11,7 +11,7 @@ from colmajor.caffe import _leveldb, _lmdb_writer
 from colmajor.caffe._format import check_replaceable
 from colmajor.caffe._inputs import Batch, batches, check_pair
 from colmajor.caffe._plyvel import import_plyvel
-from colmajor.idx._reader import Reader
+from colmajor.idx import Reader
 from colmajor.storage import staged
 
 

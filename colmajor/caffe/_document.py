@@ -15,8 +15,7 @@ from colmajor.caffe._datum import AnnotatedDatum, Datum, parse_record
 from colmajor.caffe._format import key_text, kind_of
 from colmajor.caffe._lmdb import LmdbReader
 from colmajor.caffe._record import contrast, record_fields
-from colmajor.errors import FormatError
-from colmajor.idx._header import without_path
+from colmajor.errors import FormatError, without_file
 from colmajor.storage import (
     SHOWN_BYTES,
     Description,
@@ -82,7 +81,7 @@ class DatabaseDocument(RecordStore):
         try:
             store = self._store
         except FormatError as error:
-            return Description(title, kind, problems=(without_path(error),))
+            return Description(title, kind, problems=(without_file(error),))
         survey = _survey(store)
         total = survey.records if survey.complete else None
         if isinstance(store, LmdbReader) and not survey.named:
@@ -136,7 +135,7 @@ def _survey(store: Store) -> _Survey:
         else:
             survey.complete = True
     except FormatError as error:
-        survey.problems.append(without_path(error))
+        survey.problems.append(without_file(error))
     return survey
 
 
@@ -147,7 +146,7 @@ def _tally(survey: _Survey, key: str, value: bytes) -> None:
         datum = parse_record(value, key)
     except FormatError as error:
         survey.strangers += 1
-        survey.first_fault = survey.first_fault or f"{key!r} is {without_path(error)}"
+        survey.first_fault = survey.first_fault or f"{key!r} is {without_file(error)}"
         return
     storage = "encoded" if datum.encoded else "uint8" if datum.data else "float32"
     survey.forms[datum.channels, datum.height, datum.width, storage] += 1
@@ -213,7 +212,7 @@ def _sheet(survey: _Survey, total: int | None) -> list[Images]:
         try:
             image = datum.array
         except FormatError as error:
-            faults.append(f"record {error.file!r}: {without_path(error)}")
+            faults.append(f"record {error.file!r}: {without_file(error)}")
             continue
         pixels += image.size
         if image.size:

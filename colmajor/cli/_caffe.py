@@ -71,7 +71,7 @@ def _convert(arguments: argparse.Namespace) -> int:
 
 
 def _fetch(arguments: argparse.Namespace) -> int:
-    from colmajor.idx._fetch import fetch
+    from colmajor.idx import fetch
 
     folder = arguments.folder or arguments.name
     for path in fetch(

@@ -22,7 +22,7 @@ def add_commands(commands: Commands) -> None:
     inspect.set_defaults(run=_inspect)
 
     locate = command("locate", "find the bytes of one element")
-    locate.add_argument("file", help=".npy, .npz, IDX or HDF5")
+    locate.add_argument("file", help=".npy, .npz, IDX, HDF5 or a Keras file")
     # With nargs="*", argparse would settle for no index as soon as an option follows the file.
     index = locate.add_argument(
         "index", nargs="+", default=[], type=_positions, help="such as 2 3, or 2,3"
@@ -81,13 +81,12 @@ def add_commands(commands: Commands) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
-    from colmajor.tools._describe import describe
-    from colmajor.views._json import as_json
-    from colmajor.views._terminal import render
+    from colmajor.tools import describe
+    from colmajor.views import description_json, render
 
     description = describe(arguments.file, dataset=arguments.dataset)
     if arguments.json:
-        _print_json(as_json(description))
+        _print_json(description_json(description))
     else:
         print(render(description, colour=_wants_colour()))
     if description.problems:
@@ -99,7 +98,7 @@ def _inspect(arguments: argparse.Namespace) -> int:
 
 
 def _locate(arguments: argparse.Namespace) -> int:
-    from colmajor.tools._locate import locate
+    from colmajor.tools import locate
 
     index = tuple(position for group in arguments.index for position in group)
     location = locate(arguments.file, index, dataset=arguments.dataset)
@@ -111,11 +110,11 @@ def _locate(arguments: argparse.Namespace) -> int:
 
 
 def _hexdump(arguments: argparse.Namespace) -> int:
-    from colmajor.views._hexlines import lines
+    from colmajor.views import hex_lines
 
     squeeze = not (arguments.no_squeezing or arguments.json)
     with sys.stdin.buffer if arguments.file == "-" else as_path(arguments.file).open("rb") as file:
-        dump = lines(file, offset=arguments.skip, length=arguments.length, squeeze=squeeze)
+        dump = hex_lines(file, offset=arguments.skip, length=arguments.length, squeeze=squeeze)
         if not arguments.json:
             sys.stdout.writelines(f"{line}\n" for line in dump)
             return 0
@@ -127,8 +126,7 @@ def _hexdump(arguments: argparse.Namespace) -> int:
 
 
 def _diff(arguments: argparse.Namespace) -> int:
-    from colmajor.tools._diff import diff
-    from colmajor.tools._difference import as_json
+    from colmajor.tools import diff, difference_json
 
     names = arguments.dataset or [None]
     if len(names) > 2:
@@ -136,7 +134,7 @@ def _diff(arguments: argparse.Namespace) -> int:
     dataset = names[0] if len(names) == 1 else tuple(names)
     difference = diff(arguments.file_a, arguments.file_b, dataset=dataset)
     if arguments.json:
-        _print_json(as_json(difference))
+        _print_json(difference_json(difference))
     else:
         print(difference)
     return 0 if difference.identical or (arguments.values and difference.values_equal) else 1

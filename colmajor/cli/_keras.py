@@ -50,8 +50,7 @@ def _weights(arguments: argparse.Namespace) -> int:
 
 
 def _list(arguments: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
-    from colmajor.keras._describe import listing
-    from colmajor.keras._read import open_catalogue
+    from colmajor.keras import listing, open_catalogue
 
     with open_catalogue(as_path(arguments.file)) as catalogue:
         table = listing(catalogue, catalogue.select(arguments.layer))
@@ -62,7 +61,7 @@ def _list(arguments: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
 
 
 def _export(arguments: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
-    from colmajor.keras._export import export_weights, files_written
+    from colmajor.keras import export_weights, files_written
 
     table = export_weights(
         arguments.file,
@@ -78,7 +77,7 @@ def _export(arguments: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
 
 def _rows(table: dict[str, Any], *fields: str) -> list[str]:
     """A line for every weight. Each names its layer, so that grep finds all of them."""
-    from colmajor.views._plain import aligned
+    from colmajor.views import aligned
 
     columns = ("layer", "weight", "shape", *fields)
     rows = [

@@ -89,9 +89,9 @@ def picture(got: object, expected: object) -> str:
     """Draw two arrays side by side. Other values are quoted in the text."""
     if not (isinstance(got, np.ndarray) and isinstance(expected, np.ndarray)):
         return ""
-    from colmajor.views._compare import side_by_side
+    from colmajor.views import got_and_expected
 
-    return side_by_side(got, expected)
+    return got_and_expected(got, expected)
 
 
 def contrast(got: object, expected: object, *, hexadecimal: bool = False) -> str:

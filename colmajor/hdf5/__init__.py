@@ -28,7 +28,6 @@ if _typing.TYPE_CHECKING:
     from colmajor.hdf5._walk import Node as Node, walk as walk
     from colmajor.hdf5._write import write
 else:
-    # The inspector asks this package whether a file is HDF5. A "no" should not cost loading h5py.
     __getattr__, __dir__ = _lazy_exports(__name__)
 
 __all__ = [

@@ -242,12 +242,13 @@ class _Listing:
         first = self._first_names(home).get(address_of(item))
         if first is None:
             self._add_tree(home, item, name)
-        elif node.kind == "hard link":  # as good a name as the first, so it has the same fields
-            self.entries[name] = lambda: Link(
-                self._label(name), self.entries[first or "/"]().fields, first or "/"
-            )
+            return
+        label, target = self._label(name), first or "/"
+        follow = self.entries[target]
+        if node.kind == "hard link":  # as good a name as the first, so it has the same fields
+            self.entries[name] = lambda: Link(label, follow().fields, target, follow)
         else:
-            self.entries[name] = partial(Link, self._label(name), fields, first or "/")
+            self.entries[name] = partial(Link, label, fields, target, follow)
 
     def _open(self, name: str, path: Path, reference: h5py.Reference) -> Entry:
         label = self._label(name)

@@ -12,9 +12,8 @@ import pooch
 from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
 from colmajor.errors import FormatError
-from colmajor.idx._packing import STEP_BYTES
-from colmajor.idx._reader import Reader
-from colmajor.storage import staged
+from colmajor.idx._format import Reader
+from colmajor.storage import STEP_BYTES, staged
 
 _TIMEOUT = 30  # seconds of silence before a mirror is given up
 _LARGEST_FILE = 64 << 20  # unpacked; the training images have 45 MiB
@@ -126,11 +125,9 @@ def _fault(path: Path, checksum: str) -> str:
     """Say what is wrong with a file, if anything."""
     try:
         with Reader(path) as reader:
-            digest = hashlib.sha256(reader.header.to_bytes())
-            while reader.source.position < _LARGEST_FILE and (
-                block := reader.source.read(STEP_BYTES)
-            ):
-                digest.update(block)
+            digest = hashlib.sha256()
+            for offset in range(0, _LARGEST_FILE, STEP_BYTES):
+                digest.update(reader.source.read(offset, STEP_BYTES))
     except FormatError as error:
         return error.cause
     return "" if digest.hexdigest() == checksum else "wrong checksum"

@@ -2,14 +2,15 @@
 
 import math
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from colmajor._limits import MAX_DECOMPRESSED_BYTES
 from colmajor._paths import StrPath, as_path
 from colmajor._text import byte_size
 from colmajor.errors import FormatError
-from colmajor.idx._header import MAGIC_BYTES
-from colmajor.idx._reader import Reader
+from colmajor.idx._format import MAGIC_BYTES, Reader
+from colmajor.storage import Unpacked
 
 if TYPE_CHECKING:  # NumPy loads on first use: the converter, as a command, never needs it
     from numpy.typing import NDArray
@@ -34,7 +35,8 @@ def read(path: StrPath) -> "NDArray[Any]":
     ------
     colmajor.FormatError
         If the file is not IDX, is cut off or damaged, has more than 64 axes, or is compressed
-        and would unpack to more than 16 GiB. Bytes after the last element only cause a warning.
+        and would unpack to more than 16 GiB. Bytes after the last element only cause a warning,
+        unless they are just as many as wider elements would take.
 
     Examples
     --------
@@ -58,9 +60,8 @@ def _allocate(reader: Reader) -> "NDArray[Any]":
     import numpy as np
 
     header, source = reader.header, reader.source
-    if (source.packing or source.stored_bytes is None) and (
-        header.data_bytes > MAX_DECOMPRESSED_BYTES
-    ):
+    is_stream = source.compression or source.size is None
+    if is_stream and header.data_bytes > MAX_DECOMPRESSED_BYTES:
         limit, promise = byte_size(MAX_DECOMPRESSED_BYTES), byte_size(header.data_bytes)
         cause = "too large to unpack into memory"
         raise FormatError(reader.path, cause, MAGIC_BYTES, f"at most {limit}", promise)
@@ -78,6 +79,6 @@ def _allocate(reader: Reader) -> "NDArray[Any]":
 
 
 def _prove_whole(reader: Reader) -> None:
-    if reader.source.packing and reader.source.stored_bytes is not None:
-        with Reader(reader.path) as rehearsal:
-            rehearsal.skip_rest()
+    if isinstance(reader.source, Unpacked) and reader.source.packed.size is not None:
+        with Reader(reader.path) as rehearsal, warnings.catch_warnings(action="ignore"):
+            rehearsal.finish()

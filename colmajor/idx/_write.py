@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from colmajor._paths import StrPath, as_path
-from colmajor.idx._header import MAX_LENGTH, TYPES, Header
+from colmajor.idx._format import MAX_LENGTH, TYPES, Header
 from colmajor.storage import staged
 
 if TYPE_CHECKING:
@@ -64,14 +64,14 @@ def write(path: StrPath, array: "ArrayLike", *, overwrite: bool = False) -> None
     with (
         staged(target, overwrite=overwrite) as draft,
         draft.open("wb") as file,
-        _packer(file, target.suffix.lower()) as stream,
+        _compressor(file, target.suffix.lower()) as stream,
     ):
         stream.write(header.to_bytes())
         for block in blocks:
             stream.write(np.ascontiguousarray(block).data)
 
 
-def _packer(file: io.BufferedWriter, suffix: str) -> AbstractContextManager[io.BufferedIOBase]:
+def _compressor(file: io.BufferedWriter, suffix: str) -> AbstractContextManager[io.BufferedIOBase]:
     if suffix == ".gz":
         import gzip
 

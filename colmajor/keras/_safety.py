@@ -28,7 +28,7 @@ ALWAYS_UNPACKED = 64 << 20
 @contextmanager
 def damage_reported(path: Path) -> Iterator[None]:
     """Turn the many errors that h5py raises for a damaged file into FormatError."""
-    from colmajor.hdf5._open import H5PY_ERRORS, reason
+    from colmajor.hdf5 import H5PY_ERRORS, reason
 
     try:
         yield

@@ -25,6 +25,7 @@ if _typing.TYPE_CHECKING:
         unmask as unmask,
     )
     from colmajor.memory._diagnose import diagnose as diagnose
+    from colmajor.memory._equality import comparable as comparable, unequal as unequal
     from colmajor.memory._kernel import strided_copy as strided_copy
     from colmajor.memory._strides import (
         Index as Index,

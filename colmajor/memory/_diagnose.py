@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from colmajor._text import counted, printable
 from colmajor.memory._copy import copy
+from colmajor.memory._diagnose_padding import padding_cures
 from colmajor.memory._diagnose_search import Search
-from colmajor.memory._diagnose_steps import Array, line_of
+from colmajor.memory._diagnose_steps import Array, applied, line_of
 from colmajor.memory._diagnose_theory import Cure, Theory
 from colmajor.memory._diagnose_values import evidence, same
 
@@ -21,7 +22,8 @@ _FOR_A_SHIFT = _FOR_THREE_MISTAKES = 20
 
 _CACHE_BYTES = 1 << 20
 _THEORIES_RANKED = 5000
-_MOST_PROOFS = 200
+_MAX_PROOFS = 200
+_PADDINGS_TRIED = 4
 _PROOF_BYTES = 1 << 28  # each proof is a pass over the arrays, so large ones get few
 
 # Among equally short explanations, the everyday one comes first.
@@ -38,7 +40,7 @@ class Diagnosis:
         True if shapes and values agree already.
     mistakes : tuple of str
         In the order in which the cure undoes them: "axes", "order", "shape", "byteswap",
-        "dtype", "flip", "shift" or "length". Empty if the arrays are equal or nothing fits.
+        "dtype", "flip", "shift", "length" or "padding". Empty if equal, or if nothing fits.
     cure : str or None
         An expression in `got` and `np` that gives `expected`; None if there are no `mistakes`.
     lost : int
@@ -60,7 +62,8 @@ def diagnose(got: ArrayLike, expected: ArrayLike) -> Diagnosis:
 
     It knows permuted axes (a transpose, CHW and HWC), C and Fortran order mixed up, a wrong
     shape, swapped bytes, the wrong dtype, a shifted start and flipped axes (BGR), alone or in
-    pairs. The simplest explanation wins, and its cure has been checked on every element.
+    pairs; and, by itself, padding at the end of each row. The simplest explanation wins, and its
+    cure has been checked on every element.
 
     Parameters
     ----------
@@ -99,9 +102,12 @@ def diagnose(got: ArrayLike, expected: ArrayLike) -> Diagnosis:
             return Diagnosis(True, (), None, 0, _words_for_equal(got, expected))
         if got.nbytes and expected.nbytes:
             search = Search(got, expected)
-            for theories in (search.unshifted(), search.shifted()):
-                if diagnosis := _simplest_proven(theories, got, expected):
-                    return diagnosis
+            if diagnosis := (
+                _simplest_proven(search.unshifted(), got, expected)
+                or _proven_padding(got, expected)
+                or _simplest_proven(search.shifted(), got, expected)
+            ):
+                return diagnosis
         return Diagnosis(False, (), None, 0, _words_for_no_fit(got, expected))
 
 
@@ -125,7 +131,7 @@ def _simplest_proven(theories: Iterable[Theory], got: Array, expected: Array) ->
     """The simplest cure that restores everything or, failing that, all that was read."""
     cures = [Cure(theory, got, expected) for theory in itertools.islice(theories, _THEORIES_RANKED)]
     cures = sorted((cure for cure in cures if cure.mistakes), key=_complexity)
-    proofs = min(_MOST_PROOFS, max(3, _PROOF_BYTES // expected.nbytes))
+    proofs = min(_MAX_PROOFS, max(3, _PROOF_BYTES // expected.nbytes))
     partial = None
     for cure in cures[:proofs]:
         diagnosis = _prove(cure, got, expected)
@@ -147,9 +153,7 @@ def _evidence_needed(cure: Cure) -> int:
 def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
     """Run the cure on the whole array, and word the result if it holds."""
     theory = cure.theory
-    cured = got
-    for step in cure.steps:
-        cured = step.apply(cured)
+    cured = applied(cure.steps, got)
     if cured.dtype.kind in "biufc" and cured.nbytes > _CACHE_BYTES and expected.flags.forc:
         # NumPy compares arrays of different layouts more slowly than we can copy one.
         order: Literal["C", "F"] = "C" if expected.flags.c_contiguous else "F"
@@ -173,10 +177,7 @@ def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
     line = line_of(cure.steps)
     lines = [*sentences, f"Cure: {line}"]
     if lost:
-        lines.append(
-            f"That restores all but {counted(lost, 'element')} of {expected.size:,}. What was "
-            "never read is lost: read the data again, from the right start to its end."
-        )
+        lines.append(_words_for_loss(lost, expected))
         if difference := _constant_difference(got, expected):
             lines.append(f"It may instead be arithmetic: {difference}.")
     if bits < _FOR_TWO_MOVES and expected.size > 1:
@@ -184,6 +185,27 @@ def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
     if cured.dtype.name != expected.dtype.name:
         lines.append(f"The values then agree, as {cured.dtype} where {expected.dtype} is expected.")
     return Diagnosis(False, kinds, line, lost, tuple(lines))
+
+
+def _proven_padding(got: Array, expected: Array) -> Diagnosis | None:
+    for words, steps in itertools.islice(padding_cures(got, expected), _PADDINGS_TRIED):
+        right = same(applied(steps, got), expected)
+        was_read = applied(steps, np.ones(got.shape, bool))
+        count = int(np.count_nonzero(was_read))
+        if 2 * count < expected.size or not right[was_read].all():
+            continue
+        if evidence(expected[was_read], 0, count) >= _FOR_A_SHIFT:
+            line, lost = line_of(steps), right.size - int(np.count_nonzero(right))
+            lines = [words, f"Cure: {line}", *[_words_for_loss(lost, expected)] * bool(lost)]
+            return Diagnosis(False, ("padding",), line, lost, tuple(lines))
+    return None
+
+
+def _words_for_loss(lost: int, expected: Array) -> str:
+    return (
+        f"That restores all but {counted(lost, 'element')} of {expected.size:,}. What was "
+        "never read is lost: read the data again, from the right start to its end."
+    )
 
 
 def _layout(array: Array) -> str:

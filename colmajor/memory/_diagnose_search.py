@@ -132,7 +132,7 @@ class Search:
         self.readings = _readings(got.dtype, expected.dtype)
         self.sources = _walks(got.shape, expected.shape)
         self.targets = _walks(expected.shape, got.shape)
-        self.most_mistakes = 3 if max(got.ndim, expected.ndim) <= _SMALL_RANK else 2
+        self.max_mistakes = 3 if max(got.ndim, expected.ndim) <= _SMALL_RANK else 2
         probes = telling_positions(expected)
         self.values = expected.flat[probes]
         self.steps = np.array([_positions(walk, expected.shape, probes) for walk in self.targets])
@@ -159,7 +159,7 @@ class Search:
             if reading.swap_last and not reading.retyped:
                 continue  # the same as swapping first
             for source, stream in zip(self.sources, self.streams, strict=True):
-                alive = self._partners(source, self.most_mistakes - reading.cost)
+                alive = self._partners(source, self.max_mistakes - reading.cost)
                 for probes in (slice(0, 1), slice(1, 6), slice(6, None)):
                     steps = self.steps[alive, probes]
                     if steps.size:

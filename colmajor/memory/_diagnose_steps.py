@@ -80,16 +80,18 @@ class Flip:
 
 @dataclass(frozen=True)
 class Cut:
-    """`operand[start:stop]`."""
+    """`operand[start:stop]`, or the same along a later axis."""
 
     start: int
     stop: int | None
+    axis: int = 0
 
     def apply(self, array: Array) -> Array:
-        return array[self.start : self.stop]
+        return array[(slice(None),) * self.axis + (slice(self.start, self.stop),)]
 
     def code(self, operand: str) -> str:
-        return f"{operand}[{self.start or ''}:{'' if self.stop is None else self.stop}]"
+        stop = "" if self.stop is None else self.stop
+        return f"{operand}[{':, ' * self.axis}{self.start or ''}:{stop}]"
 
 
 def reshape(shape: tuple[int, ...], **keywords: object) -> Step:
@@ -101,6 +103,12 @@ def view(dtype: np.dtype[Any]) -> Step:
     if dtype.names is not None:
         return Method("view", (ast.literal_eval(str(np.dtype((np.void, dtype)))),))
     return Method("view", (dtype.name if dtype.isnative and dtype.kind in "biufc" else dtype.str,))
+
+
+def applied(steps: list[Step], array: Array) -> Array:
+    for step in steps:
+        array = step.apply(array)
+    return array
 
 
 def line_of(steps: list[Step]) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colmajor.memory._diagnose_steps import Array
+from colmajor.memory._equality import unequal
 
 _PROBES = 32  # of each sort
 _PLENTY = 32  # so many uncommon elements do not fall into place by chance
@@ -13,22 +14,11 @@ _BLOCK = 1 << 16
 
 
 def same(a: Array, b: Array) -> NDArray[np.bool_]:
-    """`a == b`, except that NaN equals NaN, and what cannot be compared is unequal."""
-    shape = np.broadcast_shapes(a.shape, b.shape)
-    if a.dtype.names and a.dtype.names == b.dtype.names:
-        equal = np.ones(shape, bool)
-        for name in a.dtype.names:
-            if a.dtype[name].shape != b.dtype[name].shape:
-                return np.zeros(shape, bool)
-            equal &= same(a[name], b[name]).reshape(*shape, -1).all(axis=-1)
-        return equal
+    """Which elements are equal. What cannot be compared is not."""
     try:
-        equal = np.asarray(a == b)
+        return ~unequal(a, b)
     except (TypeError, ValueError):
-        return np.zeros(shape, bool)
-    if a.dtype.kind in "fcmMO" and not equal.all():
-        equal |= (a != a) & (b != b)
-    return equal
+        return np.zeros(np.broadcast_shapes(a.shape, b.shape), bool)
 
 
 def _scattered(size: int, count: int) -> NDArray[np.int64]:

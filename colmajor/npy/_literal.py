@@ -1,13 +1,16 @@
-"""Parse the small part of Python's syntax that a .npy header uses. Nothing is ever evaluated.
+"""The text of a .npy header: the little of Python's syntax that it uses, and the dtype in it.
 
-    value = string | integer | True | False | None | "(" values ")" | "[" values "]"
+    value = string | number | True | False | None | "(" values ")" | "[" values "]"
 
-Every value remembers where its bytes are, which is what lets the inspector point at them.
+Nothing is ever evaluated. Every value remembers where its bytes are, which is what lets the
+inspector point at them.
 """
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from colmajor._limits import MAX_NESTING, MAX_RANK
 from colmajor.errors import FormatError
@@ -15,8 +18,9 @@ from colmajor.errors import FormatError
 _TOKEN = re.compile(
     rb"""\s*+(?:
         (?P<mark>[][(){},:])
-      | (?P<string>[uU]?(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+"))  # u'': Python 2
-      | (?P<integer>[-+]?[0-9]{1,30}[lL]?(?![\w.]))                         # 3L: Python 2
+      | (?P<string>[uUb]?(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+"))  # u'': Python 2
+      | (?P<integer>[-+]?[0-9]{1,30}[lL]?(?![\w.]))                          # 3L: Python 2
+      | (?P<float>[-+]?[0-9]{1,30}(?:\.[0-9]{1,30})?(?:e[-+][0-9]{1,3})?(?![\w.]))
       | (?P<constant>(?:True|False|None)\b)
       | (?P<end>\Z)
       | (?P<other>\w{1,40}|.)
@@ -26,14 +30,19 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-7]{1,3}|.)")
 _LETTER_ESCAPES = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True))
 _CONSTANTS = {b"True": True, b"False": False, b"None": None}
-_MOST_BRACKETS = 2 * MAX_NESTING + 2  # each level of a dtype opens a list and a tuple
-_MOST_VALUES = 200_000  # enough for 65,000 fields, and parsed in well under a second
+_MAX_BRACKETS = 2 * MAX_NESTING + 2  # each level of a dtype opens a list and a tuple
+_MAX_VALUES = 200_000  # enough for 65,000 fields, and parsed in well under a second
+
+# np.dtype understands a whole little language of its own. Only plain type codes get that far.
+_TYPE_CODE = re.compile(r"[<>|=]?(\?|[A-Za-z]{1,12}[0-9]{0,10})(\[[0-9]{0,9}[A-Za-z]{1,7}\])?")
+_MAX_ITEM_BYTES = 2**31 - 1  # NumPy's own limit
+_WRONG = "'descr' is no dtype"
 
 
 class Literal(NamedTuple):
     """A value, and the offsets in the file of its first byte and of the byte after its last."""
 
-    value: "str | int | bool | tuple[Literal, ...] | list[Literal] | None"
+    value: "str | bytes | float | tuple[Literal, ...] | list[Literal] | None"
     start: int
     stop: int
 
@@ -81,16 +90,18 @@ class Parser:
         text = self._token[kind]
         start = self._origin + self._token.start(kind)
         self._values += 1
-        if self._values > _MOST_VALUES:
-            cause = f"the header is past the limit of {_MOST_VALUES:,} values"
+        if self._values > _MAX_VALUES:
+            cause = f"the header is past the limit of {_MAX_VALUES:,} values"
             raise FormatError(self._file, cause, start)
         if text in (b"(", b"["):
             return self._sequence(text, start, depth + 1)
-        value: str | int | None
+        value: str | bytes | float | None
         if kind == "string":
             value = self._string(text)
         elif kind == "integer":
             value = int(text.rstrip(b"lL"))
+        elif kind == "float" and depth > 2:  # only a field's title can be one
+            value = float(text)
         elif kind == "constant":
             value = _CONSTANTS[text]
         else:
@@ -99,7 +110,7 @@ class Parser:
         return Literal(value, start, self.position)
 
     def _sequence(self, opener: bytes, start: int, depth: int) -> Literal:
-        if depth > _MOST_BRACKETS:
+        if depth > _MAX_BRACKETS:
             cause = f"the header is nested past the limit of {MAX_NESTING} levels"
             raise FormatError(self._file, cause, start)
         is_list = opener == b"["
@@ -119,10 +130,11 @@ class Parser:
                 break
         return Literal(items if is_list else tuple(items), start, self.position)
 
-    def _string(self, token: bytes) -> str:
+    def _string(self, token: bytes) -> str | bytes:
         try:
-            text = token.lstrip(b"uU")[1:-1].decode(self._encoding)
-            return _ESCAPE.sub(_unescape, text) if "\\" in text else text
+            text = token.lstrip(b"uUb")[1:-1].decode(self._encoding)
+            text = _ESCAPE.sub(_unescape, text) if "\\" in text else text
+            return text.encode("latin-1") if token.startswith(b"b") else text
         except (ValueError, OverflowError):
             raise self._surprise(f"a well-formed string in {self._encoding}") from None
 
@@ -155,3 +167,98 @@ def _unescape(match: re.Match[str]) -> str:
     if code[0] in "01234567":
         return chr(int(code, 8))
     return _LETTER_ESCAPES.get(code, match[0])
+
+
+def dtype_of(descr: Literal, parser: Parser) -> np.dtype[Any]:
+    """The dtype of the array's elements."""
+    dtype = _dtype(descr, parser, depth=0)
+    if dtype.subdtype:
+        raise parser.error(_WRONG, descr, "a type code or a list of fields")
+    return dtype
+
+
+def shape_of(literal: Literal, parser: Parser) -> tuple[int, ...]:
+    """A tuple of lengths, for the array or for one field."""
+    if isinstance(literal.value, tuple):
+        lengths = tuple(item.value for item in literal.value if type(item.value) is int)
+        if len(lengths) == len(literal.value) and all(length >= 0 for length in lengths):
+            return lengths
+    raise parser.error("a shape is wrong", literal, "a tuple of whole numbers, none negative")
+
+
+def _dtype(descr: Literal, parser: Parser, depth: int) -> np.dtype[Any]:
+    match descr.value:
+        case str(code):
+            return _plain(code, descr, parser)
+        case list(fields) if depth < MAX_NESTING:
+            return _structured(fields, descr, parser, depth + 1)
+        case list():
+            raise parser.error("'descr' is nested too deep", descr, f"{MAX_NESTING} levels at most")
+        case (base, shape):
+            return _subarray(_dtype(base, parser, depth), shape, parser)
+    raise parser.error(_WRONG, descr, "a type code or a list of fields")
+
+
+def _plain(code: str, descr: Literal, parser: Parser) -> np.dtype[Any]:
+    if match := _TYPE_CODE.fullmatch(code):
+        letter, digits = match[1][0], match[1][1:]
+        if letter == "a":  # an old name for S
+            code = code.replace("a", "S", 1)
+        # Some versions of NumPy let the size of a very long string wrap around.
+        size = int(digits) * (4 if letter == "U" else 1) if digits.isdigit() else 0
+        try:
+            if size <= _MAX_ITEM_BYTES:
+                return np.dtype(code)
+        except (TypeError, ValueError):
+            pass
+    raise parser.error(_WRONG, descr, "a type code that NumPy knows here, such as '<f8'")
+
+
+def _subarray(base: np.dtype[Any], shape: Literal, parser: Parser) -> np.dtype[Any]:
+    lengths = (shape.value,) if type(shape.value) is int else shape_of(shape, parser)
+    try:
+        return np.dtype((base, lengths))
+    except (TypeError, ValueError, OverflowError):
+        raise parser.error(_WRONG, shape, "a field's shape that NumPy can hold") from None
+
+
+def _structured(fields: list[Literal], descr: Literal, parser: Parser, depth: int) -> np.dtype[Any]:
+    layout: dict[str, Any] = {"names": [], "titles": [], "formats": [], "offsets": []}
+    offset = 0
+    for field in fields:
+        if not isinstance(field.value, tuple | list) or len(field.value) not in (2, 3):
+            raise parser.error(_WRONG, field, "(name, type) or (name, type, shape)")
+        label, kind, *shape = field.value
+        title, name = _title_and_name(label, parser)
+        dtype = _dtype(kind, parser, depth)
+        if shape:
+            dtype = _subarray(dtype, shape[0], parser)
+        is_padding = label.value == "" and dtype.kind == "V" and dtype.names is None
+        if not is_padding:
+            for column, value in zip(layout.values(), (name, title, dtype, offset), strict=True):
+                column.append(value)
+        offset += dtype.itemsize
+        if offset > _MAX_ITEM_BYTES:
+            raise parser.error(_WRONG, field, "an element of less than 2 GiB")
+    layout["itemsize"] = offset
+    try:
+        record: np.dtype[Any] = np.dtype(layout)  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        raise parser.error(_WRONG, descr, "fields whose names and titles all differ") from None
+    return record
+
+
+def _title_and_name(label: Literal, parser: Parser) -> tuple[object, str]:
+    match label.value:
+        case str(name):
+            return None, name
+        case (Literal() as title, Literal(str(name))):
+            return _bare(title), name
+    raise parser.error(_WRONG, label, "a field's name, or (title, name)")
+
+
+def _bare(literal: Literal) -> object:
+    """A value without its offsets. NumPy takes any as a title."""
+    if isinstance(literal.value, tuple | list):
+        return type(literal.value)(map(_bare, literal.value))
+    return literal.value

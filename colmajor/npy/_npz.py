@@ -1,143 +1,145 @@
-"""A .npz is a zip archive whose members are .npy files: describe it, and find its elements."""
+"""A .npz is a zip archive whose members are .npy files, stored as they are or compressed."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterator
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from colmajor._text import byte_size, close_names, counted
-from colmajor.errors import FormatError
-from colmajor.memory import Index
-from colmajor.npy._describe import describe_stream, dtype_name, locate_in, problem_of
-from colmajor.npy._header import MAGIC, Header, check_payload, order_of, parse_header
-from colmajor.npy._member import MemberFile
-from colmajor.npy._zip import END_MAGIC, METHODS, STORED, Archive, Member
-from colmajor.storage import SHOWN_BYTES, Description, Elements, Fields, Location, Span, Table
+from colmajor.errors import FormatError, without_file
+from colmajor.npy._document import describe_npy, dtype_name
+from colmajor.npy._format import MAGIC, check_payload, parse_header, payload_of
+from colmajor.storage import (
+    REACH_BYTES,
+    SHOWN_BYTES,
+    Archive,
+    Description,
+    Document,
+    Elements,
+    Entry,
+    Fields,
+    File,
+    Flat,
+    Format,
+    Member,
+    MemberSource,
+    SourceFile,
+    Span,
+    Table,
+    by_content,
+    is_zip,
+)
 
-_MOST_ROWS = 50
-_MOST_SPANS = 6
-_MOST_NAMES = 2000  # to search for a close one
-# Work that grows with the file is rationed, so that any archive is described at once.
-_MOST_UNPACKED_BYTES = 16 << 20
-_MOST_HEADER_BYTES = 1 << 19
+_MAX_ROWS = 50
+_MAX_SPANS = 6
+_MAX_NAMES = 2000  # to search for a close one
+_MAX_HEADER_BYTES = 1 << 19  # parsed in all, so that any archive is described at once
 _COLUMNS = ("array", "shape", "dtype", "order", "storage", "offset", "bytes")
 
 
-def recognises(path: Path) -> bool:
-    """Asked of a zip archive: is it empty, or is there a .npy among its first members?"""
-    with path.open("rb") as file:
-        archive = Archive(file)
-        if archive.read(0, len(END_MAGIC)) == END_MAGIC:
-            return True
-        listed = itertools.islice(_members(archive, []), _MOST_NAMES)
-        members = itertools.chain(itertools.islice(archive.salvage(), 1), listed)
-        return any(member.name.endswith(".npy") for member in members)
+class NpzFile(Document):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._archive = Archive(self.resources.enter_context(File.open(path)))
+        # As in `np.load`: the later of two wins, and "x" beats "x.npy".
+        members = self._archive.members
+        self._by_name = {_array_name(member): member for member in members}
+        self._by_name |= {m.name: m for m in members if m.name in self._by_name}
+
+    def array(self, name: str | None = None) -> Flat:
+        return self._payload(self._open(self._find(name)))
+
+    def entries(self) -> dict[str, Callable[[], Entry]]:
+        if self._archive.damage:
+            raise self._archive.damage
+        return {name: partial(self._entry, member) for name, member in self._by_name.items()}
+
+    def unread(self) -> list[str]:
+        counts = Counter(map(_array_name, self._archive.members))
+        return [
+            f"{count} members have the same name {name!r}, and `np.load` gives only the last one"
+            for name, count in counts.items()
+            if count > 1
+        ]
+
+    def describe(self, name: str | None = None) -> Description:
+        if name is None:
+            return _Overview(self._archive).describe(self.path.name, self.unread())
+        member = self._find(name)
+        facts = {"member": member.name, "storage": _storage(member)}
+        try:
+            source = self._archive.open(member)
+        except FormatError as error:
+            return Description(self.path.name, "NumPy .npz", facts, problems=(without_file(error),))
+        inner, start = describe_npy(source, self.path.name), source.packed.start
+        if source.compression:
+            facts["offsets"] = f"in the unpacked member; packed, it begins at byte {start}"
+        else:
+            inner = _shifted(inner, start)
+            facts["offsets"] = f"in the archive, where the member begins at byte {start}"
+        problems = inner.problems
+        try:
+            self._archive.check_whole(member)
+            if member.size <= REACH_BYTES:
+                source.verify()
+        except FormatError as error:
+            problems = problems or (without_file(error),)
+        kind = f"{inner.kind}, in a .npz"
+        return Description(inner.name, kind, {**inner.facts, **facts}, inner.sections, problems)
+
+    def _find(self, name: str | None) -> Member:
+        members, names = self._archive.members, list(self._by_name)[:_MAX_NAMES]
+        if name is None and len(members) == 1:
+            return members[0]
+        by_either_name = self._by_name | {member.name: member for member in members}
+        if name is not None and name in by_either_name:
+            return by_either_name[name]
+        if self._archive.damage:
+            raise self._archive.damage
+        if name is None:
+            raise ValueError(f"{self.path}: name an array with `dataset`; {close_names('', names)}")
+        raise KeyError(f"{self.path}: no array named {name!r}; {close_names(name, names)}")
+
+    def _open(self, member: Member) -> MemberSource:
+        self._archive.check_whole(member)
+        return self._archive.open(member)
+
+    def _payload(self, source: MemberSource) -> Flat:
+        return check_payload(payload_of(parse_header(source), source, self._label(source.member)))
+
+    def _entry(self, member: Member) -> Entry:
+        source = self._open(member)
+        if _holds_array(source):
+            return self._payload(source)
+        digest = hashlib.file_digest(SourceFile(source), "sha256").hexdigest()[:16]
+        content = f"{counted(member.size, 'byte')} with the digest {digest}"
+        return Entry(self._label(member), {"content": content})
+
+    def _label(self, member: Member) -> str:
+        return f"{self.path.name}[{_array_name(member)!r}]"
 
 
-def array_name(member: Member) -> str:
+def _is_npz(file: File) -> bool:
+    """A zip archive with a .npy in it, or with nothing."""
+    if not is_zip(file):
+        return False
+    archive = Archive(file)
+    members = [*islice(archive.salvage(), 1), *archive.members]  # the directory may be damaged
+    return any(m.name.endswith(".npy") for m in members) or not (members or archive.damage)
+
+
+NPZ_FORMAT = Format("a .npz archive", by_content(_is_npz), NpzFile)
+
+
+def _array_name(member: Member) -> str:
     return member.name.removesuffix(".npy")
 
 
-def member_label(archive: Archive, member: Member) -> str:
-    """What errors call a member. Their offsets count from the member's own start."""
-    return f"{archive.name}, member {member.name!r}"
-
-
-def member_header(archive: Archive, member: Member) -> Header:
-    archive.check_whole(member)
-    header = parse_header(MemberFile(archive, member), member_label(archive, member))
-    size = member.packed_size if member.method == STORED else member.size
-    check_payload(header, size, member_label(archive, member))
-    return header
-
-
-def find_member(archive: Archive, dataset: str | None) -> Member:
-    """The member that `np.load(...)[dataset]` reads. One that is alone needs no name."""
-    names: list[str] = []
-    found = None
-    damage: list[FormatError] = []
-    wanted = (dataset, f"{dataset}.npy")
-    for member in _members(archive, damage):
-        if len(names) < _MOST_NAMES:
-            names.append(array_name(member))
-        # Of two with one name the later wins, and an exact name beats one with ".npy" added.
-        outranked = found is not None and found.name == dataset != member.name
-        if dataset is None or (member.name in wanted and not outranked):
-            found = member
-    if found is not None and (dataset is not None or len(names) == 1):
-        return found
-    if damage:
-        raise damage[0]
-    if dataset is None:
-        raise ValueError(f"{archive.name}: name an array with `dataset`; {close_names('', names)}")
-    raise KeyError(f"{archive.name}: no array named {dataset!r}; {close_names(dataset, names)}")
-
-
-def _members(archive: Archive, damage: list[FormatError]) -> Iterator[Member]:
-    """The members by the directory; if that fails, its error joins `damage` and we do without."""
-    listed = 0
-    try:
-        for member in archive:
-            listed += 1
-            yield member
-    except FormatError as error:
-        damage.append(error)
-        yield from itertools.islice(archive.salvage(), listed, None)
-
-
-def locate(path: Path, dataset: str | None, index: Index) -> Location:
-    with path.open("rb") as file:
-        archive = Archive(file)
-        member = find_member(archive, dataset)
-        header, start = member_header(archive, member), archive.data_offset(member)
-        label = member_label(archive, member)
-    if member.method == STORED:
-        return locate_in(header, index, label, start)
-    inner = locate_in(header, index, label)
-    note = (
-        f"the compressed member {member.name!r} ({METHODS[member.method]}) that holds the element; "
-        f"unpacked, it has the element's {counted(inner.length, 'byte')} at offset {inner.offset}"
-    )
-    return Location(start, member.packed_size, exact=False, note=note)
-
-
-def describe(path: Path, dataset: str | None = None) -> Description:
-    with path.open("rb") as file:
-        archive = Archive(file)
-        if dataset is None:
-            return _Overview(archive).describe(path.name)
-        return _describe_member(archive, find_member(archive, dataset), path.name)
-
-
-def _describe_member(archive: Archive, member: Member, name: str) -> Description:
-    facts = {"member": member.name, "storage": _storage(member)}
-    try:
-        stream = MemberFile(archive, member)
-    except FormatError as error:
-        return Description(name, "NumPy .npz", facts, problems=(problem_of(error),))
-    if member.method == STORED:
-        size = min(member.packed_size, max(archive.size - stream.start, 0))
-        inner = _shifted(describe_stream(stream, size, name), stream.start)
-        facts["offsets"] = f"in the archive, where the member begins at byte {stream.start}"
-    else:
-        inner = describe_stream(stream, member.size, name, reach=_MOST_UNPACKED_BYTES)
-        sections = (
-            dataclasses.replace(section, unpacked=True)
-            if isinstance(section, Elements)
-            else section
-            for section in inner.sections
-        )
-        inner = dataclasses.replace(inner, sections=tuple(sections))
-        facts["offsets"] = f"in the unpacked member; packed, it begins at byte {stream.start}"
-    problems = inner.problems
-    try:
-        archive.check_whole(member)
-        if member.size <= _MOST_UNPACKED_BYTES:
-            stream.verify()
-    except FormatError as error:
-        problems = problems or (problem_of(error),)
-    kind = f"{inner.kind}, in a .npz"
-    return Description(name, kind, {**inner.facts, **facts}, inner.sections, problems)
+def _holds_array(source: MemberSource) -> bool:
+    return source.member.name.endswith(".npy") or source.read(0, len(MAGIC)) == MAGIC
 
 
 def _shifted(description: Description, by: int) -> Description:
@@ -161,37 +163,35 @@ def _shifted(description: Description, by: int) -> Description:
 
 
 def _storage(member: Member) -> str:
-    method = METHODS.get(member.method, f"zip method {member.method}")
-    return method if member.method == STORED else f"{method} from {byte_size(member.size)}"
+    stored = member.method == "stored"
+    return member.method if stored else f"{member.method} from {byte_size(member.size)}"
 
 
 class _Overview:
     """Gathers a table of the arrays and a map of the archive."""
 
     def __init__(self, archive: Archive) -> None:
-        self.archive = archive
+        self.archive, self.file = archive, archive.file
         self.rows: list[tuple[str, ...]] = []
         self.spans: list[Span] = []
         self.problems: list[str] = []
         self.facts: dict[str, str] = {}
-        self.unpacked_bytes = self.header_bytes = 0
+        self.verified_bytes = self.header_bytes = 0
 
-    def describe(self, name: str) -> Description:
-        damage: list[FormatError] = []
-        members = _members(self.archive, damage)
-        for member in members:
-            self._add_member(member)
-            if len(self.rows) == _MOST_ROWS or self.header_bytes > _MOST_HEADER_BYTES:
-                break
-        if damage:
-            count = len(self.rows) + sum(1 for _ in itertools.islice(members, _MOST_NAMES))
-            problem = problem_of(damage[0])
-            self.problems.append(problem)
-            self.spans.append(Span(damage[0].offset or 0, 0, "damage", problem, damaged=True))
-            members_found = f"at least {count:,}"
+    def describe(self, name: str, repeats: list[str]) -> Description:
+        count = len(self.archive.members)
+        for member in self.archive.members[:_MAX_ROWS]:
+            if self.header_bytes <= _MAX_HEADER_BYTES:
+                self._add_member(member)
+        if damage := self.archive.damage:
+            self.problems.append(without_file(damage))
+            self.spans.append(
+                Span(damage.offset or 0, 0, "damage", self.problems[-1], damaged=True)
+            )
         else:
-            count = self._add_directory()
-            members_found = f"{count:,}"
+            self._add_directory()
+        if repeats:
+            self.facts["repeated"] = "; ".join(repeats[:_MAX_SPANS])
 
         def more(shown: int) -> str:
             return counted(count - shown, "more member") if count > shown else ""
@@ -201,68 +201,64 @@ class _Overview:
             Table("Arrays", _COLUMNS, tuple(self.rows), omitted=more(len(self.rows))),
             Fields("Fields", spans, more(sum(span.name == "member" for span in spans))),
         )
-        facts = {"members": members_found, "size": byte_size(self.archive.size), **self.facts}
+        members = f"at least {count:,}" if damage else f"{count:,}"
+        facts = {"members": members, "size": byte_size(self.file.size), **self.facts}
         return Description(name, "NumPy .npz, a zip archive", facts, sections, (*self.problems,))
 
     def _add_member(self, member: Member) -> None:
-        start, header, problem = member.offset, None, ""
+        start, array, problem = member.offset, None, ""
         try:
             start = self.archive.data_offset(member)
-            stream = MemberFile(self.archive, member)
-            if member.name.endswith(".npy") or stream.read(len(MAGIC)) == MAGIC:
-                stream.seek(0)
-                header = parse_header(stream, member.name)
-                self.header_bytes += header.data_offset
+            source = self.archive.open(member)
+            if _holds_array(source):
+                array = payload_of(parse_header(source), source)
+                self.header_bytes += array.start
             self.archive.check_whole(member)
-            if header and member.crc is not None:
-                check_payload(header, member.size, member.name)
-            if self.unpacked_bytes + member.size <= _MOST_UNPACKED_BYTES:
-                self.unpacked_bytes += member.size
-                stream.verify()
+            if array and member.crc is not None:
+                check_payload(array)
+            if self.verified_bytes + member.size <= REACH_BYTES:
+                self.verified_bytes += member.size
+                source.verify()
             else:
                 self.facts["checksums"] = "not verified for large members"
         except FormatError as error:
-            problem = problem_of(error)
-            if error.file == member.name:
+            problem = without_file(error)
+            if error.file != self.file.name:
                 problem = f"in the member {member.name!r}: {problem}"
-                self.header_bytes += 0 if header else error.offset or 0
+                self.header_bytes += 0 if array else error.offset or 0
             self.problems.append(problem)
-        array = ("", "damaged" if problem else "no array", "")
-        if header:
-            dtype = "objects: a pickle, not loaded" if header.dtype.hasobject else None
-            array = (str(header.shape), dtype or dtype_name(header.dtype), order_of(header))
+        layout = ("", "damaged" if problem else "no array", "")
+        if array:
+            dtype = "objects: a pickle, not loaded" if array.dtype.hasobject else None
+            layout = (str(array.shape), dtype or dtype_name(array.dtype), array.order)
         place = (str(start), str(member.packed_size))
-        self.rows.append((array_name(member), *array, _storage(member), *place))
-        if len(self.rows) <= _MOST_SPANS or problem:
-            self.spans.append(self._member_span(member, start, header, problem))
+        self.rows.append((_array_name(member), *layout, _storage(member), *place))
+        if len(self.rows) <= _MAX_SPANS or problem:
+            self.spans.append(self._member_span(member, start, array, problem))
 
-    def _member_span(self, member: Member, start: int, header: Header | None, problem: str) -> Span:
+    def _member_span(self, member: Member, start: int, array: Flat | None, problem: str) -> Span:
         end = start + member.packed_size
         parts = [self._span(member.offset, start, "zip header", "the member's name and sizes")]
-        if header and member.method == STORED:
-            payload = start + header.data_offset
-            array = f"{dtype_name(header.dtype)}, shape {header.shape}, {order_of(header)} order"
-            parts.append(self._span(start, payload, ".npy header", array))
-            what = "a pickle, not loaded" if header.dtype.hasobject else "the elements"
-            parts.append(self._span(payload, end, "payload", what))
+        if array and not array.source.compression:
+            layout = f"{dtype_name(array.dtype)}, shape {array.shape}, {array.order} order"
+            parts.append(self._span(start, start + array.start, ".npy header", layout))
+            what = "a pickle, not loaded" if array.dtype.hasobject else "the elements"
+            parts.append(self._span(start + array.start, end, "payload", what))
         else:
             parts.append(self._span(start, end, "data", _storage(member)))
         whole = self._span(member.offset, end, "member", problem or member.name)
         children = tuple(part for part in parts if part.length)
         return dataclasses.replace(whole, children=children, damaged=bool(problem))
 
-    def _add_directory(self) -> int:
-        directory = self.archive.directory()
-        start, end = directory.offset, directory.offset + directory.length
-        if directory.length:
-            listing = f"the names and places of {counted(directory.members, 'member')}"
+    def _add_directory(self) -> None:
+        start, (end, zip64) = self.archive.directory_offset, self.archive.end_record()
+        if end > start:
+            listing = f"the names and places of {counted(len(self.archive.members), 'member')}"
             self.spans.append(self._span(start, end, "directory", listing))
-        meaning = f"the directory is at byte {start}" + (" (ZIP64)" if directory.zip64 else "")
-        self.spans.append(self._span(end, self.archive.size, "end record", meaning))
-        return directory.members
+        meaning = f"the directory is at byte {start}" + (" (ZIP64)" if zip64 else "")
+        self.spans.append(self._span(end, self.file.size, "end record", meaning))
 
     def _span(self, start: int, stop: int, name: str, meaning: str) -> Span:
-        start = min(start, self.archive.size)
-        length = max(min(stop, self.archive.size) - start, 0)
-        data = self.archive.read(start, min(length, SHOWN_BYTES))
-        return Span(start, length, name, meaning, data)
+        start = min(max(start, 0), self.file.size)
+        length = max(min(stop, self.file.size) - start, 0)
+        return Span(start, length, name, meaning, self.file.read(start, min(length, SHOWN_BYTES)))

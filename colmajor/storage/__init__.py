@@ -18,10 +18,15 @@ if _typing.TYPE_CHECKING:
         Table as Table,
     )
     from colmajor.storage._elements import (
+        dtype_in_words as dtype_in_words,
         leading_elements as leading_elements,
         locate_element as locate_element,
     )
-    from colmajor.storage._flat import Flat as Flat
+    from colmajor.storage._flat import (
+        LONG_RUN_BYTES as LONG_RUN_BYTES,
+        REACH_BYTES as REACH_BYTES,
+        Flat as Flat,
+    )
     from colmajor.storage._identify import (
         UnknownFormatError as UnknownFormatError,
         identify as identify,
@@ -50,6 +55,7 @@ if _typing.TYPE_CHECKING:
         Source as Source,
         SourceFile as SourceFile,
         Window as Window,
+        by_content as by_content,
         read_twice as read_twice,
     )
     from colmajor.storage._staging import last_whole as last_whole, staged as staged

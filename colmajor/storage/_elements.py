@@ -1,4 +1,4 @@
-"""Join an array's elements to their bytes: one element exactly, or a corner of them to draw."""
+"""Elements and their bytes: one exactly, a corner of them, or their type in words."""
 
 import itertools
 import math
@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from colmajor._text import counted
+from colmajor.errors import FormatError
 from colmajor.memory import Index, checked_index, contiguous_strides, offset_of
 from colmajor.storage._description import SHOWN_BYTES, Element, Elements
 from colmajor.storage._model import Location
 
 Read = Callable[[int, int], bytes]  # (offset, length) -> those bytes; fewer at the end of the file
 
-_MOST_ELEMENTS = 64
-_MOST_ALONG_AXIS = {1: (12,), 2: (4, 6), 3: (2, 3, 4)}  # by rank; a higher rank shows its last 3
-_MOST_BYTES = 8 * SHOWN_BYTES  # for all the elements together
+_MAX_ELEMENTS = 64
+_MAX_ALONG_AXIS = {1: (12,), 2: (4, 6), 3: (2, 3, 4)}  # by rank; a higher rank shows its last 3
+_MAX_BYTES = 8 * SHOWN_BYTES  # for all the elements together
 
 
 def locate_element(
@@ -55,12 +56,15 @@ def leading_elements(
     """
     size = math.prod(shape)
     strides = contiguous_strides(shape, dtype.itemsize, order)
-    drawable = size and 0 < dtype.itemsize <= _MOST_BYTES
+    drawable = size and 0 < dtype.itemsize <= _MAX_BYTES
     corner = _corner(shape, dtype.itemsize) if drawable else (0,)
     indices = itertools.product(*map(range, corner))
     found = []
     for offset, index in sorted((start + offset_of(index, strides), index) for index in indices):
-        data = read(offset, dtype.itemsize)
+        try:
+            data = read(offset, dtype.itemsize)
+        except FormatError:
+            break
         if len(data) < dtype.itemsize:
             break
         found.append(Element(index, offset, data))
@@ -73,9 +77,36 @@ def leading_elements(
 def _corner(shape: Sequence[int], itemsize: int) -> list[int]:
     """The shape of the corner to show: all of a small array, so that its picture is whole."""
     corner = list(shape)
-    if math.prod(shape) > _MOST_ELEMENTS or max(shape, default=0) > 16:
-        limits = (1,) * (len(shape) - 3) + _MOST_ALONG_AXIS[min(len(shape), 3)]
+    if math.prod(shape) > _MAX_ELEMENTS or max(shape, default=0) > 16:
+        limits = (1,) * (len(shape) - 3) + _MAX_ALONG_AXIS[min(len(shape), 3)]
         corner = [min(length, limit) for length, limit in zip(shape, limits, strict=True)]
-    while math.prod(corner) * itemsize > _MOST_BYTES:
+    while math.prod(corner) * itemsize > _MAX_BYTES:
         corner[corner.index(max(corner))] -= 1
     return corner
+
+
+def dtype_in_words(dtype: np.dtype[Any]) -> str:
+    """Say what a dtype means.
+
+    >>> dtype_in_words(np.dtype(">i2"))
+    'int16: signed integers of 2 bytes, big-endian'
+    """
+    size = counted(dtype.itemsize, "byte")
+    if dtype.subdtype:
+        return f"an array of shape {dtype.shape} of {dtype_in_words(dtype.base)}"
+    if dtype.names is not None:
+        return f"records of {size} with {counted(len(dtype.names), 'field')}"
+    if dtype.hasobject:
+        return "Python objects, stored as a pickle"
+    words = {
+        "b": "bool: True or False in 1 byte",
+        "i": f"{dtype.name}: signed integers of {size}",
+        "u": f"{dtype.name}: unsigned integers of {size}",
+        "f": f"{dtype.name}: floating-point numbers of {size}",
+        "c": f"{dtype.name}: complex numbers of {size}, the real part first",
+        "M": f"{dtype.name}: dates and times in {size}",
+        "m": f"{dtype.name}: durations in {size}",
+        "S": f"strings of up to {size}",
+        "U": f"strings of up to {counted(dtype.itemsize // 4, 'character')} of 4 bytes",
+    }.get(dtype.kind, f"raw items of {size}")
+    return words + {"<": ", little-endian", ">": ", big-endian"}.get(dtype.str[0], "")

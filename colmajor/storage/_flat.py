@@ -5,6 +5,7 @@ is 3 runs of 100 elements; if those are all the columns, the runs join into one.
 """
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -26,8 +27,10 @@ from colmajor.memory import (
     offset_of,
     shape_of,
 )
-from colmajor.storage._elements import locate_element
+from colmajor.storage._description import Elements
+from colmajor.storage._elements import leading_elements, locate_element
 from colmajor.storage._model import Location, StoredArray
+from colmajor.storage._runs import start_writeback
 from colmajor.storage._source import File, Source, Window
 
 if TYPE_CHECKING:
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
 
 PIECE_BYTES = 1 << 20  # about a second-level cache
 LONG_RUN_BYTES = 1 << 18
+REACH_BYTES = 16 << 20  # how far a description unpacks, so that any file is described at once
 _PIECE_DEPTH_BYTES = 256  # of the target's runs, so that a piece fills whole cache lines
 
 
@@ -66,12 +70,26 @@ class Flat(StoredArray):
     def payload(self) -> Window:
         return Window(self.source, self.start, self.nbytes)
 
+    def spare(self) -> Window:
+        """What follows the last element. Of a stream of unknown size, this has no known end."""
+        return Window(self.source, self.start + self.nbytes, self.source.size or sys.maxsize)
+
     def locate(self, index: Index) -> Location:
         # A window's start is part of the sum that the student is shown.
         origin = self.source.in_file(Location(0, 0))
         start = self.start + (origin.offset if origin.exact else 0)
         location = locate_element(index, self.shape, self.strides, self.dtype.itemsize, start)
         return self.source.in_file(replace(location, offset=location.offset - start + self.start))
+
+    def corner(self) -> Elements:
+        """The leading elements, to draw. A compressed source is unpacked only so far."""
+
+        def read(offset: int, length: int) -> bytes:
+            too_far = self.source.compression and offset > REACH_BYTES
+            return b"" if too_far else self.source.read(offset, length)
+
+        found = leading_elements(self.shape, self.dtype, self.order, self.start, read)
+        return replace(found, unpacked=bool(self.source.compression))
 
     def read_into(self, out: Array, box: Block) -> None:
         if not (out.size and self.dtype.itemsize):
@@ -92,6 +110,11 @@ class Flat(StoredArray):
         source.read_into(values, box)
         offsets, length = self.runs(box)
         self.source.write_runs(self._bytes_of(values), offsets, length)
+        # Short runs share pages with boxes still to come, which would be written twice.
+        inner_axes = axes_in(self.order, len(box))[:-1]
+        ends_a_band = all(box[axis].stop == self.shape[axis] for axis in inner_axes)
+        if self.source.lasts and (length >= LONG_RUN_BYTES or ends_a_band):
+            start_writeback(self.source.fileno())
 
     def _read(self, out: Array, box: Block) -> None:
         offsets, length = self.runs(box)

@@ -61,11 +61,13 @@ class Entry:
 
 
 class Link(Entry):
-    """A second name for something that its document lists under the first, `target`."""
+    """A second name for the entry that its document lists as `target`, which `follow` opens."""
 
-    def __init__(self, label: str, fields: Mapping[str, str], target: str) -> None:
+    def __init__(
+        self, label: str, fields: Mapping[str, str], target: str, follow: Callable[[], Entry]
+    ) -> None:
         super().__init__(label, fields)
-        self.target = target
+        self.target, self.follow = target, follow
 
 
 class StoredArray(Entry, abc.ABC):

@@ -10,6 +10,7 @@ import os
 import stat
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -49,8 +50,8 @@ class Source(abc.ABC):
 
     def read(self, offset: int, length: int) -> bytes:
         """Return `length` bytes, or fewer at the end."""
-        if self.size is not None:
-            length = max(min(length, self.size - offset), 0)
+        if length and self.size is not None:  # a damaged header may ask for any length
+            length = max(min(length, self.size - offset), 1)
         buffer = memoryview(bytearray(length))
         return bytes(buffer[: self.fill(buffer, offset)])
 
@@ -63,6 +64,14 @@ class Source(abc.ABC):
         """Fill the start of `buffer` with the `length` bytes at each of the rising `offsets`."""
         for number, offset in enumerate(offsets.tolist()):
             self.read_into(buffer.data[number * length : (number + 1) * length], offset)
+
+    def claims(self, size: int) -> bool:
+        """Does it say that it holds `size` bytes? Nothing is unpacked to find out."""
+        return self.size == size
+
+    def max_size(self) -> int | None:
+        """A size that it cannot exceed."""
+        return self.size
 
     def in_file(self, location: Location) -> Location:
         """Where some of these bytes are in the file on disk."""
@@ -85,6 +94,7 @@ class File(Source):
     """An open file, which it takes over. Threads may share it."""
 
     size: int
+    lasts = True  # False for scratch, which need never reach the disk
 
     def __init__(self, file: io.FileIO, name: str | None = None) -> None:
         self._file = file
@@ -190,6 +200,18 @@ def open_once(path: Path) -> File | Pipe:
     """Open a file that will be read once, from its start to its end. So a pipe will do."""
     file = io.FileIO(os.fspath(path))
     return File(file) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else Pipe(file)
+
+
+def by_content(test: Callable[[File], bool]) -> Callable[[Path], bool]:
+    """Make a format's `recognises` from a test of a file's bytes."""
+
+    def recognises(path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with File.open(path) as file:
+            return test(file)
+
+    return recognises
 
 
 def read_twice(name: str | Path) -> FormatError:

@@ -95,7 +95,10 @@ def transfer(
     if 0 in source.shape:
         return
     share = memory // threads
-    sides = block_for(source, target, share - min(PIECE_BYTES, share // 4))
+    share -= min(PIECE_BYTES, share // 4)  # what the source may take to rearrange in
+    if threads > 1:  # leave a block for each
+        share = min(share, math.prod(source.shape) * source.dtype.itemsize // threads)
+    sides = block_for(source, target, share)
     if _rereads(source, sides) > _MAX_REREADS and not source.dtype.hasobject:
         # Chunks of columns into chunks of rows: every block would unpack every chunk.
         with scratch_file("a temporary file") as file:

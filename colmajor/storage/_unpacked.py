@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from colmajor.storage._source import Bytes, Offsets
 
 _PACKED_STEP_BYTES = 128 << 10
+_BEST_DEFLATE_RATIO = 1032  # 258 bytes from two bits
 _MAX_RESTARTS = 2  # after that, an array that is read out of order is unpacked onto the disk
 
 
@@ -39,9 +40,10 @@ class Unpacked(Source):
         self.position = 0  # in the unpacked bytes
         self._taken = 0  # of the packed bytes
         self._stream: Decompressor | None = None
+        self._failed = False
 
     def read_some(self, buffer: memoryview, offset: int) -> int:
-        if offset < self.position:
+        if offset < self.position or self._failed:
             self._restart()
         while self.position < offset:
             if not self._unpack(offset - self.position):
@@ -62,14 +64,14 @@ class Unpacked(Source):
                 self._stream = self._stream or decompressor(self.compression, self._settings)
                 data = self._stream.decompress(packed, min(count, STEP_BYTES))
             except stream_errors() as error:
-                self._restart()  # a decompressor that has failed must not be used again
+                self._stream, self._failed = None, True  # it must not be used again
                 cause = f"its {self.compression} stream is damaged: {error}"
                 raise FormatError(self.name, cause) from None
             if data:
                 self.position += len(data)
                 return data
             if not (packed or self._stream.eof or self.packed.read(self._taken, 1)):
-                raise self.cut_off()
+                raise self._stops_early()
 
     def _another_stream(self, ended: Decompressor) -> bool:
         """Move on to the next stream, past any zeros. Any other tail is ignored, as gzip does."""
@@ -88,13 +90,27 @@ class Unpacked(Source):
             self._copy = self._copy or on_disk(self)
             self._copy.read_runs(buffer, offsets, length)
 
+    def claims(self, size: int) -> bool:
+        if self.compression == "gzip" and self.packed.size:  # it ends with the size's low 32 bits
+            return self.packed.read(max(self.packed.size - 4, 0), 4) == struct.pack(
+                "<I", size % 2**32
+            )
+        return super().claims(size)
+
+    def max_size(self) -> int | None:
+        if self.compression == "gzip" and self.packed.size:
+            return self.packed.size * _BEST_DEFLATE_RATIO
+        if self.compression == "xz" and self.packed.size:  # a whole one ends in "YZ"
+            tail = self.packed.read(max(self.packed.size - STEP_BYTES, 0), STEP_BYTES)
+            if not tail.rstrip(b"\0").endswith(b"YZ"):
+                raise self._stops_early()
+        return self.size
+
     def in_file(self, location: Location) -> Location:
         where = f"counted in the unpacked bytes, as the file is compressed with {self.compression}"
         return replace(location, exact=False, note=f"{location.note}, {where}")
 
-    def cut_off(self) -> FormatError:
-        if self._stream and self._stream.eof:  # the stream is whole, but held too little
-            return super().cut_off()
+    def _stops_early(self) -> FormatError:
         cause = f"cut off: its {self.compression} stream stops before its end"
         return FormatError(self.name, cause, self.packed.size)
 
@@ -120,7 +136,9 @@ def scratch_file(name: str) -> File:
     import tempfile
 
     with tempfile.TemporaryFile() as file:
-        return File(io.FileIO(os.dup(file.fileno()), "r+"), name)
+        scratch = File(io.FileIO(os.dup(file.fileno()), "r+"), name)
+    scratch.lasts = False
+    return scratch
 
 
 def on_disk(source: Source) -> File:

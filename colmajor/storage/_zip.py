@@ -59,8 +59,10 @@ class Archive:
             with zipfile.ZipFile(SourceFile(file)) as archive:
                 self.members = [_member(info) for info in archive.infolist()]
                 self.directory_offset = archive.start_dir
+            if not self.members and self._local_header(0):
+                raise zipfile.BadZipFile
         except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
-            self.members = list(itertools.islice(self._salvage(), _MAX_SALVAGED))
+            self.members = list(itertools.islice(self.salvage(), _MAX_SALVAGED))
             end, _ = self.end_record()
             cause = "the zip archive's directory is damaged"
             if end == file.size:
@@ -104,7 +106,8 @@ class Archive:
         packed = Window(self.file, self.data_offset(member), member.packed_size, name)
         return MemberSource(member, packed)
 
-    def _salvage(self) -> Iterator[Member]:
+    def salvage(self) -> Iterator[Member]:
+        """Find the members without the directory."""
         offset = 0
         while found := self._local_header(offset):
             member, start = found

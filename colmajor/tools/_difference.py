@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from colmajor._text import counted, printable
 
-_MOST_LINES = 20  # of fields, and of members
-_MOST_CHARACTERS = 120  # of one field's value
+_MAX_LINES = 20  # of fields, and of members
+_MAX_CHARACTERS = 120  # of one field's value
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,8 +22,8 @@ class Difference:
     names : tuple of str
         What was compared.
     identical : bool
-        The files have the same bytes. With `dataset`, the two arrays are stored alike; of Caffe
-        databases, the records are the same.
+        The files have the same bytes, and any data that they keep in other files is equal. With
+        `dataset`, the two arrays are stored alike; of databases, the records are the same.
     first_byte : int or None
         The offset of the first byte that differs, or the end of the shorter file.
     header_differs, payload_differs : bool or None
@@ -32,7 +32,7 @@ class Difference:
         ``{field: (one value, the other)}``, as text, for each header field that differs.
     values_equal : bool or None
         The arrays have the same shape and equal elements, whatever their order, byte order and
-        dtype. NaN equals NaN.
+        dtype. NaN equals NaN. It is never True if anything was `not_compared`.
     unequal_count : int or None
         How many elements are not equal, if the shapes are the same.
     first_index : tuple of int or None
@@ -42,6 +42,8 @@ class Difference:
         and for the first few such records of a database.
     notes : tuple of str
         The details, in words.
+    not_compared : tuple of str
+        The data that was left out, and why. A member has its own.
     """
 
     names: tuple[str, str]
@@ -55,6 +57,7 @@ class Difference:
     first_index: tuple[int, ...] | None = None
     members: Mapping[str, "Difference"] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    not_compared: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return not self.identical
@@ -63,8 +66,23 @@ class Difference:
         both = " and ".join(self.names)
         if self.identical:
             return printable(f"{both} are identical")
-        lines = [f"{both} differ{_where(self)}", *_details(self)]
+        verdict = f"differ{_where(self)}" if _is_proven(self) else "could not be compared in full"
+        lines = [f"{both} {verdict}", *_details(self)]
         return "\n".join(map(printable, lines))
+
+
+def noted(difference: Difference, note: str) -> Difference:
+    return replace(difference, notes=(*difference.notes, note))
+
+
+def _is_proven(difference: Difference) -> bool:
+    """Was a difference seen, or could the two only not be shown to be the same?"""
+    seen = difference.fields or difference.header_differs or difference.payload_differs
+    if seen or difference.first_byte is not None or difference.values_equal is False:
+        return True
+    if difference.members:
+        return any(map(_is_proven, difference.members.values()))
+    return not difference.not_compared
 
 
 def _where(difference: Difference) -> str:
@@ -76,10 +94,10 @@ def _where(difference: Difference) -> str:
 
 
 def _details(difference: Difference) -> Iterator[str]:
-    for name, values in itertools.islice(difference.fields.items(), _MOST_LINES):
+    for name, values in itertools.islice(difference.fields.items(), _MAX_LINES):
         yield f"  {name}: {' against '.join(map(_clipped, values))}"
     yield from _more(len(difference.fields), "field")
-    for name, member in itertools.islice(difference.members.items(), _MOST_LINES):
+    for name, member in itertools.islice(difference.members.items(), _MAX_LINES):
         lines = list(_details(member))
         if len(lines) == 1:
             yield f"  {name}: {lines[0].lstrip()}"
@@ -87,18 +105,20 @@ def _details(difference: Difference) -> Iterator[str]:
             yield f"  {name} differs{_where(member)}"
             yield from (f"  {line}" for line in lines)
     yield from _more(len(difference.members), "member")
+    yield from (f"  not compared: {what}" for what in difference.not_compared[:_MAX_LINES])
+    yield from _more(len(difference.not_compared), "omission")
     yield from (f"  {note}" for note in difference.notes)
 
 
 def _more(count: int, noun: str) -> Iterator[str]:
-    if count > _MOST_LINES:
-        yield f"  and {counted(count - _MOST_LINES, f'more {noun}')}"
+    if count > _MAX_LINES:
+        yield f"  and {counted(count - _MAX_LINES, f'more {noun}')}"
 
 
 def _clipped(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 3] + "..."
+    return text if len(text) <= _MAX_CHARACTERS else text[: _MAX_CHARACTERS - 3] + "..."
 
 
-def as_json(difference: Difference) -> dict[str, object]:
-    members = {name: as_json(member) for name, member in difference.members.items()}
+def difference_json(difference: Difference) -> dict[str, object]:
+    members = {name: difference_json(member) for name, member in difference.members.items()}
     return {**vars(difference), "members": members}

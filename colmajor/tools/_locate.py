@@ -1,16 +1,12 @@
 """Find the bytes of one element, in an array or in a file."""
 
-import os
-import sys
 from typing import Any
 
 import numpy as np
 
-from colmajor import hdf5
-from colmajor._paths import as_path
 from colmajor.memory import Index
 from colmajor.storage import Location, locate_element
-from colmajor.tools._recognise import Format, recognise, refuse_dataset
+from colmajor.tools._formats import open_document
 
 
 def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> Location:
@@ -19,7 +15,7 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
     Parameters
     ----------
     array_or_path : numpy.ndarray, h5py.Dataset, str or os.PathLike
-        A path may be that of a .npy, .npz, IDX or HDF5 file.
+        A path may be that of a .npy, .npz, IDX, HDF5 or Keras file.
     index : int or sequence of int
         One position an axis. Negative positions count from the end.
     dataset : str, optional
@@ -51,45 +47,13 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
     >>> cm.locate("f.npy", (0, 1))
     8 bytes at offset 144 (0x90): 128 + 0×8 + 1×16
     """
-    if isinstance(array_or_path, str | os.PathLike):
-        return _locate_in_file(array_or_path, index, dataset)
-    h5py = sys.modules.get("h5py")  # whoever holds one of its objects has imported it
-    if h5py and dataset is not None and isinstance(array_or_path, h5py.Group):
-        array_or_path, dataset = array_or_path[dataset], None
-    if dataset is not None:
-        raise ValueError("`dataset` names an array in a file, so it goes with a path")
-    if isinstance(array_or_path, np.ndarray):
-        array = array_or_path
-        return locate_element(index, array.shape, array.strides, array.itemsize)
-    if (
-        h5py
-        and isinstance(array_or_path, h5py.Dataset)
-        and (held := hdf5.FORMAT.adopt(array_or_path))
-    ):
-        with held:
-            return held.array().locate(index)
-    kind = type(array_or_path).__name__
-    raise TypeError(f"locate takes a NumPy array, an h5py.Dataset or a path, not {kind}")
-
-
-def _locate_in_file(given: str | os.PathLike[str], index: Index, dataset: str | None) -> Location:
-    path = as_path(given)
-    kind = recognise(path)
-    if kind is Format.NPZ:
-        from colmajor.npy import _npz
-
-        return _npz.locate(path, dataset, index)
-    if kind in (Format.HDF5, Format.KERAS_HDF5):
-        with hdf5.FORMAT.open(path) as document:
-            return document.array(dataset).locate(index)
-    if kind is Format.NPY:
-        from colmajor.npy import _describe as npy
-
-        refuse_dataset(path, kind, dataset)
-        return npy.locate(path, index)
-    if kind is Format.IDX:
-        from colmajor.idx import _describe as idx
-
-        refuse_dataset(path, kind, dataset)
-        return idx.locate(path, index)
-    raise ValueError(f"{path}: locate takes .npy, .npz, IDX or HDF5, but this is {kind.value}")
+    subject = array_or_path
+    if isinstance(subject, np.ndarray):
+        if dataset is not None:
+            raise ValueError("`dataset` names an array in a file, so it goes with a path")
+        return locate_element(index, subject.shape, subject.strides, subject.itemsize)
+    if (document := open_document(subject, dataset)) is None:
+        kind = type(subject).__name__
+        raise TypeError(f"locate takes a NumPy array, an h5py.Dataset or a path, not {kind}")
+    with document:
+        return document.array(dataset).locate(index)

@@ -17,7 +17,7 @@ _SHOWN_BYTES = 48
 _BYTES_PER_LINE = 8
 
 
-def side_by_side(got: object, expected: object) -> str:
+def got_and_expected(got: object, expected: object) -> str:
     """An HTML fragment of two arrays, byte strings or other values, with differences marked."""
     if isinstance(got, bytes | bytearray) and isinstance(expected, bytes | bytearray):
         panels, summary = _bytes(bytes(got), bytes(expected))

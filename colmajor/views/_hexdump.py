@@ -85,7 +85,7 @@ def hexdump(path_or_bytes: Any, *, offset: int = 0, length: int | None = None) -
 
                 def stream() -> list[str]:
                     with path.open("rb") as again:
-                        return list(dump.lines(again, offset=offset, length=length))
+                        return list(dump.hex_lines(again, offset=offset, length=length))
 
                 return _Hexdump(file.read(_SHOWN_BYTES), start, size, stream)
             data = _read_rest(file, length)

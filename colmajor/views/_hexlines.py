@@ -32,7 +32,7 @@ def check_range(offset: int, length: int | None) -> None:
         raise ValueError(f"length must not be negative, but is {length}")
 
 
-def lines(
+def hex_lines(
     file: IO[bytes], *, offset: int = 0, length: int | None = None, squeeze: bool = False
 ) -> Iterator[str]:
     """Stream the lines of `hexdump -C -s offset -n length`, without their line ends.
@@ -40,7 +40,7 @@ def lines(
     With `squeeze`, a run of repeated lines becomes one `*`, as it does without `-v`.
 
     >>> import io
-    >>> print(*lines(io.BytesIO(b"colmajor"), offset=3), sep="\\n")
+    >>> print(*hex_lines(io.BytesIO(b"colmajor"), offset=3), sep="\\n")
     00000003  6d 61 6a 6f 72                                    |major|
     00000008
     """

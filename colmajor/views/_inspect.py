@@ -1,11 +1,13 @@
 """`cm.inspect`: one function for arrays and for files."""
 
-import os
-import sys
+import math
 from typing import Any
 
 import numpy as np
 
+from colmajor._text import byte_size
+from colmajor.storage import Description
+from colmajor.tools import open_document
 from colmajor.views import _page, _terminal
 from colmajor.views._array import array_view
 from colmajor.views._view import View
@@ -22,6 +24,7 @@ def inspect(array_or_path: Any, *, dataset: str | None = None) -> View:
     array_or_path : array, str, os.PathLike, or an h5py file, group or dataset
         Any NumPy array or view; or a .npy, .npz, IDX, HDF5 or Keras file, or a Caffe database.
         A file is recognised by its content. Of a damaged one you see what could be read.
+        Of a Zarr, Dask or xarray array that is not in memory, only the layout is shown.
     dataset : str, optional
         One dataset of an HDF5 file, or one member of a .npz, to look at closely.
 
@@ -49,31 +52,35 @@ def inspect(array_or_path: Any, *, dataset: str | None = None) -> View:
       index  [0,0] [1,0] [0,1] [1,1] [0,2] [1,2]
     """
     subject = array_or_path
-    h5py = sys.modules.get("h5py")  # an h5py object cannot exist unless h5py is loaded
-    if h5py is not None and isinstance(subject, h5py.Group | h5py.Dataset):
-        subject, dataset = _file_of(subject, dataset)
-    if isinstance(subject, str | os.PathLike):
-        from colmajor.tools._describe import describe
-
-        description = describe(subject, dataset=dataset)
-        return View(_terminal.render(description), _page.render(description))
+    if not isinstance(subject, np.ndarray) and (document := open_document(subject, dataset)):
+        with document:
+            return _drawn(document.describe(dataset))
     if dataset is not None:
         raise TypeError("dataset names a part of a file, but this is not a path")
-    return array_view(_as_array(subject))
+    return _drawn(_layout_of(subject)) if _is_lazy(subject) else array_view(_as_array(subject))
 
 
-def _file_of(item: Any, dataset: str | None) -> tuple[str, str | None]:
-    """The path and the name under which an open HDF5 object can be found on disk."""
-    if not item.id.valid:
-        raise ValueError("this HDF5 object is closed: inspect its file by its path")
-    if dataset is not None:
-        item = item[dataset]
-    file = item.file
-    if file.driver in ("core", "fileobj") or not os.path.isfile(file.filename):
-        raise ValueError("this HDF5 file is not open on disk, so it has no bytes to inspect")
-    if file.mode != "r":
-        file.flush()
-    return file.filename, item.name if hasattr(item, "dtype") else None
+def _drawn(description: Description) -> View:
+    return View(_terminal.render(description), _page.render(description))
+
+
+def _is_lazy(subject: Any) -> bool:
+    """Zarr, Dask and xarray all have `chunks`. An xarray's is None unless Dask is behind it."""
+    in_memory = getattr(getattr(subject, "variable", subject), "_in_memory", False)
+    return not in_memory and all(hasattr(subject, name) for name in ("shape", "dtype", "chunks"))
+
+
+def _layout_of(array: Any) -> Description:
+    kind = type(array)
+    facts = {"shape": str(array.shape), "dtype": str(array.dtype)}
+    if all(isinstance(length, int) for length in array.shape):  # Dask may not know them yet
+        facts["size"] = byte_size(math.prod(array.shape) * array.dtype.itemsize)
+    if array.chunks:  # Dask lists every chunk's length along each axis
+        facts["chunks"] = str(tuple(np.max(side).item() for side in array.chunks))
+    facts["values"] = "not loaded: to see some, inspect `np.asarray` of a slice"
+    return Description(
+        f"{kind.__module__.partition('.')[0]}.{kind.__name__}", "a lazy array", facts
+    )
 
 
 def _as_array(subject: Any) -> np.ndarray[Any, Any]:

@@ -21,7 +21,7 @@ from colmajor.views._png import data_uri
 _IMAGE_SIDE = 64
 
 
-def as_json(description: Description) -> dict[str, Any]:
+def description_json(description: Description) -> dict[str, Any]:
     """What `colmajor inspect --json` prints: only types that strict JSON has."""
     return {
         "name": description.name,

@@ -8,11 +8,16 @@ from support import corpus_files
 from support.caffe_oracle import idx_bytes, idx_header, needs_linux, random_set
 
 import colmajor as cm
-from colmajor.idx._describe import describe, locate, recognises
+from colmajor.idx import FORMAT
 from colmajor.storage._description import Elements, Fields, Histogram, Images
 
 PACKERS = {"plain": bytes, "gzip": gzip.compress, "xz": lambda b: lzma.compress(b, preset=0)}
 every_packing = pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+
+
+def describe(path):
+    with FORMAT.open(path) as document:
+        return document.describe()
 
 
 @pytest.fixture
@@ -30,7 +35,7 @@ def test_spans_elements_and_pictures_are_the_files_own(path, pack):
     images, _ = random_set(30, 9, 8)
     whole = idx_bytes(images)
     path.write_bytes(pack(whole))
-    assert recognises(path)
+    assert FORMAT.recognises(path)
     description = describe(path)
     assert not description.problems
     end = 0
@@ -59,7 +64,7 @@ def test_locate(path, pack):
     assert idx_bytes(array)[place.offset :][: place.length] == struct.pack(">i", array[1, -1, 2])
     assert place.exact == (pack is bytes) == ("unpacked" not in place.note)
     with pytest.raises(IndexError):
-        locate(path, (2, 0, 0))
+        cm.locate(path, (2, 0, 0))
 
 
 @every_packing
@@ -77,7 +82,7 @@ def test_every_cut_is_marked(path, pack):
 def test_a_broken_download_still_shows_its_first_images(path, pack):
     images, _ = random_set(200, 28, 28)
     path.write_bytes(pack(idx_bytes(images))[:100_000])
-    assert recognises(path)
+    assert FORMAT.recognises(path)
     description = describe(path)
     assert "cut off" in description.problems[0]
     np.testing.assert_array_equal(section(description, Images).images, images[:10])
@@ -96,7 +101,7 @@ def test_a_broken_download_still_shows_its_first_images(path, pack):
 )
 def test_problems(path, content, problem):
     path.write_bytes(content)
-    assert recognises(path)
+    assert FORMAT.recognises(path)
     assert problem in describe(path).problems[0]
     assert problem in str(cm.inspect(path))
 
@@ -113,7 +118,7 @@ def test_scalars_and_empty_arrays(path, shape):
 )
 def test_other_files_are_not_recognised(path, content):
     path.write_bytes(content)
-    assert not recognises(path)
+    assert not FORMAT.recognises(path)
 
 
 @needs_linux
@@ -122,7 +127,7 @@ def test_only_the_start_of_a_huge_file_is_read(path):
         file.write(idx_header(0x08, 13_000_000, 28, 28))
         file.truncate(16 + 13_000_000 * 784)  # sparse
     assert not describe(path).problems
-    assert locate(path, (-1, -1, -1)).offset == path.stat().st_size - 1
+    assert cm.locate(path, (-1, -1, -1)).offset == path.stat().st_size - 1
     megabyte = gzip.compress(bytes(1 << 20))
     path.write_bytes(gzip.compress(idx_header(0x08, 10_000, 1024, 1024)) + megabyte * 10_000)
     assert "only the first 128.0 MiB" in describe(path).facts["checked"]
@@ -131,6 +136,6 @@ def test_only_the_start_of_a_huge_file_is_read(path):
 @pytest.mark.parametrize("file", corpus_files("idx/*"), ids=lambda file: file.name)
 def test_corpus(file):
     description = describe(file)
-    assert recognises(file)
+    assert FORMAT.recognises(file)
     assert not description.problems
     assert description.facts["shape"] == str(cm.idx.read(file).shape)

@@ -102,6 +102,8 @@ def test_reads_a_pipe(tmp_path, pack):
         (struct.pack("<4I", 2051, 3, 5, 7) + IMAGES.tobytes(), "little-endian"),
         (b"\0\0\x08\x03" + struct.pack("<3I", 3, 5, 7) + IMAGES.tobytes(), "little-endian"),
         (b"\0\0\x08\x01" + struct.pack("<I", 65536) + bytes(65536), "little-endian"),
+        (idx_header(0x08, 9) + np.arange(9, dtype="i8").tobytes(), "8 bytes for each element"),
+        (idx_header(0x0D, 2, 3) + np.ones(6, ">f8").tobytes(), "header says float32"),
         (idx_header(0x08, 0, *[2**32 - 1] * 3), "too large"),
         (idx_header(0x0E, *[2**32 - 1] * 64), "cut off"),
         (idx_header(0x08, 2**31) + bytes(1000), "cut off"),

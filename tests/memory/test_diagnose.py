@@ -270,3 +270,22 @@ def test_one_wrong_element_that_no_probe_meets_spoils_a_cure():
 
 def test_rounding_is_named():
     assert "rounding" in str(cm.diagnose((TABLE / 7).astype("f4"), TABLE / 7))
+
+
+@pytest.mark.parametrize(("shape", "dtype", "pitch"), [((9, 30), "u2", 32), ((12, 7, 3), "u1", 24)])
+def test_padded_rows(shape, dtype, pitch):
+    expected = noise(shape, dtype)
+    rows = expected.reshape(len(expected), -1)
+    padded = np.pad(rows, ((0, 0), (0, pitch - rows.shape[1])))
+    whole = cured(padded, expected)
+    assert (whole.mistakes, whole.lost) == (("padding",), 0)
+    assert f"to {pitch * expected.itemsize} bytes" in str(whole)
+    assert cured(padded.ravel()[: expected.size].reshape(shape), expected).mistakes == ("padding",)
+    skipping = np.resize(expected, padded.shape)[:, : rows.shape[1]].reshape(shape)
+    assert "has no padding" in str(cured(skipping, expected))
+
+
+def test_integers_that_a_float_cannot_hold_are_not_equal_to_it():
+    whole = np.array([3, 2**60 + 1])
+    assert not cm.diagnose(whole.astype("f8"), whole).equal
+    assert cm.diagnose(whole[:1].astype("f8"), whole[:1]).equal

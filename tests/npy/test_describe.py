@@ -7,7 +7,7 @@ from hypothesis import example, given, strategies as st
 from support.npy import PADDED, arrays, bytes_at, elements_of, entries, saved, spans_of, with_header
 
 import colmajor as cm
-from colmajor.tools._describe import describe
+from colmajor.tools import describe
 
 A = np.arange(6, dtype=">i2").reshape(2, 3)
 METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
@@ -167,3 +167,11 @@ def test_a_mangled_archive_gives_a_description_or_a_clear_error(path, method, at
     except (cm.FormatError, KeyError):
         return
     assert member.problems or member.facts["shape"] == "(3, 2)"
+
+
+def test_a_repeated_name_is_pointed_out_and_resolved_as_numpy_does(path):
+    data = zipped(a=A, b=A + 1, c=A).replace(b"b.npy", b"a.npy")
+    assert "2 members have the same name 'a'" in described(path, data).facts["repeated"]
+    where = cm.locate(path, (1, 2), dataset="a")
+    with np.load(path) as archive:
+        assert data[where.offset :][: where.length] == bytes_at(archive["a"], (1, 2))

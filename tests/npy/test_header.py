@@ -1,4 +1,5 @@
 import io
+import os
 import tracemalloc
 
 import numpy as np
@@ -9,13 +10,16 @@ from support import corpus_files
 from support.npy import PADDED, entries, saved, with_header
 
 import colmajor as cm
-from colmajor.npy._header import encode_header, parse_header
+from colmajor.npy._format import encode_header, parse_header
+from colmajor.storage._unpacked import scratch_file
 
 NESTED = np.dtype([("p", [("x", "<f4"), ("q", PADDED, (2,))]), (("A title", "t"), "<m8[3s]")])
 
 
 def parse(data):
-    return parse_header(io.BytesIO(data), "a.npy")
+    with scratch_file("a.npy") as file:
+        file.size = os.write(file.fileno(), data)
+        return parse_header(file)
 
 
 @given(
@@ -167,3 +171,9 @@ def test_a_mangled_header_is_refused_or_read_as_numpy_reads_it(changes):
     except Exception:  # where NumPy refuses, it is no oracle
         return
     assert (header.dtype, header.shape) == (expected.dtype, expected.shape)
+
+
+@pytest.mark.parametrize("title", [1.5, -2e-30, 7, b"\xff'", ("t", 2.5), "text"])
+def test_any_plain_title_that_numpy_saves(title):
+    dtype = np.dtype([((title, "a"), "<i4"), ("b", [((title, "c"), "u1")])])
+    assert parse(saved(np.zeros(2, dtype))).dtype == dtype

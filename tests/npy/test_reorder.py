@@ -8,7 +8,7 @@ from support import corpus_files
 from support.npy import PADDED, arrays, noise, saved
 
 import colmajor as cm
-from colmajor.npy import _reorder
+from colmajor.storage import _flat
 
 F = noise((300, 200), "<f8", "F")
 
@@ -89,7 +89,7 @@ def test_a_failure_half_way_leaves_the_old_file(src, monkeypatch, failure):
     def fail(descriptor):
         raise failure
 
-    monkeypatch.setattr(_reorder, "start_writeback", fail)
+    monkeypatch.setattr(_flat, "start_writeback", fail)
     with pytest.raises(type(failure)):
         cm.npy.reorder(src, src, memory=50_000, overwrite=True)
     assert src.read_bytes() == saved(F)
@@ -97,7 +97,7 @@ def test_a_failure_half_way_leaves_the_old_file(src, monkeypatch, failure):
 
 
 def test_a_source_that_shrinks_is_an_error_and_no_crash(src, monkeypatch):
-    monkeypatch.setattr(_reorder, "start_writeback", lambda _: os.truncate(src, 200))
+    monkeypatch.setattr(_flat, "start_writeback", lambda _: os.truncate(src, 200))
     with pytest.raises(cm.FormatError, match=r"src\.npy: cut off"):
         cm.npy.reorder(src, src.with_name("b.npy"), memory=50_000)
     assert os.listdir(src.parent) == [src.name]
@@ -107,3 +107,9 @@ def test_a_source_that_shrinks_is_an_error_and_no_crash(src, monkeypatch):
 def test_wrong_arguments(src, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         cm.npy.reorder(src, src.with_name("b.npy"), **options)
+
+
+def test_the_name_of_another_format_is_warned_of(src):
+    with pytest.warns(UserWarning, match=r"out\.H5 is written as a \.npy"):
+        cm.npy.reorder(src, src.with_name("out.H5"))
+    assert src.with_name("out.H5").read_bytes() == saved(F.copy("C"))

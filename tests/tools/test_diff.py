@@ -67,6 +67,7 @@ def test_header_payload_and_values_are_told_apart(a, b, header, payload, equal, 
         (np.array([complex(np.nan, 1)]), np.array([complex(np.nan, 2)]), False),
         (np.array(["NaT", "2020"], "M8[Y]"), np.array(["NaT", "2020"], ">M8[s]"), True),
         (np.array([2**53 + 1]), np.array([2.0**53]), False),
+        (np.array([2**63 - 1]), np.array([2.0**63]), False),
         (np.array([1, 0], "u1").view(bool), np.array([7, 0], "u1").view(bool), True),
         (np.array(["a"], "<U1"), np.array(["a"], ">U9"), True),
         (np.array([(np.nan, 1)], "<f8,u1"), np.array([(np.nan, 1)], ">f4,i2"), True),
@@ -149,6 +150,45 @@ def test_npz_members_are_paired_by_name():
     assert cm.diff("a.npz", "c.npy", dataset="same").values_equal
 
 
+@pytest.mark.parametrize("tail", [saved, np.ndarray.tobytes], ids=["array", "rows"])
+def test_appended_data_is_never_called_equal(tail, command):
+    found = diff_of(saved(A) + tail(A), saved(A) + tail(A + 1))
+    assert found.values_equal is None
+    assert "not compared: the data after the arrays" in str(found)
+    assert command("diff", "--values", "a", "b").returncode == 1
+    assert diff_of(saved(A) + tail(A), saved(A.copy("F")) + tail(A)).values_equal
+
+
+def test_a_member_that_another_hides_is_never_called_equal():
+    for name, hidden in (("a", A), ("b", A + 1)):
+        np.savez(f"{name}.npz", y=hidden, x=A)
+        Path(name).write_bytes(Path(f"{name}.npz").read_bytes().replace(b"y.npy", b"x.npy"))
+    found = cm.diff("a", "b")
+    assert found.values_equal is None
+    assert "same name 'x'" in found.not_compared[0]
+
+
+def test_a_pickle_beside_equal_arrays_leaves_no_verdict():
+    np.savez("a.npz", x=A, y=np.array([1], object))
+    np.savez("b.npz", x=A, y=np.array([2], object))
+    found = cm.diff("a.npz", "b.npz")
+    assert found.values_equal is None
+    assert "pickle" in found.members["y"].not_compared[0]
+
+
+@pytest.mark.parametrize("other", ["C", "F", "hdf5"])
+@pytest.mark.parametrize("kind", ["savezC", "savez_compressedC", "idx.gz"])
+def test_a_failed_checksum_is_trouble(kind, other):
+    array = noise((40, 50), "<i2")
+    write("a", kind, array)
+    write("b", other, array)
+    data = bytearray(Path("a").read_bytes())
+    data[-8 if kind == "idx.gz" else data.rindex(b"PK\1\2") + 16] ^= 1  # the stored CRC-32
+    Path("a").write_bytes(data)
+    with pytest.raises(cm.FormatError, match="damaged"):
+        cm.diff("a", "b")
+
+
 def test_hdf5_storage_attributes_and_links():
     for name, options in {"a": {}, "b": {"compression": "gzip"}}.items():
         with h5py.File(f"{name}.h5", "w") as file:
@@ -215,11 +255,22 @@ def test_corpus_twins_hold_equal_arrays(corpus, a, b):
     assert (found.identical, found.values_equal) == (False, True)
 
 
+def h5py_has_values(file, name):
+    try:
+        return not h5py.check_ref_dtype(file[name].dtype) and file[name][...] is not None
+    except (OSError, KeyError, ValueError, TypeError):
+        return False
+
+
 @pytest.mark.parametrize("path", corpus_files("hdf5/*.*"), ids=lambda path: path.name)
 def test_corpus_hdf5_never_differs_from_a_longer_copy_in_its_values(path):
     if "byteshuffle_compressed_datasets_latest" in path.name or "bigdims" in path.name:
         pytest.skip("h5py cannot open the one, and the other declares 4 GiB")
     Path("copy").write_bytes(path.read_bytes() + b"\0")
     found = cm.diff(path, "copy")
-    assert found.values_equal is not False
-    assert not any(member.fields for member in found.members.values())
+    assert found.first_byte == path.stat().st_size
+    for member in found.members.values():  # only what could not be read may be listed
+        assert (bool(member.not_compared), member.values_equal, member.fields) == (True, None, {})
+    with h5py.File("copy") as file:
+        assert not [name for name in found.members if h5py_has_values(file, name)]
+    assert found.values_equal is (None if found.members else True)

@@ -2,6 +2,7 @@ import gzip
 import io
 import os
 import pickle
+import struct
 import subprocess
 import sys
 import zipfile
@@ -12,8 +13,8 @@ import pytest
 from support.npy import saved
 
 import colmajor as cm
-from colmajor.tools._describe import describe
-from colmajor.tools._recognise import Format, recognise
+from colmajor.tools import describe
+from colmajor.tools._formats import recognise
 
 A = np.arange(6, dtype="u1").reshape(2, 3)
 
@@ -33,7 +34,7 @@ def test_the_name_is_never_consulted(tmp_path):
     with h5py.File(tmp_path / "d.idx", "w", userblock_size=1024) as file:
         file["a"] = A
     kinds = [recognise(path) for path in sorted(tmp_path.iterdir())]
-    assert kinds == [Format.NPY, Format.NPZ, Format.IDX, Format.HDF5]
+    assert kinds == [cm.npy.FORMAT, cm.npy.NPZ_FORMAT, cm.idx.FORMAT, cm.hdf5.FORMAT]
 
 
 OTHERS = {
@@ -46,6 +47,7 @@ OTHERS = {
     "zip archive that holds neither": zip_of_text(),
     "cut off": zip_of_text()[:-30],
     "text that begins '1,2'": b"1,2\n3,4\n",
+    "MATLAB file of version 4": struct.pack(">5i", 1010, 1, 2, 0, 3) + b"xy\0" + bytes(8),
     "zeros": bytes(4096),
     "bytes fe ed": b"\xfe\xed\x01\x02",
 }
@@ -58,6 +60,26 @@ def test_anything_else_is_named(tmp_path, words, data):
         describe(tmp_path / "a.npy")
     assert words in caught.value.cause
     assert caught.value.file.endswith("a.npy")
+
+
+READERS = {
+    "npy.read_header": cm.npy.read_header,
+    "npy.reorder": lambda path: cm.npy.reorder(path, path.with_name("out.npy")),
+    "idx.read": cm.idx.read,
+    "hdf5.read_direct_fortran": lambda path: cm.hdf5.read_direct_fortran(path, "x", np.eye(1)),
+    "keras.read_weights": cm.keras.read_weights,
+    "caffe.open": cm.caffe.open,
+    "locate": lambda path: cm.locate(path, 0),
+}
+
+
+@pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
+@pytest.mark.parametrize("words", ["git lfs pull", "web page", "PNG"])
+def test_every_reader_says_what_it_was_given(tmp_path, reader, words):
+    (tmp_path / "a").write_bytes(OTHERS[words])
+    with pytest.raises(cm.FormatError) as caught:
+        reader(tmp_path / "a")
+    assert words in caught.value.cause
 
 
 def test_a_folder_and_a_missing_file(tmp_path):

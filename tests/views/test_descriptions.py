@@ -40,7 +40,7 @@ def test_wide_characters_keep_columns_straight():
 
 
 def test_json_is_strict_and_keeps_text_raw(described):
-    data = json.loads(json.dumps(_json.as_json(described("<\x1b>")), allow_nan=False))
+    data = json.loads(json.dumps(_json.description_json(described("<\x1b>")), allow_nan=False))
     fields, _, elements, *_ = data["sections"]
     assert data["problems"] == ["<\x1b>"]
     assert fields["spans"][0]["children"][1]["bytes"] == "3e1b"

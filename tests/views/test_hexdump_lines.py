@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from colmajor.views._hexlines import lines
+from colmajor.views._hexlines import hex_lines
 
 
 def _has_util_linux():
@@ -47,7 +47,7 @@ def test_equals_hexdump(tmp_path, runs, offset, length, squeeze):
     path.write_bytes(data)
     expected = oracle(path, offset, length, squeeze)
     for file in (io.BytesIO(data), Pipe(data)):
-        assert list(lines(file, offset=offset, length=length, squeeze=squeeze)) == expected
+        assert list(hex_lines(file, offset=offset, length=length, squeeze=squeeze)) == expected
 
 
 @needs_hexdump
@@ -56,10 +56,10 @@ def test_runs_that_cross_blocks(tmp_path, squeeze):
     path = tmp_path / "bytes"
     path.write_bytes(bytes(range(256)) + bytes(200_000) + b"x" + bytes(70_003))
     with path.open("rb") as file:
-        assert list(lines(file, offset=3, squeeze=squeeze)) == oracle(path, 3, None, squeeze)
+        assert list(hex_lines(file, offset=3, squeeze=squeeze)) == oracle(path, 3, None, squeeze)
 
 
 def test_streams():
     file = io.BytesIO(bytes(1 << 22))
-    assert next(lines(file)).startswith("00000000  00 00")
+    assert next(hex_lines(file)).startswith("00000000  00 00")
     assert file.tell() < 1 << 20

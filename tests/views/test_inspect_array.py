@@ -124,3 +124,12 @@ def test_loads_no_heavy_library():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"h5py", "IPython", "ipywidgets", "matplotlib"} & set(loaded.stdout.split())
+
+
+def test_a_lazy_array_is_not_loaded():
+    dask = pytest.importorskip("dask.array")
+    never = dask.zeros((10**6, 10**5), chunks=(10**4, 10**5), dtype="f4").map_blocks(
+        lambda block: 1 / 0, meta=np.empty((0, 0), "f4")
+    )
+    text = str(cm.inspect(never))
+    assert all(part in text for part in ("(1000000, 100000)", "(10000, 100000)", "not loaded"))

@@ -31,10 +31,9 @@ Readers ignore whatever follows the payload, so that one file can hold arrays en
 """
 
 import math
-import os
 import sys
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -42,22 +41,25 @@ from colmajor._limits import MAX_HEADER_BYTES
 from colmajor._paths import StrPath, as_path
 from colmajor._text import counted
 from colmajor.errors import FormatError
-from colmajor.npy._descr import dtype_of, in_words, shape_of
-from colmajor.npy._literal import Literal, Parser
-from colmajor.storage import SHOWN_BYTES, Span
+from colmajor.memory import Array, Block, Index
+from colmajor.npy._literal import Literal, Parser, dtype_of, shape_of
+from colmajor.storage import (
+    SHOWN_BYTES,
+    File,
+    Flat,
+    Location,
+    Source,
+    Span,
+    UnreadableError,
+    dtype_in_words,
+    wrong_format,
+)
 
 MAGIC = b"\x93NUMPY"
 _VERSIONS = {(1, 0): (2, "Latin-1"), (2, 0): (4, "Latin-1"), (3, 0): (4, "UTF-8")}
 _KEYS = ("descr", "fortran_order", "shape")
 _ALIGNMENT = 64
 _ROOM_TO_GROW = 21  # digits that NumPy keeps free, so that a file can be appended to in place
-
-
-class Stream(Protocol):
-    """An open file, or a member of a .npz."""
-
-    def read(self, count: int, /) -> bytes: ...
-    def seek(self, position: int, /) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -109,62 +111,39 @@ def read_header(path: StrPath) -> Header:
     >>> header.shape, header.fortran_order, header.data_offset
     ((3, 2), True, 128)
     """
-    with as_path(path).open("rb") as file:
-        return checked_header(file)
-
-
-def checked_header(file: BinaryIO) -> Header:
-    """Read the header of an open file, and make sure that the payload is all there."""
-    if not file.seekable():
-        raise FormatError(file.name, "a pipe, whose length cannot be checked: save it to a file")
-    header = parse_header(file, str(file.name))
-    check_payload(header, os.fstat(file.fileno()).st_size, str(file.name))
+    with File.open(as_path(path)) as file:
+        header = parse_header(file)
+        check_payload(payload_of(header, file))
     return header
 
 
-def order_of(header: Header) -> str:
-    return "F" if header.fortran_order else "C"
+def begins_as_npy(source: Source) -> bool:
+    """True also for a file that was cut off within its magic."""
+    start = source.read(0, len(MAGIC))
+    return bool(start) and MAGIC.startswith(start)
 
 
-def payload_bytes(header: Header, file_size: int) -> int:
-    """How long the payload should be. A pickle does not say, so it gets the rest of the file."""
-    if header.dtype.hasobject:
-        return max(file_size - header.data_offset, 0)
-    return math.prod(header.shape) * header.dtype.itemsize
-
-
-def check_payload(header: Header, file_size: int, name: str) -> None:
-    """Refuse a header that promises more than its file holds."""
-    held = file_size - header.data_offset
-    if header.dtype.hasobject and held <= 0:
-        raise FormatError(name, "cut off before the payload", file_size, "a pickle", "nothing")
-    promised = payload_bytes(header, file_size)
-    if held < promised:
-        cause = "cut off: the header promises more than the file holds"
-        expected = f"{counted(promised, 'byte')} of payload"
-        raise FormatError(name, cause, file_size, expected, f"{held:,}")
-
-
-def parse_header(stream: Stream, name: str, spans: list[Span] | None = None) -> Header:
+def parse_header(source: Source, spans: list[Span] | None = None) -> Header:
     """Read up to the payload. Each field joins `spans` once it is understood.
 
     So after a FormatError, `spans` holds all that could be read.
     """
     spans = [] if spans is None else spans
+    name = source.name
 
-    magic = stream.read(len(MAGIC))
-    if magic != MAGIC:
-        raise _not_npy(magic, name)
+    if not begins_as_npy(source):
+        raise wrong_format(source, "a .npy file")
+    magic = _take(source, 0, 6, "magic")
     spans.append(Span(0, 6, "magic", r"\x93NUMPY: this is a .npy file", magic))
 
-    raw = _take(stream, 6, 2, "version", name)
+    raw = _take(source, 6, 2, "version")
     version = raw[0], raw[1]
     if version not in _VERSIONS:
         raise FormatError(name, "unknown .npy version", 6, "1.0, 2.0 or 3.0", f"{raw[0]}.{raw[1]}")
     width, encoding = _VERSIONS[version]
     spans.append(Span(6, 2, "version", f"{raw[0]}.{raw[1]}", raw))
 
-    raw = _take(stream, 8, width, "header length", name)
+    raw = _take(source, 8, width, "header length")
     start, length = 8 + width, int.from_bytes(raw, "little")
     if length > MAX_HEADER_BYTES:
         limit = f"at most {MAX_HEADER_BYTES:,} bytes"
@@ -174,7 +153,7 @@ def parse_header(stream: Stream, name: str, spans: list[Span] | None = None) -> 
     )
     spans.append(Span(8, width, "header length", meaning, raw))
 
-    text = stream.read(length)
+    text = source.read(start, length)
     parser = Parser(text, start, encoding, name)
     parts: list[Span] = []
     try:
@@ -219,7 +198,7 @@ def _interpret(key: str, literal: Literal, parser: Parser) -> tuple[object, str]
     if key == "descr":
         dtype = dtype_of(literal, parser)
         code = f"{literal.value!r} is " if isinstance(literal.value, str) else ""
-        return dtype, code + in_words(dtype)
+        return dtype, code + dtype_in_words(dtype)
     if key == "shape":
         shape = shape_of(literal, parser)
         return shape, f"{shape}: {counted(math.prod(shape), 'element')}"
@@ -237,10 +216,10 @@ def _padding_in_words(data_offset: int) -> str:
     return "blank; the payload is not aligned"
 
 
-def _take(stream: Stream, offset: int, length: int, field: str, name: str) -> bytes:
-    data = stream.read(length)
+def _take(source: Source, offset: int, length: int, field: str) -> bytes:
+    data = source.read(offset, length)
     if len(data) < length:
-        raise _cut_off(name, field, offset, length, len(data))
+        raise _cut_off(source.name, field, offset, length, len(data))
     return data
 
 
@@ -249,15 +228,46 @@ def _cut_off(name: str, field: str, offset: int, length: int, held: int) -> Form
     return FormatError(name, f"cut off in the {field}", offset + held, expected, f"{held:,}")
 
 
-def _not_npy(magic: bytes, name: str) -> FormatError:
-    if not magic:
-        return FormatError(name, "the file is empty", 0, r"the .npy magic \x93NUMPY", "nothing")
-    if MAGIC.startswith(magic):
-        return _cut_off(name, "magic", 0, len(MAGIC), len(magic))
-    cause = "not a .npy file"
-    if magic.startswith(b"PK"):
-        cause += " but a zip archive, as a .npz is"
-    return FormatError(name, cause, 0, r"the magic \x93NUMPY", repr(magic)[1:])
+def payload_of(header: Header, source: Source, label: str = "") -> Flat:
+    """The array that follows a header."""
+    kind = _Pickle if header.dtype.hasobject else Flat
+    order = "F" if header.fortran_order else "C"
+    array = kind(source, header.data_offset, header.shape, header.dtype, order, label=label)
+    if header.dtype.hasobject:  # a pickle does not say how long it is, so it gets the rest
+        array.nbytes = max((source.size or 0) - header.data_offset, 0)
+    array.fields = {
+        "format": ".npy",
+        "version": "{}.{}".format(*header.version),
+        "descr": repr(header.dtype.descr if header.dtype.names else header.dtype.str),
+        "fortran_order": str(header.fortran_order),
+        "shape": str(header.shape),
+        "data_offset": str(header.data_offset),
+        "spare bytes": str(array.spare().size),
+    }
+    return array
+
+
+def check_payload(array: Flat) -> Flat:
+    """Refuse a header that promises more than its file holds."""
+    name, size, held = array.source.name, array.source.size, array.payload().size
+    if array.dtype.hasobject and not held:
+        raise FormatError(name, "cut off before the payload", size, "a pickle", "nothing")
+    if held < array.nbytes:
+        cause = "cut off: the header promises more than the file holds"
+        expected = f"{counted(array.nbytes, 'byte')} of payload"
+        raise FormatError(name, cause, size, expected, f"{held:,}")
+    return array
+
+
+class _Pickle(Flat):
+    """A payload of Python objects. Its bytes can be shown and compared, but never loaded."""
+
+    def read_into(self, out: Array, box: Block) -> None:
+        raise UnreadableError(self.label, "holds a pickle, which is never loaded")
+
+    def locate(self, index: Index) -> Location:
+        cause = "the payload is a pickle of Python objects, so no element has bytes of its own"
+        raise UnreadableError(self.source.name, cause)
 
 
 def encode_header(dtype: np.dtype[Any], shape: tuple[int, ...], fortran_order: bool) -> bytes:

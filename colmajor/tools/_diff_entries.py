@@ -1,0 +1,150 @@
+"""Compare one entry of a file with one of another: its fields, its bytes, and its values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from colmajor._text import counted
+from colmajor.memory import comparable
+from colmajor.storage import (
+    STEP_BYTES,
+    Advance,
+    Entry,
+    Flat,
+    Link,
+    Source,
+    StoredArray,
+    UnreadableError,
+)
+from colmajor.tools._difference import Difference, noted
+from colmajor.tools._values import is_transpose, mismatch
+
+Opener = Callable[[], Entry]
+
+_IN_EVERY_FORMAT = ("format", "descr", "fortran_order", "shape")
+_MAX_SHOWN = 8  # elements of a payload that is spelt out in full
+
+
+def compare_entries(
+    open_a: Opener, open_b: Opener, names: tuple[str, str], advance: Advance
+) -> Difference:
+    try:
+        a, b = open_a(), open_b()
+        found = Difference((a.label, b.label), identical=False, fields=_unlike_fields(a, b))
+        if getattr(a, "target", None) != getattr(b, "target", None):
+            return _compare_targets(a, b, found, advance)
+    except UnreadableError as error:
+        return Difference(names, identical=False, not_compared=(str(error),))
+    if isinstance(a, StoredArray) and isinstance(b, StoredArray):
+        return _compare_arrays(a, b, found, advance)
+    if isinstance(a, StoredArray) or isinstance(b, StoredArray):
+        return replace(found, values_equal=False)
+    return replace(found, identical=not found.fields)
+
+
+def _compare_targets(a: Entry, b: Entry, found: Difference, advance: Advance) -> Difference:
+    """One name leads to different places, which are not compared with each other elsewhere."""
+    places = [f"a link to {x.target!r}" if isinstance(x, Link) else "no link" for x in (a, b)]
+    found = found if found.fields else replace(found, fields={"link": (places[0], places[1])})
+    a, b = (entry.follow() if isinstance(entry, Link) else entry for entry in (a, b))
+    if isinstance(a, StoredArray) and isinstance(b, StoredArray):
+        return _compare_arrays(a, b, found, advance)
+    return replace(found, not_compared=("what the link leads to",))
+
+
+def _unlike_fields(a: Entry, b: Entry) -> dict[str, tuple[str, str]]:
+    both_arrays = isinstance(a, StoredArray) and isinstance(b, StoredArray)
+    two_formats = both_arrays and a.fields["format"] != b.fields["format"]
+    keys = _IN_EVERY_FORMAT if two_formats else {**a.fields, **b.fields}
+    pairs = {key: (a.fields.get(key, "absent"), b.fields.get(key, "absent")) for key in keys}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _compare_arrays(
+    a: StoredArray, b: StoredArray, found: Difference, advance: Advance
+) -> Difference:
+    if isinstance(a, Flat) and isinstance(b, Flat):
+        found = _compare_bytes(a, b, found, advance)
+    alike = (a.shape, a.dtype, a.order) == (b.shape, b.dtype, b.order)
+    try:
+        if alike and found.payload_differs is False:
+            found = replace(found, values_equal=True, unequal_count=0)
+        else:
+            found = _compare_values(a, b, found, advance)
+    except UnreadableError as error:
+        return replace(found, not_compared=(*found.not_compared, str(error)))
+    if not found.values_equal:
+        return found
+    if found.not_compared:
+        return noted(replace(found, values_equal=None), "the first arrays hold the same values")
+    if found.fields or found.header_differs or found.payload_differs or found.notes:
+        return noted(found, "the arrays are equal all the same")
+    return replace(found, identical=True)
+
+
+def _compare_bytes(a: Flat, b: Flat, found: Difference, advance: Advance) -> Difference:
+    header = first_difference(a.header(), b.header(), advance)
+    payload = first_difference(a.payload(), b.payload(), advance)
+    found = replace(found, header_differs=header is not None, payload_differs=payload is not None)
+    if header is not None and not found.fields:
+        found = noted(found, "the headers say the same, with other spelling or spacing")
+    if payload is not None:
+        found = noted(found, _payloads_in_words(a, b, payload))
+    if first_difference(a.spare(), b.spare(), advance) is None:
+        return found
+    # Readers ignore these bytes, but they may be more arrays, or rows that the header left out.
+    if any(x.spare().read(max(x.dtype.itemsize - 1, 0), 1) for x in (a, b)):
+        return replace(found, not_compared=("the data after the arrays, whose bytes differ",))
+    return found if "spare bytes" in found.fields else noted(found, "their last bytes differ")
+
+
+def first_difference(a: Source, b: Source, advance: Advance) -> int | None:
+    """The offset of the first byte that differs, or the end of the shorter."""
+    for offset in count(0, STEP_BYTES):
+        left, right = a.read(offset, STEP_BYTES), b.read(offset, STEP_BYTES)
+        if left != right:
+            common = min(len(left), len(right))
+            unequal = np.frombuffer(left, "u1", common) != np.frombuffer(right, "u1", common)
+            return offset + (int(unequal.argmax()) if unequal.any() else common)
+        if len(left) < STEP_BYTES:
+            break
+        advance(len(left))
+    return None
+
+
+def _payloads_in_words(a: Flat, b: Flat, offset: int) -> str:
+    """Spell small payloads out, in the order in which their elements lie in the file."""
+    if all(x.dtype.kind in "biuf" and 0 < math.prod(x.shape) <= _MAX_SHOWN for x in (a, b)):
+        left, right = (
+            " ".join(map(str, np.frombuffer(x.payload().read(0, x.nbytes), x.dtype)))
+            for x in (a, b)
+        )
+        if left != right:
+            return f"payload: {left} against {right}"
+    return f"the payloads first differ at their byte {offset:,}"
+
+
+def _compare_values(
+    a: StoredArray, b: StoredArray, found: Difference, advance: Advance
+) -> Difference:
+    unlike = replace(found, values_equal=False)
+    if not comparable(a.dtype, b.dtype):
+        return noted(unlike, "the arrays are not equal: their elements are of different kinds")
+    if a.shape != b.shape:
+        unlike = noted(unlike, "the arrays are not equal: their shapes differ")
+    elif wrong := mismatch(a, b, advance):
+        elements, index, (left, right) = wrong
+        total = counted(math.prod(a.shape), "element")
+        unlike = noted(
+            replace(unlike, unequal_count=elements, first_index=index),
+            f"the arrays are not equal in {elements:,} of {total}, "
+            f"first at {list(index)}: {left} against {right}",
+        )
+    else:
+        return replace(found, values_equal=True, unequal_count=0)
+    if is_transpose(a, b):
+        return noted(unlike, "each array is the transpose of the other")
+    return unlike

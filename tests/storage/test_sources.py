@@ -1,0 +1,71 @@
+"""Every kind of source gives the bytes that the standard library gives."""
+
+import gzip
+import lzma
+import os
+import zipfile
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+
+import colmajor as cm
+from colmajor.storage import Archive, File, SourceFile, Window, open_unpacked
+
+DATA = np.random.default_rng(0).integers(0, 16, 300_000, "u1").tobytes()
+ZIP_METHODS = {"stored": 0, "deflated": 8, "bzip2": 12, "lzma": 14}
+KINDS = ["file", "window", "gzip", "xz", *ZIP_METHODS]
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+    (folder / "file").write_bytes(DATA)
+    (folder / "window").write_bytes(b"before" + DATA + b"after")
+    (folder / "gzip").write_bytes(gzip.compress(DATA[:9]) + bytes(3) + gzip.compress(DATA[9:], 1))
+    (folder / "xz").write_bytes(lzma.compress(DATA, preset=0))
+    with zipfile.ZipFile(folder / "zip", "w") as archive:
+        for name, method in ZIP_METHODS.items():
+            archive.writestr(name, DATA, method)
+
+    @contextmanager
+    def source(kind):
+        with open_unpacked(folder / ("zip" if kind in ZIP_METHODS else kind)) as file:
+            if kind in ZIP_METHODS:
+                archive = Archive(file)
+                with archive.open(archive.members[list(ZIP_METHODS).index(kind)]) as member:
+                    yield member
+            else:
+                yield Window(file, 6, len(DATA)) if kind == "window" else file
+
+    return source
+
+
+@settings(max_examples=10)
+@given(reads=st.lists(st.tuples(st.integers(0, 310_000), st.integers(0, 200_000)), max_size=4))
+@pytest.mark.parametrize("kind", KINDS)
+def test_reads_in_any_order(opened, kind, reads):
+    with opened(kind) as source:
+        for offset, length in [*reads, (len(DATA) - 3, 10)]:
+            assert source.read(offset, length) == DATA[offset : offset + length]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_runs_also_after_going_back_many_times(opened, kind):
+    rows, buffer = np.frombuffer(DATA, "u1").reshape(300, 1000), np.empty((300, 100), "u1")
+    with opened(kind) as source:
+        for start in range(0, 600, 100):
+            source.read_runs(buffer.reshape(-1), np.arange(300) * 1000 + start, 100)
+            assert np.array_equal(buffer, rows[:, start : start + 100])
+        with pytest.raises(cm.FormatError, match="cut off"):
+            source.read_runs(buffer.reshape(-1), np.array([0, len(DATA) - 1]), 2)
+
+
+def test_a_file_that_shrinks_is_cut_off_and_never_zeros(tmp_path):
+    (tmp_path / "a").write_bytes(DATA)
+    with File.open(tmp_path / "a") as file:
+        assert SourceFile(file).read() == DATA
+        os.truncate(tmp_path / "a", 10)
+        with pytest.raises(cm.FormatError, match="a: cut off"):
+            file.read_into(memoryview(bytearray(5)), 8)
