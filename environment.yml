@@ -19,6 +19,7 @@ dependencies:
   - matplotlib-base>=3.9
   - pillow>=10.1
   - psutil>=5.9
+  - pygments>=2.15
   - ipython>=8.13
   - ipywidgets>=8.1
   - nbformat>=5.10
@@ -31,6 +32,7 @@ dependencies:
   # The tests
   - pytest>=8
   - pytest-xdist
+  - beautifulsoup4
   - hypothesis
   - protobuf>=5
   - pip

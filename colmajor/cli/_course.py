@@ -49,8 +49,8 @@ def add_commands(commands: Commands) -> None:
     grade.add_argument(
         "folder", metavar="DIR", type=as_path, help="the class's folder or zip, or one notebook"
     )
-    grade.add_argument("--csv", metavar="FILE", type=as_path, help="write a row for each answer")
-    grade.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    _add_course_options(grade)
+    _add_outputs(grade)
     grade.add_argument(
         "--timeout", metavar="SECONDS", type=_positive, default=10, help="for a cell or check (10)"
     )
@@ -76,6 +76,21 @@ def _add_handout_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--update", action="store_true", help="bring in corrected lessons, and keep your work"
     )
+
+
+def _add_outputs(parser: argparse.ArgumentParser) -> None:
+    for option, metavar, meaning in (
+        ("--csv", "FILE", "write a row for each answer"),
+        ("--totals", "FILE", "write a row for each student"),
+        ("--feedback", "DIR", "write a page for each student"),
+        ("--report", "FILE", "write a page on the whole class, with no names"),
+        ("--points", "FILE", "a TOML file of what the exercises are worth (1 each)"),
+        ("--gradebook", "EXPORT", "Canvas's gradebook export, or Moodle's grading worksheet"),
+        ("--gradebook-out", "FILE", "write EXPORT with the marks filled in"),
+    ):
+        parser.add_argument(option, metavar=metavar, type=as_path, help=meaning)
+    parser.add_argument("--column", metavar="NAME", help="the column of EXPORT to fill in")
+    parser.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
 
 
 def _add_course_options(parser: argparse.ArgumentParser) -> None:
@@ -132,22 +147,26 @@ def _handout(folder: Path, arguments: argparse.Namespace) -> int:
 
 
 def _grade(arguments: argparse.Namespace) -> int:
-    from contextlib import nullcontext
+    from colmajor.course._grading import Limits
+    from colmajor.course._results import Gradebook, Outputs, grade_into, read_points
 
-    from colmajor.course._grading import Limits, as_csv, grade, summary
-    from colmajor.storage import staged
-
-    # Staged first, so that a file that cannot be written is refused before the work, not after.
-    table = staged(arguments.csv, overwrite=arguments.overwrite) if arguments.csv else nullcontext()
-    with table as draft:
-        grades = grade(
-            arguments.folder,
-            Limits(arguments.timeout, arguments.memory),
-            jobs=arguments.jobs and math.ceil(arguments.jobs),
-        )
-        if draft:
-            draft.write_bytes(as_csv(grades.marks))
-    print(*summary(grades), sep="\n")
+    export, filled = arguments.gradebook, arguments.gradebook_out
+    if (export or filled or arguments.column) and not (export and filled):
+        raise ValueError("to fill in a gradebook, give --gradebook EXPORT and --gradebook-out FILE")
+    if export and arguments.lessons is None:
+        raise ValueError("--gradebook needs --lessons, to know which lessons full marks stand for")
+    course = _course(arguments)
+    lines = grade_into(
+        Outputs(*(getattr(arguments, name) for name in Outputs._fields)),
+        arguments.folder,
+        course,
+        points=read_points(arguments.points, course),
+        gradebook=export and Gradebook(export, arguments.column),
+        limits=Limits(arguments.timeout, arguments.memory),
+        jobs=arguments.jobs and math.ceil(arguments.jobs),
+        overwrite=arguments.overwrite,
+    )
+    print(*lines, sep="\n")
     return 0
 
 

@@ -132,7 +132,8 @@ def test_one_students_folder_and_one_notebook(tmp_path, find):
 def test_lessons_that_are_not_chosen_are_passed_over(tmp_path):
     folder = lay_out(tmp_path / "class", [f"a/{ONE}.ipynb", "a/idx.ipynb", f"b/{ONE}.ipynb"])
     found, passed_over = find_submissions(folder, BUILT_IN.select("8"), tmp_path)
-    assert [(one.student.name, one.attempt.notebook) for one in found] == [("a", "idx.ipynb")]
+    handed_in = [(one.student.name, one.attempt.notebook) for one in found]
+    assert handed_in == [("a", "idx.ipynb"), ("b", "")]
     assert passed_over == [f"a: {ONE}.ipynb", f"b: {ONE}.ipynb"]
 
 

@@ -14,6 +14,26 @@ from colmajor.course._grading._grade import Grades, Mark, grade
 from colmajor.course._grading._runner import Limits
 from colmajor.course._grading._students import Student
 from colmajor.course._grading._submissions import Attempt
-from colmajor.course._grading._table import as_csv, summary
+from colmajor.course._grading._table import (
+    as_csv,
+    as_text,
+    commonest_mistakes,
+    csv_bytes,
+    listed,
+    summary,
+)
 
-__all__ = ["Attempt", "Grades", "Limits", "Mark", "Student", "as_csv", "grade", "summary"]
+__all__ = [
+    "Attempt",
+    "Grades",
+    "Limits",
+    "Mark",
+    "Student",
+    "as_csv",
+    "as_text",
+    "commonest_mistakes",
+    "csv_bytes",
+    "grade",
+    "listed",
+    "summary",
+]

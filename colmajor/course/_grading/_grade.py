@@ -2,9 +2,10 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,11 +52,17 @@ class Grades:
 
 
 def grade(
-    source: Path, limits: Limits, *, course: Course = BUILT_IN, jobs: int | None = None
+    source: Path,
+    limits: Limits,
+    *,
+    course: Course = BUILT_IN,
+    jobs: int | None = None,
+    points: Mapping[str, Decimal] | None = None,
 ) -> Grades:
     """Judge every submission in a folder, a zip or one notebook, `jobs` at a time.
 
-    If `course` is a selection, notebooks of its other lessons are passed over.
+    If `course` is a selection, notebooks of its other lessons are passed over. `points`, by
+    exercise, say which of two attempts is the better.
     """
     with tempfile.TemporaryDirectory(prefix="colmajor-", ignore_cleanup_errors=True) as workshop:
         submissions, passed_over = find_submissions(source, course, Path(workshop))
@@ -68,7 +75,7 @@ def grade(
     rivals = defaultdict(list)
     for entry in entries:
         rivals[entry.submission.student.name, entry.lesson.name].append(entry)
-    choices = {key: _choose(attempts) for key, attempts in rivals.items()}
+    choices = {key: _choose(attempts, points or {}) for key, attempts in rivals.items()}
     chosen = {id(entry) for entry, _ in choices.values()}
     marks = [mark for entry in entries for mark in entry.marks(counts=id(entry) in chosen)]
     marks += [
@@ -111,12 +118,14 @@ class _Entry(NamedTuple):
             yield Mark(student, attempt, self.lesson.name, verdict, source, counts)
 
 
-def _choose(attempts: list[_Entry]) -> tuple[_Entry, str]:
+def _choose(attempts: list[_Entry], points: Mapping[str, Decimal]) -> tuple[_Entry, str]:
     """Take the latest attempt that can be read, or the best if their names do not tell."""
     attempts = [one for one in attempts if not one.submission.content.fault] or attempts
     orders = [one.submission.attempt.order for one in attempts]
     if None not in orders:
         latest = max(order or 0 for order in orders)
         attempts = [one for one in attempts if one.submission.attempt.order == latest]
-    best = max(attempts, key=lambda one: sum(outcome.verdict.passed for outcome in one.outcomes))
+    best = max(
+        attempts, key=lambda one: sum(points.get(v.exercise, 1) for v, _ in one.outcomes if v)
+    )
     return best, "latest" if len(attempts) == 1 and None not in orders else "best"

@@ -68,6 +68,9 @@ def find_submissions(
             kept.append(one.of(chosen))
         else:
             passed_over.append(f"{one.student.name}: {one.attempt.notebook}")
+    # Whoever handed in other lessons only is still in the class.
+    for student in sorted({one.student for one in found} - {one.student for one in kept}):
+        kept.append(Submission(student, Attempt(""), Content(fault=_NO_NOTEBOOK)))
     return _with_assigned_lessons(kept), passed_over
 
 

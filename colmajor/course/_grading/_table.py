@@ -3,11 +3,12 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from colmajor._text import counted, printable
 from colmajor.course._grading._grade import Grades, Mark
+from colmajor.course._grading._students import Student
 from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
 
 _MISTAKES_SHOWN = 10
@@ -22,12 +23,17 @@ _NUMBER_WORD = re.compile(
 
 
 def as_csv(marks: Iterable[Mark]) -> bytes:
-    text = io.StringIO()
-    text.write("student,notebook,exercise,passed,message\r\n")
-    table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    rows = []
     for mark in marks:
         names = map(as_text, (mark.student.name, mark.attempt.notebook, mark.exercise))
-        table.writerow([*names, int(mark.verdict.passed), as_text(_message(mark.verdict))])
+        rows.append([*names, int(mark.verdict.passed), as_text(_message(mark.verdict))])
+    return csv_bytes(["student", "notebook", "exercise", "passed", "message"], rows)
+
+
+def csv_bytes(titles: list[str], rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerow(titles)
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
 
@@ -73,26 +79,27 @@ def summary(grades: Grades) -> Iterator[str]:
         )
     for rule, why in (("latest", ""), ("best", ", as the names do not tell which is the latest")):
         repeats = [f"{name}: {lesson}" for name, lesson, used in grades.repeats if used == rule]
-        yield from _listed(f"Handed in more than once. The {rule} attempt counts{why}:", repeats)
-    yield from _listed("Passed over, as no notebook of a lesson to be graded:", grades.passed_over)
-    yield from _commonest_mistakes(marks)
+        yield from listed(f"Handed in more than once. The {rule} attempt counts{why}:", repeats)
+    yield from listed("Passed over, as no notebook of a lesson to be graded:", grades.passed_over)
+    if mistakes := commonest_mistakes(marks):
+        yield "\nThe most common mistakes, by number of students:"
+        width = max(len(made[0].exercise) for made in mistakes)
+        for made in mistakes:
+            verdict = made[0].verdict
+            yield f"{len(made):>5}  {verdict.exercise:<{width}}  {printable(verdict.headline)}"
 
 
-def _listed(title: str, lines: list[str]) -> Iterator[str]:
+def listed(title: str, lines: list[str]) -> Iterator[str]:
     if lines:
         yield f"\n{title}"
         yield from (f"  {printable(line)}" for line in lines)
 
 
-def _commonest_mistakes(marks: list[Mark]) -> Iterator[str]:
-    made = {
-        (mark.exercise, mark.verdict.headline, mark.student)
-        for mark in marks
-        if mark.verdict.headline not in ("", UNANSWERED, NOT_CHECKED)
-    }
-    mistakes = Counter(mistake[:2] for mistake in sorted(made)).most_common(_MISTAKES_SHOWN)
-    if mistakes:
-        yield "\nThe most common mistakes, by number of students:"
-        width = max(len(exercise) for (exercise, _), _ in mistakes)
-        for (exercise, headline), count in mistakes:
-            yield f"{count:>5}  {exercise:<{width}}  {printable(headline)}"
+def commonest_mistakes(marks: Iterable[Mark]) -> list[list[Mark]]:
+    """Return, for each of the mistakes that the most students made, a mark of each of them."""
+    made: dict[tuple[str, str], dict[Student, Mark]] = defaultdict(dict)
+    for mark in marks:
+        if mark.verdict.headline not in ("", UNANSWERED, NOT_CHECKED):
+            made[mark.exercise, mark.verdict.headline][mark.student] = mark
+    ranked = sorted(made, key=lambda mistake: (-len(made[mistake]), mistake))
+    return [list(made[mistake].values()) for mistake in ranked[:_MISTAKES_SHOWN]]

@@ -1,0 +1,178 @@
+"""Filling in Canvas's gradebook export and Moodle's grading worksheet."""
+
+import csv
+import io
+import re
+
+import pytest
+from support.marks import WEEK_1, absent, grades, passing
+
+from colmajor.course._grading import Student
+from colmajor.course._results import Gradebook, read_points
+from colmajor.course._results._points import scores
+
+CANVAS = """\
+Student,ID,SIS User ID,SIS Login ID,Section,Quiz (500),"Week 1, bytes (501)",Current Score
+,,,,,Manual Posting,,
+    Points Possible,,,,,5.00,10.00,(read only)
+"A, Studént",1077,007,sa,Monday,4.50,<77>,90.00
+"B, Student",1078,008,sb,"Monday ""late"" group",EX,<78>,
+"=C, Student",1079,009,sc,Monday,,,
+"""
+MOODLE = """\
+Identifier,Full name,Email address,Status,Grade,Maximum Grade,Last modified (grade),Feedback
+Participant 1077,Studént A,a@example.org,Submitted,<77>,10.00,-,"Two
+lines"
+Participant 1078,Student B,b@example.org,Submitted,<78>,10.00,"Monday, 5 May 2025, 9:26 AM",
+Participant 1079,Student C,c@example.org,No submission,,10.00,-,
+"""
+GERMAN = """\
+ID,Vollständiger Name,Status,Gruppe,Bewertung,Bestwertung,Zuletzt geändert (Bewertung)
+Teilnehmer/in1077,Student A,Abgegeben,1,<77>,"10,00",-
+Teilnehmer/in1078,Student B,Abgegeben,1,<78>,"10,00",-
+Teilnehmer/in1079,Student C,Keine Abgabe,1,,"10,00",-
+"""
+
+
+def sheet(template, first="", second=""):
+    return template.replace("<77>", first).replace("<78>", second)
+
+
+def cells(text, separator=","):
+    return list(csv.reader(io.StringIO(text, newline=""), delimiter=separator))
+
+
+def the_class(platform):
+    a, b, c = (Student(name, platform, str(1077 + at)) for at, name in enumerate("abc"))
+    return passing(a, 4), passing(b, 0), absent(c)
+
+
+@pytest.fixture
+def fill(tmp_path):
+    def run(content, column, marks):
+        path = tmp_path / "export.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        book = Gradebook(path, column)
+        said = book.fill(scores(grades(*marks), read_points(None, WEEK_1)))
+        return book.as_bytes(), "\n".join(said)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("template", "platform", "column", "mark"),
+    [
+        (CANVAS, "Canvas", "Week 1, bytes (501)", "6.67"),
+        (CANVAS, "Canvas", " week 1, BYTES", "6.67"),
+        (CANVAS.replace("Student,ID", "LastName,ID"), "Canvas", "Week 1, bytes", "6.67"),
+        (MOODLE, "Moodle", None, "6.67"),
+        (MOODLE, "Moodle", "grade", "6.67"),
+        (GERMAN, "Moodle", "Bewertung", '"6,67"'),
+    ],
+)
+def test_one_column_is_filled_and_nothing_else_changes(fill, template, platform, column, mark):
+    content, said = fill(sheet(template), column, the_class(platform))
+    assert content.decode() == sheet(template, mark, "0")
+    assert "entered 2 marks out of 10, and left 1 student as found" in said
+
+
+def resaved(text, separator=",", comma=False, above=(), between=(), edit=str):
+    """The table as a spreadsheet saves it."""
+    rows = [*above]
+    for row in cells(text):
+        row = [re.sub(r"^(\d+)\.(\d+)$", r"\1,\2", cell) if comma else edit(cell) for cell in row]
+        rows += [row, *between]
+    out = io.StringIO(newline="")
+    csv.writer(out, delimiter=separator).writerows(rows)
+    return out.getvalue()
+
+
+FORMS = {
+    "semicolons": {"separator": ";"},
+    "decimal commas": {"separator": ";", "comma": True},
+    "quoted decimal commas": {"comma": True},
+    "tabs": {"separator": "\t"},
+    "a title": {"above": [["Marks, autumn", "", ""], []]},
+    "Excel's hint": {"separator": ";", "above": [["sep=", ""]]},
+    "empty rows": {"between": [[], ["", "", "", ""]]},
+    "capitals": {"edit": str.upper},
+    "padding": {"edit": lambda cell: cell if cell in ("", "0", "6.67") else f" {cell} "},
+    "ids as numbers": {"edit": lambda cell: re.sub(r"^1(07\d)$", r"1,\1.00", cell)},
+    "no trailing zeros": {"edit": lambda cell: cell.removesuffix(".00")},
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_a_file_that_has_been_through_a_spreadsheet(fill, form, encoding):
+    for template, platform, column in (CANVAS, "Canvas", "Week 1, bytes"), (MOODLE, "Moodle", None):
+        given = resaved(sheet(template), **form).encode(encoding)
+        expected = resaved(sheet(template, "6.67", "0"), **form).encode(encoding)
+        assert fill(given, column, the_class(platform))[0] == expected
+
+
+def test_whoever_is_not_matched_by_id_is_listed(fill):
+    marks = [
+        passing(Student("A, Studént", "Canvas", "5"), 3),
+        passing(Student("b", "Moodle", "1078"), 6),  # the same number, of another kind
+        passing(Student("=C, Student"), 6),
+    ]
+    content, said = fill(sheet(CANVAS), "Week 1, bytes", marks)
+    assert content.decode() == sheet(CANVAS)
+    assert said.splitlines()[-4:] == [
+        "NOT entered, as no single row has their id:",
+        "  A, Studént (Canvas id 5): 5",
+        "  b (Moodle id 1078): 10",
+        "  =C, Student: 10",
+    ]
+
+
+def test_a_folder_may_be_named_by_a_log_in(fill):
+    marks = [passing(Student(name), 3) for name in ("SA", "1078", "sc", "009")]
+    content, said = fill(sheet(CANVAS), "Week 1, bytes", marks)
+    assert content.decode() == sheet(CANVAS, "5", "5")  # two folders claim the last row
+    assert said.endswith("  sc: 5\n  009: 5")
+
+
+def test_an_excuse_stays_and_a_changed_mark_is_listed(fill):
+    content, said = fill(sheet(CANVAS, "3.00", "EX"), "Week 1, bytes", the_class("Canvas"))
+    assert content.decode() == sheet(CANVAS, "6.67", "EX")
+    assert "a: 3.00 became 6.67" in said
+    assert "b: EX, and earned 0" in said
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "cause"),
+    [
+        (CANVAS, None, "needs --column.*'Quiz \\(500\\)'"),
+        (CANVAS, "Week 1 bytes", "no column.*close names: 'Week 1, bytes \\(501\\)'"),
+        (CANVAS, "Current Score", "points possible.*read only"),
+        (CANVAS, "ID", "points possible"),
+        (
+            CANVAS.replace("Quiz", '"Week 1, bytes').replace("(500)", '(500)"'),
+            "Week 1, bytes",
+            "several",
+        ),
+        (CANVAS.replace("Points Possible", ""), "Quiz", "no row of Points Possible"),
+        (CANVAS.replace("5.00", "0.00"), "Quiz", "above 0"),
+        (CANVAS.replace("5.00", '"1,000"'), "Quiz", "only one way"),
+        (CANVAS.replace("1078", "1.2E+15"), "Quiz", "row 5: the ID is '1.2E\\+15'"),
+        (MOODLE, "Maximum Grade", "takes marks in Grade"),
+        (MOODLE.replace("10.00", "Pass"), None, "points possible"),
+        (MOODLE.replace("10.00", "20.00", 1), None, "one maximum"),
+        (GERMAN, None, "needs --column"),
+        (GERMAN, "Status", "no column of points"),
+        (GERMAN, "Bestwertung", "points possible"),
+        ("name,mark,note\nStudent A,1,\n", "mark", "neither Canvas's"),
+        ("", "Quiz", "neither Canvas's"),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_what_cannot_be_filled_in_is_refused_with_the_cause(fill, content, column, cause):
+    with pytest.raises(ValueError, match=f"export.csv: .*{cause}"):
+        fill(sheet(content), column, [])
+
+
+def test_utf_16_is_named(fill):
+    with pytest.raises(ValueError, match="save it as CSV UTF-8"):
+        fill(sheet(CANVAS).encode("utf-16"), "Quiz", [])

@@ -1,0 +1,29 @@
+"""Marks of lesson 1, made without running a notebook."""
+
+from colmajor.course._grading import Attempt, Grades, Mark
+from colmajor.course._lessons import BUILT_IN
+from colmajor.course._verdict import UNANSWERED, Verdict
+
+WEEK_1 = BUILT_IN.select("1")
+NAMES = [exercise.name for exercise in WEEK_1.exercises]
+
+
+def mark(student, verdict, source="pass"):
+    return Mark(student, Attempt("01-bytes.ipynb"), "01-bytes", verdict, source)
+
+
+def passing(student, count):
+    """The marks of a student who got the first `count` exercises right, and tried no others."""
+    return [
+        mark(student, Verdict(name, "" if at < count else UNANSWERED))
+        for at, name in enumerate(NAMES)
+    ]
+
+
+def absent(student):
+    verdict = Verdict("", "no notebook was handed in")
+    return [Mark(student, Attempt(""), "", verdict, counts=False)]
+
+
+def grades(*marks):
+    return Grades([mark for some in marks for mark in some], [], [])
