@@ -51,13 +51,14 @@ def describe(file: GuardedFile, name: str | None = None) -> Description:
         file.superblock.mark("root group", f"the root group cannot be read: {file.explain(error)}")
         return _description(file)
     try:
-        home, top = (file, root) if name is None else find(file, name)
+        found = root if name is None else find(file, name)
+        home, top = file.home_of(found)
     except FormatError as error:
         return describe_object(file, root, "/", [error.cause])
     if home is file:
         return describe_object(file, top, "/" + (name or "").strip("/"))
     # Every offset is then one of the other file.
-    linked = describe_object(home, top, name_of(top))
+    linked = describe_object(home, top, name_of(found))
     origin = {"reached by": f"the external link {name} in {file.path.name}"}
     return replace(linked, facts={**origin, **linked.facts})
 
@@ -236,7 +237,7 @@ class _Survey:
             return ""
         self._other_files_left -= len(table.rows)
         missing = [
-            name if state == "missing" else f"{name} ({state})"
+            name if state.startswith("missing") else f"{name} ({state})"
             for name, *_, state in table.rows
             if state not in ("found", "not needed")
         ]

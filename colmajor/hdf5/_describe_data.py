@@ -68,9 +68,9 @@ class FileMap:
             self._uncounted = True
             return Footprint(None, None, chunks=chunks)
         self._entries_left -= storage.counting_cost
-        written = storage.dataset.get_num_chunks()
+        written, stored = storage.count_chunks()
         self._unmapped += written - len(chunks)
-        return Footprint(storage.dataset.get_storage_size(), written, chunks=chunks)
+        return Footprint(stored, written, chunks=chunks)
 
     def _mark(self, path: str, offset: int, length: int, meaning: str) -> None:
         span = Span(

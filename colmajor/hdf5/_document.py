@@ -60,7 +60,7 @@ class Hdf5Document(Document):
                 hint = close_names("", names)
                 raise ValueError(f"{self.path}: say which dataset, with `dataset`; {hint}")
             name = names[0]
-        home, item = find(self.file, name)
+        home, item = self.file.home_of(find(self.file, name))
         require_dataset(item, str(self.path), name)
         return Hdf5Array(_label(self.path, name), home, item, linked=home is not self.file)
 
@@ -70,7 +70,7 @@ class Hdf5Document(Document):
         return _Listing(self.file, self._top())
 
     def _top(self) -> ObjectID:
-        return find(self.file, "/")[1]
+        return find(self.file, "/")
 
     def entries(self) -> Mapping[str, Callable[[], Entry]]:
         return self._listing.entries
@@ -167,14 +167,15 @@ class Hdf5Array(StoredArray):
     @cached_property
     def _dataset(self) -> h5py.Dataset:
         """Values of variable length lie in heaps, so they are read within the guard."""
-        file, guarded = self._file, self._storage.dataset
+        file, dataset = self._file, self._storage.dataset
         file.check()
         with _unreadable(file, self.label, "cannot be read"):
-            if missing := missing_data(guarded):
-                raise OSError(missing)
-            if self.dtype.hasobject and not lies_elsewhere(guarded):
-                return h5py.Dataset(guarded, readonly=True)
-            return file.plain[reference_to(guarded)]
+            elsewhere = self._storage.layout in ("virtual", "external")
+            if elsewhere and (missing := missing_data(dataset)):
+                raise UnreadableError(self.label, missing)
+            if elsewhere or not self.dtype.hasobject:
+                dataset = file.unguarded(dataset)
+            return h5py.Dataset(dataset)
 
     def read_into(self, out: Array, box: Block) -> None:
         from colmajor.hdf5._read import read
@@ -275,7 +276,8 @@ def _label(path: Path, name: str) -> str:
 def _fields(file: GuardedFile, label: str, item: ObjectID) -> dict[str, str]:
     with _unreadable(file, label, "cannot be opened"):
         fields = {"format": "HDF5", "kind": kind_of(item), **attribute_fields(item)}
-        if fields["kind"] != "group":
+    if fields["kind"] != "group":
+        with _unreadable(file, label, "has no type in NumPy"):
             fields["descr"] = repr(item.dtype if item.dtype.names else item.dtype.base.str)
             if labels := enum_labels(item.dtype):
                 fields["labels"] = labels
@@ -290,4 +292,5 @@ def _unreadable(file: GuardedFile, label: str, what: str) -> Iterator[None]:
     except UnreadableError:
         raise
     except H5PY_ERRORS as error:
-        raise UnreadableError(label, f"{what}: {file.explain(error)}") from None
+        cause = file.explain(error).removeprefix(f"{file.path}: ")
+        raise UnreadableError(label, f"{what}: {cause}") from None

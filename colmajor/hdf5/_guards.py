@@ -62,8 +62,9 @@ class GuardedFile:
 
     def _flush(self) -> bool:
         """If this process is writing the file, bring the bytes on disk up to date."""
+        anything_open = h5f.get_obj_count(types=h5f.OBJ_FILE | h5f.OBJ_GROUP | h5f.OBJ_DATASET)
         with suppress(*H5PY_ERRORS):
-            if self.plain.id.get_intent() & h5f.ACC_RDWR:
+            if anything_open and self.plain.id.get_intent() & h5f.ACC_RDWR:
                 # A file's flush covers the chunk caches only of datasets opened through it.
                 for dataset in h5f.get_obj_ids(self.plain.id, h5f.OBJ_DATASET):
                     dataset.flush()
@@ -102,6 +103,10 @@ class GuardedFile:
 
     def dereference(self, reference: h5py.Reference) -> ObjectID:
         return h5r.dereference(reference, self.root.id)
+
+    def unguarded(self, dataset: h5d.DatasetID) -> h5d.DatasetID:
+        """The same dataset in `plain`."""
+        return h5r.dereference(reference_to(dataset), self.plain.id)
 
     def home_of(self, item: ObjectID) -> tuple["GuardedFile", ObjectID]:
         """An external link leads out of the guard. Open its target again, within one."""
@@ -162,7 +167,8 @@ class _Reader(SourceFile):
     def __init__(self, source: Source, superblock: Superblock) -> None:
         super().__init__(source)
         self._start, self._mended = superblock.start, superblock.mended()
-        self._size, self._promised_size = superblock.file_size, superblock.promised_size
+        self._size = superblock.file_size
+        self._shown_size = max(superblock.file_size, superblock.promised_size)
         self._length_width = superblock.values["length width"]
         self.last_read = (0, 0)  # its offset and length
         self.ran_off_end = False  # did the last read?
@@ -170,9 +176,8 @@ class _Reader(SourceFile):
         self.allowance = math.inf
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence == os.SEEK_END:
-            offset += max(self._promised_size - self._size, 0)
-        return super().seek(offset, whence)
+        self._position = offset + (0, self._position, self._shown_size)[whence]
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")
@@ -183,9 +188,10 @@ class _Reader(SourceFile):
             return length
         if length > self.allowance:
             raise TooLargeError("too large to read")
-        present = max(min(length, self._size - start), 0)
-        self.source.read_into(target[:present], start)
-        target[present:] = bytes(length - present)
+        if (count := self.source.read_some(target, start)) < length:
+            present = max(min(length, self._size - start), 0)
+            self.source.read_into(target[count:present], start + count)
+            target[present:] = bytes(length - present)
         if length == _FIRST_HEAP_READ and target[:5] == _HEAP_SIGNATURE and not self.tracing:
             self._check_heap(start, int.from_bytes(target[8 : 8 + self._length_width], "little"))
         if 0 <= start - self._start < len(self._mended):

@@ -97,8 +97,8 @@ def _in_external_file(storage: Storage, index: Shape) -> Location:
         if offset < part.length:
             start, length = part.offset + offset, min(itemsize, part.length - offset)
             note = f"in the external file {part.name}, not in the HDF5 file"
-            if part.state() == "missing":
-                note += "; that file is missing"
+            if part.state().startswith("missing"):
+                note += f"; that file is {part.state()}"
             elif part.path.stat().st_size < start + length:
                 note += "; that file ends sooner"
             if length < itemsize:
@@ -117,7 +117,7 @@ def _in_source(storage: Storage, index: Shape) -> Location:
     if source.path is None or virtual.missing_from(source) == [source]:
         raise _NoBytes(f"has no bytes: its source, {source}, is missing")
     with closing(GuardedFile(source.path)) as file:
-        inner = Storage(*find(file, source.dataset))
+        inner = Storage(*file.home_of(find(file, source.dataset)))
         place = origin.index_in(inner.shape)
         if place is None:
             raise _NoBytes(f"comes from {source}, by a selection too irregular to follow")

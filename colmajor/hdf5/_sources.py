@@ -19,7 +19,7 @@ from h5py import h5d, h5i, h5s
 from colmajor._limits import MAX_NESTING
 from colmajor.errors import FormatError
 from colmajor.hdf5._guards import open_guarded, open_object, path_of
-from colmajor.hdf5._open import H5PY_ERRORS, decoded
+from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file
 from colmajor.memory import index_at
 
 if TYPE_CHECKING:
@@ -40,13 +40,12 @@ class Segment(NamedTuple):
     used: int  # of that length, by the dataset
 
     def state(self) -> str:
+        """In words that may follow "the file is"."""
+        if not self.used:
+            return "not needed"
         if not os.path.isfile(self.path):
-            return "missing" if self.used else "not needed"
-        return "cut off" if self.used and self.path.stat().st_size < self.end else "found"
-
-    @property
-    def end(self) -> int:
-        return self.offset + self.used
+            return "missing" if self.path.is_absolute() else "missing from the working folder"
+        return "cut off" if self.path.stat().st_size < self.offset + self.used else "found"
 
 
 def segments(dataset: h5d.DatasetID) -> Iterator[Segment]:
@@ -75,8 +74,11 @@ class VirtualSource(NamedTuple):
 class VirtualDataset:
     """A list of mappings, each from a selection in a source to a selection in this dataset."""
 
-    def __init__(self, dataset: h5d.DatasetID, outer: "VirtualDataset | None" = None) -> None:
+    def __init__(
+        self, dataset: h5d.DatasetID, outer: "VirtualDataset | None" = None, *, guard: bool = True
+    ) -> None:
         """`outer` is the virtual dataset, if any, that this one is a source of."""
+        self._guard = guard
         self._dataset, self._path = dataset, path_of(dataset)
         self._properties = dataset.get_create_plist()
         self.count: int = self._properties.get_virtual_count()
@@ -142,7 +144,7 @@ class VirtualDataset:
                 dataset = self._open(source, stack)
                 missing = [] if isinstance(dataset, h5d.DatasetID) else [source]
                 if not missing and is_virtual(dataset):
-                    missing = VirtualDataset(dataset, self).missing()
+                    missing = VirtualDataset(dataset, self, guard=self._guard).missing()
             self._checked[source] = missing
         return self._checked[source]
 
@@ -153,7 +155,8 @@ class VirtualDataset:
             if source.file_name == ".":
                 root = h5i.get_file_id(self._dataset)
             else:
-                root = stack.enter_context(open_guarded(source.path)).id
+                open_source = open_guarded if self._guard else open_file
+                root = stack.enter_context(open_source(source.path)).id
             return open_object(root, source.dataset.encode("utf-8", "surrogateescape"))
         except H5PY_ERRORS:
             return None
@@ -212,7 +215,8 @@ def is_virtual(dataset: h5d.DatasetID) -> bool:
 
 
 def lies_elsewhere(dataset: h5d.DatasetID) -> bool:
-    return is_virtual(dataset) or bool(dataset.get_create_plist().get_external_count())
+    properties = dataset.get_create_plist()
+    return bool(properties.get_layout() == h5d.VIRTUAL or properties.get_external_count())
 
 
 def missing_data(dataset: h5d.DatasetID) -> str:
@@ -220,7 +224,7 @@ def missing_data(dataset: h5d.DatasetID) -> str:
     if is_virtual(dataset):
         missing = VirtualDataset(dataset).missing()
         return f"its virtual source {missing[0]} is missing" if missing else ""
-    faulty = (part for part in segments(dataset) if part.state() in ("missing", "cut off"))
+    faulty = (part for part in segments(dataset) if part.used and part.state() != "found")
     return next((f"its external file {part.name} is {part.state()}" for part in faulty), "")
 
 
@@ -228,7 +232,8 @@ def missing_sources(
     dataset: h5py.Dataset, axes: "Sequence[Indices] | None" = None
 ) -> list[VirtualSource]:
     """Of any dataset: the virtual sources that cannot be had, of those that `axes` may need."""
-    return VirtualDataset(dataset.id).missing(axes) if is_virtual(dataset.id) else []
+    # A guard would cost time and prevent nothing, since HDF5 is about to open them itself.
+    return VirtualDataset(dataset.id, guard=False).missing(axes) if is_virtual(dataset.id) else []
 
 
 def _may_overlap(space: h5s.SpaceID, axes: "Sequence[Indices]") -> bool:

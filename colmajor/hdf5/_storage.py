@@ -11,7 +11,7 @@ import numpy as np
 from h5py import h5d, h5s
 
 from colmajor.hdf5._datatype import is_indirect
-from colmajor.hdf5._guards import GuardedFile, address_of, reference_to
+from colmajor.hdf5._guards import GuardedFile, address_of
 from colmajor.hdf5._open import H5PY_ERRORS, decoded
 from colmajor.memory import index_at
 
@@ -85,7 +85,7 @@ class Storage:
             return self.dataset.get_space()
         # Its shape may depend on its sources, which cannot be opened through the guard.
         try:
-            return h5py.h5r.dereference(reference_to(self.dataset), self.file.plain.id).get_space()
+            return self.file.unguarded(self.dataset).get_space()
         except H5PY_ERRORS:
             return self.properties.get_virtual_vspace(0)
 
@@ -149,6 +149,14 @@ class Storage:
         if superblock.values["version"] < 2:  # then the index is a B-tree of written chunks only
             return min(cells, superblock.file_size // _SMALLEST_INDEX_ENTRY)
         return cells
+
+    def count_chunks(self) -> tuple[int, int]:
+        """How many were written, and their bytes. The guard would only slow this down."""
+        try:
+            dataset = self.file.unguarded(self.dataset)
+        except H5PY_ERRORS:
+            dataset = self.dataset
+        return dataset.get_num_chunks(), dataset.get_storage_size()
 
     def chunk(self, corner: Shape) -> Chunk | None:
         """The chunk that begins at element `corner`, or None if it was never written.

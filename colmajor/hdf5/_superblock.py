@@ -84,11 +84,8 @@ class Superblock:
     spans: list[Span] = field(default_factory=list)
     values: dict[str, int] = field(default_factory=dict)
     faults: list[FormatError] = field(default_factory=list)
+    length: int = 0
     complete: bool = False
-
-    @property
-    def length(self) -> int:
-        return sum(span.length for span in self.spans)
 
     @property
     def promised_size(self) -> int:
@@ -132,6 +129,7 @@ class Superblock:
         self.spans.append(
             Span(self.start + self.length, len(data), name, meaning.format(value), data)
         )
+        self.length += len(data)
         if len(data) < width:
             self.mark(name, "cut off within the superblock", byte_size(width), str(len(data)))
             return False

@@ -154,14 +154,13 @@ def dataset_names(group: h5py.Group) -> list[str]:
     return [node.path for node in walk(group.id, limit=_NAMES_SEARCHED) if node.kind == "dataset"]
 
 
-def find(file: GuardedFile, name: str) -> tuple[GuardedFile, ObjectID]:
-    """Open what the user has named, in the file where it is. Errors are as `open_dataset`'s."""
+def find(file: GuardedFile, name: str) -> ObjectID:
+    """Open what the user has named, which may be in another file. Errors as in `open_dataset`."""
     root = file.root
     try:
-        item = open_object(root.id, name.encode("utf-8", "surrogateescape"))
+        return open_object(root.id, name.encode("utf-8", "surrogateescape"))
     except H5PY_ERRORS as error:
         raise _lookup_error(root, name, file.explain(error)) from None
-    return file.home_of(item)
 
 
 def open_dataset(group: h5py.Group, name: str) -> h5py.Dataset:

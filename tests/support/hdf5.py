@@ -1,7 +1,26 @@
-"""Selections and comparisons for the tests of HDF5 reading."""
+"""Small files, selections and comparisons for the tests of HDF5."""
 
+from pathlib import Path
+
+import h5py
 import numpy as np
 from hypothesis import strategies as st
+
+
+def write_file(path, **members):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        for name, value in members.items():
+            file[name] = value
+
+
+def write_virtual(path, source):
+    """Its x is the four numbers of the source's x, or -1."""
+    layout = h5py.VirtualLayout((4,), "<i4")
+    layout[:] = h5py.VirtualSource(source, "x", (4,))
+    write_file(path)
+    with h5py.File(path, "a") as file:
+        file.create_virtual_dataset("x", layout, fillvalue=-1)
 
 
 def assert_same(got, expected, order="F"):
