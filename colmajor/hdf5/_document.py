@@ -75,9 +75,6 @@ class Hdf5Document(Document):
     def entries(self) -> Mapping[str, Callable[[], Entry]]:
         return self._listing.entries
 
-    def unread(self) -> Sequence[str]:
-        return self._listing.unread
-
     def elsewhere(self) -> Sequence[str]:
         return self._listing.elsewhere
 
@@ -194,13 +191,14 @@ class _Listing:
     """Every name below a group, through links into other files too.
 
     Each object is listed under its first name. Any further name is a `Link` to that one.
+    Nothing is left unread: what cannot be opened or listed is an entry that raises when opened.
     """
 
     def __init__(self, file: GuardedFile, top: ObjectID) -> None:
         self.entries: dict[str, Callable[[], Entry]] = {}
-        self.unread: list[str] = []
         self.elsewhere: list[str] = []
         self._file = file
+        self._has_refusals = False
         self._open_other = lru_cache(8)(file.open_other)  # there may be thousands
         self._seen: dict[str, dict[int, str]] = defaultdict(dict)  # by file
         self._links: deque[tuple[GuardedFile, Node]] = deque()
@@ -214,31 +212,27 @@ class _Listing:
     def _add_tree(self, file: GuardedFile, top: ObjectID, path: str) -> None:
         for node in walk(top, path, seen=self._first_names(file), explain=file.explain):
             name = node.path or "/"
-            if node.id is None and node.kind in ("damaged", "user-defined link"):
-                self.entries[name] = partial(
-                    self._refuse, name, node.problem or "is a " + node.kind
-                )
+            if node.problem or node.kind == "user-defined link":
+                self._add_refusal(name, node.problem or f"cannot follow a {node.kind}")
             elif node.id is None:
                 self._links.append((file, node))
             else:
                 self.entries[name] = partial(self._open, name, file.path, reference_to(node.id))
-                if node.problem:
-                    self.unread.append(f"{self._label(name)}: {node.problem}")
-                if file is not self._file or (node.kind == "dataset" and lies_elsewhere(node.id)):
-                    self.elsewhere.append(name)
+            # A soft link may lead on through an external one.
+            may_leave = node.kind in ("soft link", "external link") or file is not self._file
+            if may_leave or (node.kind == "dataset" and lies_elsewhere(node.id)):
+                self.elsewhere.append(name)
 
     def _add_link(self, file: GuardedFile, node: Node) -> None:
         name, fields = node.path, {"format": "HDF5", "kind": "link", "target": node.target}
-        if node.kind == "external link":
-            self.elsewhere.append(name)
         try:
             home, item = file.home_of(node.follow())
         except H5PY_ERRORS as error:
-            if node.kind == "soft link":  # it leads to no data, or to none that is not listed
-                self.entries[name] = partial(Entry, self._label(name), fields)
+            cause = f"links to {node.target}, which cannot be opened: {reason(error)}"
+            if node.kind == "soft link":
+                self.entries[name] = partial(self._open_dangling, name, fields, cause)
             else:
-                cause = f"links to {node.target}, which cannot be opened: {reason(error)}"
-                self.entries[name] = partial(self._refuse, name, cause)
+                self._add_refusal(name, cause)
             return
         first = self._first_names(home).get(address_of(item))
         if first is None:
@@ -262,8 +256,17 @@ class _Listing:
             _ = array.fields  # if they cannot be had, this is the time to say so
             return array
 
-    def _refuse(self, name: str, cause: str) -> Entry:
-        raise UnreadableError(self._label(name), cause)
+    def _open_dangling(self, name: str, fields: Mapping[str, str], cause: str) -> Entry:
+        """In a sound file it leads to no data. In another, maybe to some that is out of reach."""
+        if self._has_refusals:
+            raise UnreadableError(self._label(name), cause)
+        return Entry(self._label(name), fields)
+
+    def _add_refusal(self, name: str, cause: str) -> None:
+        def refuse() -> Entry:
+            raise UnreadableError(self._label(name), cause)
+
+        self.entries[name], self._has_refusals = refuse, True
 
     def _label(self, name: str) -> str:
         return _label(self._file.path, name)

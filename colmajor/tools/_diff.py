@@ -20,9 +20,10 @@ from colmajor.storage import (
     UnknownFormatError,
     UnreadableError,
 )
-from colmajor.tools._diff_entries import Opener, compare_entries, first_difference
+from colmajor.tools._diff_entries import compare_entries, first_difference
 from colmajor.tools._difference import Difference, noted
 from colmajor.tools._formats import recognise
+from colmajor.tools._pairs import Opener, pairs
 
 Names = tuple[str, str]
 
@@ -111,8 +112,8 @@ def _open(path: Path, stack: ExitStack) -> Document | None:
 
 def _names(a: Path, b: Path) -> Names:
     """The files' own names; with the nearest folders that tell them apart, if it takes that."""
-    pairs = itertools.zip_longest(reversed(a.parts), reversed(b.parts))
-    depth = next((depth for depth, (x, y) in enumerate(pairs, 1) if x != y), 1)
+    parts = itertools.zip_longest(reversed(a.parts), reversed(b.parts))
+    depth = next((depth for depth, (x, y) in enumerate(parts, 1) if x != y), 1)
     return Path(*a.parts[-depth:]).as_posix(), Path(*b.parts[-depth:]).as_posix()
 
 
@@ -142,13 +143,12 @@ def _compare_documents(
     a: Document, b: Document, only: set[str] | None, names: Names, advance: Advance
 ) -> Difference:
     """Pair the entries by name. Only those that are not the same become members."""
-    left, right = a.entries(), b.entries()
     members = {}
-    for name in {**left, **right} if only is None else sorted(only):
-        if name in left and name in right:
-            members[name] = compare_entries(left[name], right[name], names, advance)
-        elif name != "/":  # not every format has an entry for the file itself
-            members[name] = _alone(left.get(name) or right[name], names, name in right)
+    for name, left, right in pairs(a.entries(), b.entries(), only):
+        if left and right:
+            members[name] = compare_entries(left, right, names, advance)
+        elif name != "/" and (alone := left or right):  # not every format lists the file itself
+            members[name] = _alone(alone, names, alone is right)
     members = {name: member for name, member in members.items() if member}
     if any(member.values_equal is False for member in members.values()):
         equal, note = False, "the files do not hold the same arrays"

@@ -1,7 +1,6 @@
 """Compare one entry of a file with one of another: its fields, its bytes, and its values."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
@@ -20,9 +19,8 @@ from colmajor.storage import (
     UnreadableError,
 )
 from colmajor.tools._difference import Difference, noted
+from colmajor.tools._pairs import Opener
 from colmajor.tools._values import is_transpose, mismatch
-
-Opener = Callable[[], Entry]
 
 _IN_EVERY_FORMAT = ("format", "descr", "fortran_order", "shape")
 _MAX_SHOWN = 8  # elements of a payload that is spelt out in full
@@ -52,7 +50,9 @@ def _compare_targets(a: Entry, b: Entry, found: Difference, advance: Advance) ->
     a, b = (entry.follow() if isinstance(entry, Link) else entry for entry in (a, b))
     if isinstance(a, StoredArray) and isinstance(b, StoredArray):
         return _compare_arrays(a, b, found, advance)
-    return replace(found, not_compared=("what the link leads to",))
+    if isinstance(a, StoredArray) or isinstance(b, StoredArray):
+        return replace(found, values_equal=False)
+    return found  # the members of two groups are paired in their turn
 
 
 def _unlike_fields(a: Entry, b: Entry) -> dict[str, tuple[str, str]]:

@@ -61,15 +61,15 @@ def test_links_to_more_files_than_may_be_open_at_once():
     assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) == before
 
 
-def test_a_group_that_cannot_be_listed_is_unread():
+def test_a_group_that_cannot_be_listed_is_unreadable():
     write_file(PATH, **{"g/x": VALUES})
     content = PATH.read_bytes()
     at = content.rindex(b"SNOD")
     PATH.write_bytes(content[:at] + b"????" + content[at + 4 :])
     with FORMAT.open(PATH) as document:
         assert list(document.entries()) == ["/", "g"]
-        (words,) = document.unread()
-    assert words.startswith("a.h5['g']: cannot list all its members")
+        with pytest.raises(UnreadableError, match=r"a\.h5\['g'\]: cannot list all its members"):
+            document.entries()["g"]()
 
 
 def test_data_that_hdf5_would_make_up_is_unreadable():
