@@ -41,6 +41,8 @@ def test_each_object_is_listed_once_through_links_into_other_files():
         entries = dict(document.entries())
         with pytest.raises(UnreadableError, match=r"gone\.h5"):
             entries.pop("gone")()
+        with pytest.raises(UnreadableError, match="links to /no"):
+            entries.pop("nowhere")()
         opened = {name: entry() for name, entry in entries.items()}
         links = {name: e.target for name, e in opened.items() if isinstance(e, Link)}
         arrays = {name: values_of(e) for name, e in opened.items() if isinstance(e, StoredArray)}

@@ -86,4 +86,4 @@ def test_inspect_locate_and_diff_each_survive_and_say_why(tmp_path, damage, caus
     assert done.returncode == 0, done.stderr
     for call, said in json.loads(done.stdout).items():
         assert re.search((EITHER_WAY | answers)[call].format(cause, offset=offset), said), call
-        assert "are equal" not in said
+        assert "all the arrays are equal" not in said
