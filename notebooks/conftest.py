@@ -5,7 +5,7 @@ Wherever the part is installed, the cell's output is compared like any other.
 
 import re
 
-from colmajor.course._lessons import find_exercise
+from colmajor.course._lessons import BUILT_IN, find_exercise
 from colmajor.course._parts import is_present
 
 
@@ -13,7 +13,9 @@ def parts_needed(source):
     parts = set(re.findall(r'\bavailable\("(\w+)"\)', source))
     if source.startswith("%%cython"):
         parts.add("compiler")
-    exercises = map(find_exercise, re.findall(r'\bcheck\("?(\w+)"?\)', source))
+    exercises = list(map(find_exercise, re.findall(r'\bcheck\("?(\w+)"?\)', source)))
+    for lesson in re.findall(r'\brecap\("(.+)"\)', source):
+        exercises += BUILT_IN.select(lesson).exercises
     return parts | {exercise.needs for exercise in exercises if exercise and exercise.needs}
 
 

@@ -1,4 +1,4 @@
-"""The commands for teaching: lab, handout, grade and doctor."""
+"""The commands for teaching: lab, handout, progress, grade, autograder and doctor."""
 
 import argparse
 import math
@@ -40,6 +40,18 @@ def add_commands(commands: Commands) -> None:
     _add_handout_options(handout)
     handout.set_defaults(run=lambda arguments: _handout(arguments.folder, arguments))
 
+    progress = commands.add_parser(
+        "progress",
+        help="show which exercises are done, wrong or untried",
+        description="Show every exercise in DIR as done, wrong or untried, by the grader's rule. "
+        "Notebooks that have changed are run in a scratch copy.",
+    )
+    progress.add_argument(
+        "folder", metavar="DIR", type=as_path, nargs="?", help=f"./{_DEFAULT_FOLDER}, or else ."
+    )
+    _add_course_options(progress)
+    progress.set_defaults(run=_progress)
+
     grade = commands.add_parser(
         "grade",
         help="check a class's notebooks",
@@ -51,16 +63,23 @@ def add_commands(commands: Commands) -> None:
     )
     _add_course_options(grade)
     _add_outputs(grade)
-    grade.add_argument(
-        "--timeout", metavar="SECONDS", type=_positive, default=10, help="for a cell or check (10)"
-    )
-    grade.add_argument(
-        "--memory", metavar="BYTES", type=_room, default="2G", help="for each notebook (2G)"
-    )
+    _add_limits(grade)
     grade.add_argument(
         "--jobs", metavar="N", type=_positive, help="notebooks at a time (one for each core)"
     )
     grade.set_defaults(run=_grade)
+
+    autograder = commands.add_parser(
+        "autograder",
+        help="write an autograder for Gradescope",
+        description="Write a zip to upload to a programming assignment on Gradescope.",
+    )
+    autograder.add_argument("target", metavar="FILE.zip", type=as_path)
+    _add_course_options(autograder)
+    autograder.add_argument("--points", metavar="FILE", type=as_path, help="as for grade")
+    _add_limits(autograder)
+    autograder.add_argument("--overwrite", action="store_true", help="replace it if it exists")
+    autograder.set_defaults(run=_autograder)
 
     doctor = commands.add_parser(
         "doctor",
@@ -91,6 +110,15 @@ def _add_outputs(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(option, metavar=metavar, type=as_path, help=meaning)
     parser.add_argument("--column", metavar="NAME", help="the column of EXPORT to fill in")
     parser.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
+
+
+def _add_limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout", metavar="SECONDS", type=_positive, default=10, help="for a cell or check (10)"
+    )
+    parser.add_argument(
+        "--memory", metavar="BYTES", type=_room, default="2G", help="for each notebook (2G)"
+    )
 
 
 def _add_course_options(parser: argparse.ArgumentParser) -> None:
@@ -146,6 +174,15 @@ def _handout(folder: Path, arguments: argparse.Namespace) -> int:
     return 2 if outcome.failed else 0
 
 
+def _progress(arguments: argparse.Namespace) -> int:
+    from colmajor.course._progress import course_in, show_progress
+
+    folder = arguments.folder or Path(_DEFAULT_FOLDER if Path(_DEFAULT_FOLDER).is_dir() else ".")
+    course = _course(arguments) if arguments.course else course_in(folder).select(arguments.lessons)
+    print(show_progress(folder, course))
+    return 0
+
+
 def _grade(arguments: argparse.Namespace) -> int:
     from colmajor.course._grading import Limits
     from colmajor.course._results import Gradebook, Outputs, grade_into, read_points
@@ -167,6 +204,21 @@ def _grade(arguments: argparse.Namespace) -> int:
         overwrite=arguments.overwrite,
     )
     print(*lines, sep="\n")
+    return 0
+
+
+def _autograder(arguments: argparse.Namespace) -> int:
+    from colmajor.course._autograder import write_autograder
+    from colmajor.course._grading import Limits
+    from colmajor.course._results import read_points
+    from colmajor.storage import staged
+
+    course = _course(arguments)
+    points = read_points(arguments.points, course)
+    with staged(arguments.target, overwrite=arguments.overwrite) as draft:
+        write_autograder(draft, course, points, Limits(arguments.timeout, arguments.memory))
+    total = float(sum(points.values()))
+    print(f"{printable(str(arguments.target))}: written. Set the autograder's points to {total:g}.")
     return 0
 
 

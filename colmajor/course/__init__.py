@@ -1,4 +1,4 @@
-"""What the lessons call: the checker, its hints, sample files and two measuring tools.
+"""What the lessons call: the checker, its hints, progress, sample files and measuring tools.
 
 ``%load_ext colmajor.course`` adds a ``%%cython`` cell magic that builds in a scratch folder and,
 where there is no C compiler, says so and goes on.
@@ -15,6 +15,7 @@ from colmajor.course._folders import sample, scratch
 from colmajor.course._magic import load_ipython_extension
 from colmajor.course._measure import best_time, peak_memory
 from colmajor.course._parts import available
+from colmajor.course._progress import progress, recap
 
 __all__ = [
     "available",
@@ -24,6 +25,8 @@ __all__ = [
     "load_ipython_extension",
     "mystery",
     "peak_memory",
+    "progress",
+    "recap",
     "sample",
     "scratch",
 ]

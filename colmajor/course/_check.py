@@ -15,6 +15,7 @@ from colmajor.course._trial import seeded
 from colmajor.course._verdict import UNANSWERED, Hints, Verdict
 
 _hints_asked: Counter[str] = Counter()
+ticked: dict[str, object] = {}  # each answer whose last check passed, for `recap`
 
 
 def check(answer: Callable[..., Any] | str) -> Verdict:
@@ -59,7 +60,9 @@ def judge(exercise: Exercise, answer: object, notebook: Mapping[str, object]) ->
             return Verdict(exercise.name, NOT_COMPILED, uncompiled[exercise.name])
         detail = f"There is no function `{exercise.name}`. Run the cell that defines it."
         return Verdict(exercise.name, UNANSWERED, detail)
-    return exercise.judge(answer, str(notebook.get("STUDENT", "")))
+    verdict = exercise.judge(answer, str(notebook.get("STUDENT", "")))
+    ticked[exercise.name] = answer if verdict else None
+    return verdict
 
 
 def hint(answer: Callable[..., Any] | str) -> Hints:

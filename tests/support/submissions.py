@@ -2,8 +2,8 @@
 
 import json
 
+from colmajor.course._cells import read_cells
 from colmajor.course._grading import Limits, grade
-from colmajor.course._grading._notebook import read_cells
 from colmajor.course._lessons import LESSONS
 
 BYTES = LESSONS[0]

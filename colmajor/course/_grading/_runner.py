@@ -26,8 +26,8 @@ from typing import IO, Any, NamedTuple
 import psutil
 
 from colmajor._text import byte_size
+from colmajor.course._cells import IN_GRADER, assigns, defines
 from colmajor.course._grading._files import copy_into
-from colmajor.course._grading._notebook import assigns, defines
 from colmajor.course._grading._submissions import Submission
 from colmajor.course._lessons import CHECKS, Course
 from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
@@ -187,7 +187,7 @@ def _worker(home: Path, folder: Path) -> Iterator[psutil.Popen]:
     process = psutil.Popen(
         [sys.executable, "-P", "-m", f"{__package__}._worker", home / "job", home / "log"],
         cwd=folder,
-        env=os.environ | scratch | settings,
+        env=os.environ | scratch | settings | {IN_GRADER: "1"},
         stdin=subprocess.DEVNULL,  # so that input() fails at once
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

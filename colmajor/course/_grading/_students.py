@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from colmajor.course._cells import spellings
 from colmajor.course._lessons import Lesson
 
 
@@ -125,11 +126,6 @@ def name_in(file: str, lessons: Sequence[Lesson]) -> str:
     stem = re.sub(_COPY, "", re.sub(r"(?i)\.ipynb.*|\.\w+$", "", file))
     pieces = re.split(rf"(?i)[-_ .]*(?:{'|'.join(map(spellings, lessons))})[-_ .]*", stem)
     return "_".join(piece for piece in pieces if piece and not is_work(piece))
-
-
-def spellings(lesson: Lesson) -> str:
-    """Return a pattern for a lesson's name. Colab, for one, turns hyphens into underscores."""
-    return "[-_ ]".join(map(re.escape, re.split("[-_ ]", lesson.name)))
 
 
 def is_work(name: str) -> bool:

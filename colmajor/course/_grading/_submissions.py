@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from colmajor.course._cells import code_to_run, named_in, read_cells, recognise
 from colmajor.course._grading._files import Download, Files, neighbours
-from colmajor.course._grading._notebook import code_to_run, read_cells, recognise
 from colmajor.course._grading._students import (
     Origin,
     Student,
@@ -16,7 +16,6 @@ from colmajor.course._grading._students import (
     is_work,
     name_in,
     on_platform,
-    spellings,
 )
 from colmajor.course._lessons import INDEX, Course, Lesson, open_course
 
@@ -113,12 +112,8 @@ def _may_be_notebook(name: str) -> bool:
     return ".ipynb" in name.lower() or name.lower().endswith(".json")
 
 
-def _named_in(name: str, lessons: Sequence[Lesson]) -> tuple[Lesson, ...]:
-    return tuple(one for one in lessons if re.search(spellings(one), name, re.IGNORECASE))
-
-
 def _read(path: Path, lessons: Sequence[Lesson]) -> Content:
-    named = _named_in(path.name, lessons)
+    named = named_in(path.name, lessons)
     try:
         cells = read_cells(path)
     except ValueError as error:
@@ -132,7 +127,7 @@ def _notebooks(
 ) -> Iterator[tuple[PurePosixPath, Content]]:
     """Yield the notebooks, and the files that were meant as one, such as `01-bytes.pdf`."""
     for path, place in download.files.items():
-        named = _named_in(path.name, lessons)
+        named = named_in(path.name, lessons)
         if path in download.refused:
             yield path, Content(named, fault=f"the zip {download.refused[path]}")
         elif _may_be_notebook(path.name) and INDEX not in path.name.replace("_", "-"):

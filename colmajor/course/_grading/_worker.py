@@ -26,8 +26,8 @@ from IPython.utils.text import SList
 from traitlets.config import Config
 
 from colmajor.course import _check
+from colmajor.course._cells import assigns, checks, defines
 from colmajor.course._exercise import Exercise
-from colmajor.course._grading._notebook import assigns, checks, defines
 from colmajor.course._lessons import open_course
 from colmajor.course._magic import CythonMagic
 from colmajor.course._verdict import Verdict

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from colmajor._text import byte_size
 from colmajor.course._lessons import Lesson
 
+IN_GRADER = "COLMAJOR_IN_GRADER"  # in its environment, or `progress` would run without end
 _LARGEST = 100 * 2**20  # bytes of one notebook, outputs included
 _OWN_FILE_HEADING = "## Now your own file"
 _OWN_FILE_COMMENT = re.compile(r"# (?:put )?your own path")
@@ -77,6 +78,15 @@ def checks(source: str, name: str) -> bool:
 
 def _concerns(cell: Cell, name: str) -> bool:
     return defines(cell.source, name) or checks(cell.source, name)
+
+
+def spellings(lesson: Lesson) -> str:
+    """Return a pattern for a lesson's name. Colab, for one, turns hyphens into underscores."""
+    return "[-_ ]".join(map(re.escape, re.split("[-_ ]", lesson.name)))
+
+
+def named_in(name: str, lessons: Sequence[Lesson]) -> tuple[Lesson, ...]:
+    return tuple(one for one in lessons if re.search(spellings(one), name, re.IGNORECASE))
 
 
 def recognise(

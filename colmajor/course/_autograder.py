@@ -1,0 +1,147 @@
+"""An autograder for Gradescope: the zip that is uploaded, and the program that it runs there.
+
+Gradescope unpacks the zip to /autograder/source, and runs `setup.sh` once. For each student it
+fills /autograder/submission, runs `run_autograder`, and reads /autograder/results/results.json.
+"""
+
+import importlib.metadata
+import json
+import stat
+import sys
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+from colmajor._text import printable
+from colmajor.course._grading import Grades, Limits, Mark, grade
+from colmajor.course._lessons import BUILT_IN, Course, open_course
+from colmajor.course._student_copy import student_copy
+from colmajor.course._verdict import Verdict
+
+_PACKAGE = Path(__file__).parents[1]
+_BUILT = (".pyc", ".c", ".so", ".pyd")
+
+_SETUP = """#!/usr/bin/env bash
+# Gradescope runs this once, on Ubuntu, to build its image.
+set -euo pipefail
+cd /autograder/source
+apt-get update
+DEBIAN_FRONTEND=noninteractive apt-get install -y build-essential python3-dev python3-venv
+
+# If the image's Python is too old, uv fetches another.
+python3 -m venv uv
+uv/bin/pip install uv
+uv/bin/uv venv --python '>=3.11' venv
+uv/bin/uv pip install --python venv/bin/python --compile-bytecode -r requirements.txt
+
+# colmajor comes from this zip, so that its checks are the ones that the class has.
+find colmajor -name '*.pyx' -exec venv/bin/cythonize --inplace {} +
+venv/bin/python -m compileall -q colmajor
+pwd > "$(venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/colmajor.pth"
+venv/bin/python -c 'import matplotlib.pyplot'  # which lists the fonts, the first time
+"""
+_RUN = """#!/usr/bin/env bash
+# Gradescope copies this to /autograder, and runs it for each submission.
+set -euo pipefail
+top="$(cd "$(dirname "$0")" && pwd)"
+[ -d "$top/source" ] || top="$(dirname "$top")"
+PATH="$top/source/venv/bin:$PATH" exec python3 -P -m colmajor.course._autograder "$top"
+"""
+
+
+def write_autograder(
+    target: Path, course: Course, points: Mapping[str, SupportsFloat], limits: Limits
+) -> None:
+    settings = {
+        "lessons": [lesson.name for lesson in course.lessons],
+        "points": {name: float(value) for name, value in points.items()},
+        "limits": limits,
+    }
+    files = {
+        "setup.sh": _SETUP.encode(),
+        "run_autograder": _RUN.encode(),
+        "settings.json": json.dumps(settings, indent=1).encode(),
+        "requirements.txt": _requirements(course),
+        **dict(_package()),
+        **(dict(_course_files(course, "course")) if course.source else {}),
+    }
+    with zipfile.ZipFile(target, "w") as archive:
+        for name, content in files.items():
+            member = zipfile.ZipInfo(name)
+            mode = 0o755 if name in ("setup.sh", "run_autograder") else 0o644
+            member.create_system, member.external_attr = 3, (stat.S_IFREG | mode) << 16  # as Unix
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+
+
+def _requirements(course: Course) -> bytes:
+    ours = [
+        line for line in importlib.metadata.requires("colmajor") or () if "extra ==" not in line
+    ]
+    theirs = course.folder / "requirements.txt"
+    return "\n".join([*ours, theirs.read_text("utf-8-sig") if theirs.is_file() else ""]).encode()
+
+
+def _package() -> Iterator[tuple[str, bytes]]:
+    """Yield colmajor's source, with its lessons where a wheel has them."""
+    for path in sorted(_PACKAGE.rglob("*")):
+        is_source = path.is_file() and path.suffix not in _BUILT
+        if is_source and "_bundled" not in path.relative_to(_PACKAGE).parts:
+            yield path.relative_to(_PACKAGE.parent).as_posix(), path.read_bytes()
+    yield from _course_files(BUILT_IN, "colmajor/course/_bundled", "notebooks/")
+
+
+def _course_files(course: Course, home: str, notebooks: str = "") -> Iterator[tuple[str, bytes]]:
+    """Yield the students' copy of every lesson, because their code can read what lies here."""
+    for path, place in open_course(course.source).files():
+        if path.suffix == ".ipynb":
+            yield f"{home}/{notebooks}{place.as_posix()}", json.dumps(student_copy(path)).encode()
+        else:
+            yield f"{home}/{place.as_posix()}", path.read_bytes()
+
+
+def run_autograder(top: Path) -> None:
+    """Grade `top/submission`, which is one student's whatever its layout, and write the results."""
+    settings = json.loads((top / "source/settings.json").read_bytes())
+    own = top / "source/course"
+    course = open_course(own if own.is_dir() else None).select(",".join(settings["lessons"]))
+    try:
+        # One at a time: a container shows all the cores of its host, and has few of them.
+        grades = grade(top / "submission", Limits(*settings["limits"]), course=course, jobs=1)
+        notes = [f"Passed over: {name}" for name in grades.passed_over]
+    except ValueError:
+        grades, notes = Grades([], [], []), ["No notebook was found. Hand in the .ipynb files."]
+    notes += [f"{m.attempt.notebook}: {m.verdict.headline}." for m in grades.marks if not m.lesson]
+    tests = []
+    for lesson in course.lessons:
+        verdicts = _best_attempt([mark for mark in grades.marks if mark.lesson == lesson.name])
+        for name in (exercise.name for exercise in lesson.exercises):
+            verdict = verdicts.get(name, Verdict(name, f"{lesson.name} was not handed in"))
+            if worth := settings["points"][name]:
+                tests.append(_test(f"{lesson.name}: {name}", verdict, worth))
+    results = {"output": "\n".join(map(printable, notes)), "output_format": "text", "tests": tests}
+    (top / "results").mkdir(exist_ok=True)
+    (top / "results/results.json").write_text(json.dumps(results, indent=1), encoding="ascii")
+
+
+def _best_attempt(marks: list[Mark]) -> dict[str, Verdict]:
+    attempts: dict[object, dict[str, Verdict]] = defaultdict(dict)
+    for mark in marks:
+        attempts[mark.student, mark.attempt][mark.exercise] = mark.verdict
+    return max(attempts.values(), key=lambda one: sum(map(bool, one.values())), default={})
+
+
+def _test(name: str, verdict: Verdict, worth: float) -> dict[str, Any]:
+    return {
+        "name": name,
+        "score": worth if verdict else 0,
+        "max_score": worth,
+        "status": "passed" if verdict else "failed",
+        "output": repr(verdict),
+        "output_format": "text",
+    }
+
+
+if __name__ == "__main__":
+    run_autograder(Path(sys.argv[1]))

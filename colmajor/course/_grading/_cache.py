@@ -1,0 +1,101 @@
+"""Judge one student's notebooks, and run only those that have changed since the last time."""
+
+import contextlib
+import hashlib
+import json
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from colmajor.course._cells import read_cells
+from colmajor.course._grading._grade import run_all
+from colmajor.course._grading._runner import Limits, Runner
+from colmajor.course._grading._submissions import Submission, lone_submission
+from colmajor.course._lessons import Course, Lesson, open_course
+from colmajor.course._student_copy import student_copy
+from colmajor.course._verdict import NOT_CHECKED, Verdict
+from colmajor.storage import staged
+
+_CACHE = ".colmajor-progress.json"
+_MOST_ENTRIES = 100
+
+Headlines = dict[str, str]  # by exercise
+
+
+def current_verdicts(
+    folder: Path, notebooks: Sequence[Path], course: Course
+) -> dict[Path, dict[str, Verdict]]:
+    """Return the verdicts of each notebook, without their details. An untouched one has none."""
+    lessons = open_course(course.source).lessons
+    submissions = {path: lone_submission(path, lessons) for path in notebooks}
+    setting = _setting(course)
+    keys = {path: _fingerprint(submissions[path], setting) for path in notebooks}
+    known = _read(folder / _CACHE)
+    stale = [
+        path
+        for path in notebooks
+        if keys[path] not in known and not _is_untouched(path, submissions[path].content.lessons)
+    ]
+    if stale:
+        with tempfile.TemporaryDirectory(prefix="colmajor-", ignore_cleanup_errors=True) as place:
+            runner = Runner(course, Limits(), Path(place))
+            results = run_all([submissions[path] for path in stale], runner)
+        for path, outcomes in zip(stale, results, strict=True):
+            known[keys[path]] = {name: one.verdict.headline for name, one in outcomes.items()}
+        _write(folder / _CACHE, known)
+    return {
+        path: {name: Verdict(name, words) for name, words in known.get(keys[path], {}).items()}
+        for path in notebooks
+    }
+
+
+def _is_untouched(notebook: Path, lessons: Sequence[Lesson]) -> bool:
+    if len(lessons) != 1 or lessons[0].folder == notebook.parent.resolve():
+        return False  # there is no original to compare it with
+    cells = student_copy(lessons[0].notebook)["cells"]
+    given = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    return [cell.source for cell in read_cells(notebook) if cell.source.strip()] == given
+
+
+def _setting(course: Course) -> list[object]:
+    """Describe what every verdict depends on: the checkers, and the libraries installed."""
+    given = (path for path, _ in course.files() if path.suffix != ".ipynb")
+    checkers = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return list(map(_stamp, [*checkers, *given, Path(sysconfig.get_path("purelib"))]))
+
+
+def _fingerprint(submission: Submission, setting: list[object]) -> str:
+    code = submission.content.code
+    # Another notebook matters only if this one names it, as in `%run 01-bytes.ipynb`.
+    files = [
+        (str(name), _stamp(path))
+        for name, path in submission.files.items()
+        if name.suffix != ".ipynb" or any(name.stem in cell for cell in code if "%run" in cell)
+    ]
+    exercises = [one for lesson in submission.content.lessons for one in lesson.exercises]
+    able = {exercise.name: exercise.unavailable() is None for exercise in exercises}
+    return hashlib.sha256(json.dumps([code, files, able, setting]).encode()).hexdigest()
+
+
+def _stamp(path: Path) -> object:
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None
+
+
+def _read(cache: Path) -> dict[str, Headlines]:
+    try:
+        entries = json.loads(cache.read_bytes()).items()
+        return {key: {name: str(words) for name, words in one.items()} for key, one in entries}
+    except (OSError, ValueError, AttributeError):
+        return {}
+
+
+def _write(cache: Path, known: dict[str, Headlines]) -> None:
+    """Keep the latest entries, but none from a run that could check nothing."""
+    kept = [entry for entry in known.items() if set(entry[1].values()) != {NOT_CHECKED}]
+    # A folder that cannot be written only makes the next time slower.
+    with contextlib.suppress(OSError), staged(cache, overwrite=True) as draft:
+        draft.write_text(json.dumps(dict(kept[-_MOST_ENTRIES:])), encoding="ascii")
