@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-COMPILED := pyproject.toml setup.py $(wildcard colmajor/*/*.pyx colmajor/*/*.h)
+COMPILED := pyproject.toml setup.py $(wildcard colmajor/*/*.pyx colmajor/*/*.h) colmajor/memory/_avx2.c
 
 .PHONY: lab test lint sanitize mutants notebooks bench clean
 
@@ -33,7 +33,7 @@ bench: $(VENV)/with-bench  ## all measurements of docs/performance.md; wants a q
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) build *.egg-info colmajor/*/*.so colmajor/*/*.c
+	rm -rf $(VENV) build *.egg-info colmajor/*/*.so $(patsubst %.pyx,%.c,$(wildcard colmajor/*/*.pyx))
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("colmajor needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -4,12 +4,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 # Never -march=native: a wheel must run on other machines than the one that built it.
-OPTIMISE = [] if sys.platform == "win32" else ["-O3"]
+# With Python's own -g, GCC spends most of its time tracking the variables of unrolled loops.
+OPTIMISE = [] if sys.platform == "win32" else ["-O3", "-g1"]
 
 
 class BuildWithCourse(build_py):
@@ -30,6 +32,7 @@ extensions = [
         ".".join(source.with_suffix("").parts),
         [source.as_posix()],
         depends=[header.as_posix() for header in source.parent.glob("*.h")],
+        include_dirs=[np.get_include()],
         extra_compile_args=OPTIMISE,
     )
     for source in sorted(Path("colmajor").rglob("*.pyx"))

@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TESTS = [
     "tests/memory/test_copy.py",
+    "tests/memory/test_kernel_builds.py",
     "tests/hdf5/test_read.py",
     "tests/hdf5/test_read_traps.py",
     "tests/hdf5/test_fortran.py",
@@ -41,6 +42,7 @@ def main():
             "LD_PRELOAD": runtime.strip(),
             "ASAN_OPTIONS": "detect_leaks=0",  # Python keeps much until it exits
             "PYTHONMALLOC": "malloc",  # or small buffers would hide in Python's own pools
+            "COLMAJOR_KERNEL_FLAGS": "-O1 -fsanitize=address",  # for the scalar and NEON builds
         }
         line = [sys.executable, "-m", "pytest", "-q", "-n", "2", "--capture=sys", *TESTS]
         return subprocess.run(line, cwd=name, env=environment, check=False).returncode

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from colmajor.memory._blocks import blocks, fastest_first, fit_block
-from colmajor.memory._kernel import strided_copy
+from colmajor.memory._kernel import quick_copy, strided_copy
 from colmajor.memory._workers import for_each, thread_count
 
 Array = NDArray[Any]
 
 BEYOND_CACHE = 1 << 20  # a core's own cache; a larger target is written with streaming stores
 BYTES_PER_THREAD = 8 << 20  # less is done by the time that a thread has started
+_SHARED_CACHE = 4 << 20  # a whole copy this small stays in the cache that the cores share
 _BLOCK_BYTES = 8 << 20  # a few milliseconds: threads stay evenly busy, and Ctrl-C is heard
 _RUN_BYTES = 2048
 
@@ -46,8 +47,12 @@ def copy(
     >>> f.flags.f_contiguous, f.ravel(order="K").tolist()
     (True, [1, 4, 2, 5, 3, 6])
     """
+    if threads is not None:
+        thread_count(threads)
+    if (result := quick_copy(a, order, out, _SHARED_CACHE)) is not None:
+        return result
+
     source = np.asarray(a)
-    threads = thread_count(threads)
     if out is None:
         out = np.empty_like(source, order=order)
     else:
@@ -58,11 +63,11 @@ def copy(
             source = copy(source, "K", threads=threads)
     target = np.asarray(out)
     unmask(out)
-    if target.nbytes <= BEYOND_CACHE:
+    if target.nbytes <= _SHARED_CACHE:
         copy_into(target, source)
         return out
 
-    threads = min(threads, max(target.nbytes // BYTES_PER_THREAD, 1))
+    threads = min(thread_count(threads), max(target.nbytes // BYTES_PER_THREAD, 1))
     most = max(min(_BLOCK_BYTES, target.nbytes // threads + _RUN_BYTES) // target.itemsize, 1)
     # Long stretches of the target keep each thread on pages of its own.
     block_shape = fit_block(

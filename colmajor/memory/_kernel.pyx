@@ -1,15 +1,24 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+# distutils: sources = colmajor/memory/_avx2.c
 """Copy between any two strided layouts, without the GIL.
 
 However many axes an array has, the copy is a stack of matrix transposes. The axes that run fastest
 in the target number the matrix's rows, those that run fastest in the source number its columns,
-and the rest number the matrices. Each matrix is cut into tiles, which _tile.h transposes.
+and the rest number the matrices. A plain matrix that is narrow or stays in the cache goes to
+_matrix.h whole. Any other is cut into tiles, which _tile.h transposes.
 """
 
-from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+cimport numpy as np
+from cpython.ref cimport Py_INCREF
 from libc.stddef cimport ptrdiff_t
 from libc.stdlib cimport free, malloc
 
+np.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    enum: NPY_ITEM_REFCOUNT
+    object PyArray_Empty(int rank, np.npy_intp *shape, np.dtype dtype, bint fortran)
 
 cdef extern from "_tile.h" nogil:
     enum: CACHE_LINE
@@ -29,14 +38,21 @@ cdef extern from "_tile.h" nogil:
     void copy_run(char *, ptrdiff_t, const char *, ptrdiff_t, ptrdiff_t count, ptrdiff_t size)
     void finish_writes()
 
-cdef extern from "_narrow.h" nogil:
-    ptrdiff_t interleave(char *, const char *, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t)
-    ptrdiff_t deinterleave(char *, const char *, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t)
+cdef extern from "_matrix.h" nogil:
+    ctypedef struct Matrix:
+        ptrdiff_t item_size, n_rows, n_columns, row_step, column_step
+        const char *source
+        char *target
+
+    bint transpose_matrix(const Matrix *matrix)
+    bint transpose_matrix_avx2(const Matrix *matrix)
+    bint has_avx2()
 
 cdef enum:
     MAX_AXES = 64
     TILE_RUN = 512  # bytes along a side of a tile; twice as many if it goes through the buffer
     LONG_RUN = 4096  # bytes that are worth fetching for their own sake
+    PAGE = 4096  # lines that lie a multiple of this apart compete for one set of the cache
 
 cdef enum:  # the two sides
     TARGET
@@ -51,45 +67,75 @@ cdef struct Axes:  # nested loops, the fastest first
     Axis at[MAX_AXES]
 
 
-def strided_copy(target, source, bint stream=False):
+cdef bint avx2 = has_avx2()
+
+
+def use_avx2(bint wanted):
+    """Choose the vectors, so that tests can reach both kinds. Returns whether AVX2 is in use."""
+    global avx2
+    avx2 = wanted and has_avx2()
+    return avx2
+
+
+def strided_copy(np.ndarray target not None, np.ndarray source not None, bint stream=False):
     """Copy the items of `source` to `target`, as bytes. The two must not overlap."""
-    cdef Py_buffer to, of
-    cdef bint done
-    # Asking for no format lets every dtype through, datetimes included.
-    PyObject_GetBuffer(target, &to, PyBUF_STRIDES | PyBUF_WRITABLE)
-    try:
-        PyObject_GetBuffer(source, &of, PyBUF_STRIDES)
-        try:
-            if not alike(&to, &of):
-                raise ValueError("source and target differ in shape or item size")
-            with nogil:
-                done = to.len == 0 or copy_buffers(&to, &of, stream)
-            if not done:
-                raise MemoryError
-        finally:
-            PyBuffer_Release(&of)
-    finally:
-        PyBuffer_Release(&to)
+    if not can_take(target, source):
+        raise ValueError("the target is read-only, or of another shape or item size")
+    copy_arrays(target, source, stream)
 
 
-cdef bint alike(Py_buffer *a, Py_buffer *b) noexcept:
-    if a.ndim != b.ndim or a.ndim > MAX_AXES or a.itemsize != b.itemsize:
-        return False
+def quick_copy(source, order, target, ptrdiff_t most_bytes):
+    """Do `copy`'s most common job, which takes less time than Python would need to check it.
+
+    Returns None if there is more to do: converting, sharing among threads, or refusing.
+    """
+    if not np.PyArray_CheckExact(source) or np.PyArray_NBYTES(source) > most_bytes:
+        return None
+    cdef np.dtype dtype = (<np.ndarray>source).descr
+    if dtype.flags & NPY_ITEM_REFCOUNT:
+        return None
+    if target is None and (order == "F" or order == "C"):
+        Py_INCREF(dtype)  # the new array takes over this reference
+        target = PyArray_Empty(
+            np.PyArray_NDIM(source), np.PyArray_DIMS(source), dtype, order == "F"
+        )
+    elif not (
+        np.PyArray_CheckExact(target)
+        and np.PyArray_EquivArrTypes(target, source)
+        and can_take(target, source)
+        and (lies_below(target, source) or lies_below(source, target))
+    ):
+        return None
+    copy_arrays(target, source, False)
+    return target
+
+
+cdef bint can_take(np.ndarray target, np.ndarray source) noexcept:
+    return (
+        np.PyArray_ISWRITEABLE(target)
+        and np.PyArray_SAMESHAPE(target, source)
+        and np.PyArray_ITEMSIZE(target) == np.PyArray_ITEMSIZE(source)
+    )
+
+
+cdef bint lies_below(np.ndarray a, np.ndarray b) noexcept:
+    """Does `a` end before `b` begins? They have one shape."""
+    cdef ptrdiff_t gap = b.data - a.data - np.PyArray_ITEMSIZE(a)
     for k in range(a.ndim):
-        if a.shape[k] != b.shape[k]:
-            return False
-    return True
+        gap -= (a.shape[k] - 1) * (max(a.strides[k], 0) - min(b.strides[k], 0))
+    return gap >= 0
 
 
-cdef bint copy_buffers(Py_buffer *to, Py_buffer *of, bint stream) noexcept nogil:
-    cdef Axes axes, rows, columns
+cdef int copy_arrays(np.ndarray to, np.ndarray of, bint stream) except -1:
+    cdef Axes axes
     cdef Axis axis
     cdef Tile tile
-    cdef int k
-    tile.target, tile.source = <char *>to.buf, <const char *>of.buf
-    tile.item_size, tile.stream = to.itemsize, stream
+    tile.target, tile.source = to.data, of.data
+    tile.item_size, tile.stream = np.PyArray_ITEMSIZE(to), stream
+    if np.PyArray_NBYTES(to) == 0:
+        return 0
 
-    axes.count = rows.count = columns.count = 0
+    axes.count = 0
     for k in range(to.ndim):
         axis.length = to.shape[k]
         axis.stride[TARGET], axis.stride[SOURCE] = to.strides[k], of.strides[k]
@@ -100,31 +146,39 @@ cdef bint copy_buffers(Py_buffer *to, Py_buffer *of, bint stream) noexcept nogil
         if axis.length > 1:
             insert_in_target_order(&axes, axis)
     merge_neighbours(&axes)
+    with nogil:
+        if not copy_axes(&tile, &axes):
+            raise MemoryError
+    return 0
 
+
+cdef bint copy_axes(Tile *tile, Axes *axes) noexcept nogil:
+    cdef Axes rows, columns
+    rows.count = columns.count = 0
     # A run that is contiguous on both sides is one large item.
     if axes.count and axes.at[0].stride[0] == axes.at[0].stride[1] == tile.item_size:
-        tile.item_size *= take(&axes, 0).length
+        tile.item_size *= take(axes, 0).length
     if axes.count == 0:
         copy_run(tile.target, 0, tile.source, 0, 1, tile.item_size)
         return True
 
-    k = fastest_in_source(&axes)
+    cdef int k = fastest_in_source(axes)
     if k == 0 or tile.item_size >= 4 * CACHE_LINE:  # nothing to gain from tiles
-        copy_runs(&tile, take(&axes, 0), &axes)
+        copy_runs(tile, take(axes, 0), axes)
         return True
 
-    append(&columns, take(&axes, k))
-    append(&rows, take(&axes, 0))
-    if copy_narrow(&tile, rows.at[0], columns.at[0], &axes):
+    append(&columns, take(axes, k))
+    append(&rows, take(axes, 0))
+    if copy_whole(tile, rows.at[0], columns.at[0], axes):
         return True
     # A short side grows by any axis that continues it, the shorter side first.
     while True:
         if volume(&rows) <= volume(&columns):
-            if not (extend(&rows, &axes, TARGET) or extend(&columns, &axes, SOURCE)):
+            if not (extend(&rows, axes, TARGET) or extend(&columns, axes, SOURCE)):
                 break
-        elif not (extend(&columns, &axes, SOURCE) or extend(&rows, &axes, TARGET)):
+        elif not (extend(&columns, axes, SOURCE) or extend(&rows, axes, TARGET)):
             break
-    return copy_matrices(&tile, &rows, &columns, &axes)
+    return copy_tiles(tile, &rows, &columns, axes)
 
 
 cdef void copy_runs(const Tile *whole, Axis run, const Axes *outer) noexcept nogil:
@@ -137,36 +191,47 @@ cdef void copy_runs(const Tile *whole, Axis run, const Axes *outer) noexcept nog
         )
 
 
-cdef bint copy_narrow(const Tile *whole, Axis down, Axis across, const Axes *outer) noexcept nogil:
-    """Copy matrices that have a few rows or a few columns, packed on one side, if these are."""
-    cdef ptrdiff_t size = whole.item_size, n, plane, done
-    cdef char *to
-    cdef const char *of
+cdef bint copy_whole(const Tile *whole, Axis down, Axis across, const Axes *outer) noexcept nogil:
+    """Copy the matrices without tiles, if they do better so."""
+    cdef ptrdiff_t size = whole.item_size, n
+    if down.stride[TARGET] != size or across.stride[SOURCE] != size:
+        return False
     cdef bint weave = down.length <= 8 and across.stride[TARGET] == down.length * size
     cdef bint unweave = across.length <= 8 and down.stride[SOURCE] == across.length * size
     cdef Axis few = down if weave else across, many = across if weave else down
-    if not (weave or unweave) or many.length < 32:
+    cdef bint narrow = (weave or unweave) and many.length >= 32
+    # In a stack, short rows and crowded ones gain from tiles that span several matrices.
+    cdef bint cramped = across.length * size < CACHE_LINE or down.stride[SOURCE] % PAGE == 0
+    cdef bint streaming = whole.stream and size not in (3, 5, 6, 7)  # slow in tiles
+    if not narrow and (streaming or outer.count and cramped):
         return False
-    if down.stride[TARGET] != size or across.stride[SOURCE] != size:
-        return False
+
+    cdef Matrix m
+    m.item_size, m.n_rows, m.n_columns = size, down.length, across.length
+    m.row_step, m.column_step = down.stride[SOURCE], across.stride[TARGET]
     for n in range(volume(outer)):
-        to, of = whole.target + offset(outer, n, TARGET), whole.source + offset(outer, n, SOURCE)
-        if weave:
-            done = interleave(to, of, few.stride[SOURCE], few.length, many.length, size)
-        else:
-            done = deinterleave(to, of, few.stride[TARGET], few.length, many.length, size)
-        while done < many.length:  # the rest plane by plane, in pieces that stay in the cache
-            for plane in range(few.length):
-                copy_run(
-                    to + plane * few.stride[0] + done * many.stride[0], many.stride[0],
-                    of + plane * few.stride[1] + done * many.stride[1], many.stride[1],
-                    min(256, many.length - done), size,
-                )
-            done += 256
+        m.target = whole.target + offset(outer, n, TARGET)
+        m.source = whole.source + offset(outer, n, SOURCE)
+        if not (avx2 and transpose_matrix_avx2(&m) or transpose_matrix(&m)):
+            if not narrow:
+                return False
+            copy_planes(&m, few, many)
     return True
 
 
-cdef bint copy_matrices(
+cdef void copy_planes(const Matrix *m, Axis few, Axis many) noexcept nogil:
+    """Copy a narrow matrix plane by plane, in pieces that stay in the cache."""
+    cdef ptrdiff_t done, plane
+    for done in range(0, many.length, 256):
+        for plane in range(few.length):
+            copy_run(
+                m.target + plane * few.stride[0] + done * many.stride[0], many.stride[0],
+                m.source + plane * few.stride[1] + done * many.stride[1], many.stride[1],
+                min(256, many.length - done), m.item_size,
+            )
+
+
+cdef bint copy_tiles(
     const Tile *whole, const Axes *rows, const Axes *columns, const Axes *outer
 ) noexcept nogil:
     cdef Tile tile = whole[0]

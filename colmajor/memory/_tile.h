@@ -1,4 +1,4 @@
-/* Transpose one tile: the innermost step of every copy between layouts.
+/* Transpose one tile: the step of a copy that is too large or too irregular for _matrix.h.
  *
  * A tile is a small matrix. Each of its rows is a run of memory in the source, and each of its
  * columns is a run in the target. Walking it in either direction would use a sliver of every cache
@@ -16,6 +16,39 @@
 #include <string.h>
 
 #include "_vector.h"
+
+#if HAVE_VECTORS && defined(__SSE2__)
+#include <emmintrin.h>
+
+/* An ordinary store first fetches the cache line that it is about to overwrite. This does not. */
+INLINE void stream(char *aligned, Vector v) { _mm_stream_si128((__m128i *)aligned, (__m128i)v); }
+
+/* Streaming pays off only on whole lines, so the ragged ends are stored as usual. */
+INLINE void write_run(char *to, const char *from, ptrdiff_t length, int streaming) {
+    if (streaming && length >= 2 * CACHE_LINE) {
+        ptrdiff_t done = -(uintptr_t)to % CACHE_LINE;
+        if (done) memcpy(to, from, done);
+        for (; done + CACHE_LINE <= length; done += CACHE_LINE)
+            UNROLL for (int k = 0; k < CACHE_LINE; k += VECTOR_BYTES)
+                stream(to + done + k, load(from + done + k));
+        to += done, from += done, length -= done;
+    }
+    if (length) memcpy(to, from, length);
+}
+
+/* Streaming stores are unordered: wait for them before another thread may look. */
+INLINE void finish_writes(void) { _mm_sfence(); }
+
+#else
+#define stream(aligned, v) store(aligned, v)
+
+INLINE void write_run(char *to, const char *from, ptrdiff_t length, int streaming) {
+    (void)streaming;
+    memcpy(to, from, length);
+}
+
+INLINE void finish_writes(void) {}
+#endif
 
 typedef struct {
     ptrdiff_t item_size, n_rows, n_columns;
@@ -54,21 +87,21 @@ INLINE void move_items(const Tile *t, ptrdiff_t size, ptrdiff_t pitch, ptrdiff_t
 }
 
 #if HAVE_VECTORS
-/* Transpose the square of `lanes` rows and columns whose corner is (top, left) into v. */
+/* Transpose the square of `side` rows and columns whose corner is (top, left) into v. */
 INLINE void load_square(Vector *v, const Tile *t, ptrdiff_t size, ptrdiff_t top, ptrdiff_t left) {
-    const int lanes = VECTOR_BYTES / size;
-    UNROLL for (int k = 0; k < lanes; k++) v[k] = load(t->source + t->rows[top + k] + left * size);
-    riffle(v, lanes, size, lanes);
+    const int side = VECTOR_BYTES / size;
+    UNROLL for (int k = 0; k < side; k++) v[k] = load(t->source + t->rows[top + k] + left * size);
+    riffle(v, side, size, side);
 }
 
 /* One row of squares, from row `top` on. Returns the columns done. */
 INLINE ptrdiff_t move_squares(const Tile *t, ptrdiff_t size, ptrdiff_t pitch, ptrdiff_t top) {
-    const int lanes = VECTOR_BYTES / size;
+    const int side = VECTOR_BYTES / size;
     ptrdiff_t j = 0;
-    for (; j + lanes <= t->n_columns; j += lanes) {
+    for (; j + side <= t->n_columns; j += side) {
         Vector v[VECTOR_BYTES];
         load_square(v, t, size, top, j);
-        UNROLL for (int k = 0; k < lanes; k++)
+        UNROLL for (int k = 0; k < side; k++)
             store(column_start(t, pitch, j + k) + top * size, v[k]);
     }
     return j;
@@ -77,12 +110,12 @@ INLINE ptrdiff_t move_squares(const Tile *t, ptrdiff_t size, ptrdiff_t pitch, pt
 /* Four rows of squares at once. That is a whole cache line of each column, which can go straight
  * to memory while the next rows are being read. */
 INLINE ptrdiff_t stream_squares(const Tile *t, ptrdiff_t size, ptrdiff_t top) {
-    const int lanes = VECTOR_BYTES / size;
+    const int side = VECTOR_BYTES / size;
     ptrdiff_t j = 0;
-    for (; j + lanes <= t->n_columns; j += lanes) {
+    for (; j + side <= t->n_columns; j += side) {
         Vector v[4][VECTOR_BYTES];
-        UNROLL for (int q = 0; q < 4; q++) load_square(v[q], t, size, top + q * lanes, j);
-        UNROLL for (int k = 0; k < lanes; k++) {
+        UNROLL for (int q = 0; q < 4; q++) load_square(v[q], t, size, top + q * side, j);
+        UNROLL for (int k = 0; k < side; k++) {
             char *line = t->target + t->columns[j + k] + top * size;
             UNROLL for (int q = 0; q < 4; q++) stream(line + q * VECTOR_BYTES, v[q][k]);
         }
@@ -109,16 +142,16 @@ INLINE void prefetch_ragged_ends(const Tile *t, ptrdiff_t length) {
 
 /* As many rows as fill vectors. Returns how many that is. */
 INLINE ptrdiff_t move_vectors(const Tile *t, ptrdiff_t size, ptrdiff_t pitch) {
-    const ptrdiff_t lanes = VECTOR_BYTES / size, line = CACHE_LINE / size;
+    const ptrdiff_t side = VECTOR_BYTES / size, line = CACHE_LINE / size;
     ptrdiff_t top = 0;
     if (t->stream) prefetch_ragged_ends(t, t->n_rows * size);
     for (; t->lined_up && top + line <= t->n_rows; top += line) {
         prefetch_next_tile(t, size, top, top + line);
         move_items(t, size, pitch, top, top + line, stream_squares(t, size, top));
     }
-    for (; top + lanes <= t->n_rows; top += lanes) {
-        if (t->stream) prefetch_next_tile(t, size, top, top + lanes);
-        move_items(t, size, pitch, top, top + lanes, move_squares(t, size, pitch, top));
+    for (; top + side <= t->n_rows; top += side) {
+        if (t->stream) prefetch_next_tile(t, size, top, top + side);
+        move_items(t, size, pitch, top, top + side, move_squares(t, size, pitch, top));
     }
     return top;
 }

@@ -1,4 +1,7 @@
-/* Sixteen-byte vectors, from one source for SSE2 and NEON.
+/* Vectors, from one source for SSE2, NEON and AVX2.
+ *
+ * A vector is made of 16-byte lanes: one, or two in _avx2.c. Items are shuffled only within their
+ * lane, so two lanes do two separate pieces of work at once.
  *
  * A compiler without __builtin_shufflevector (MSVC, GCC before 12) gets HAVE_VECTORS 0, and the
  * kernels move one item at a time. Define COLMAJOR_SCALAR to get that anywhere.
@@ -10,7 +13,12 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { CACHE_LINE = 64, VECTOR_BYTES = 16 };
+#ifndef LANES
+#define LANES 1
+#define INSTRUCTIONS
+#endif
+
+enum { CACHE_LINE = 64, LANE_BYTES = 16, VECTOR_BYTES = LANES * LANE_BYTES };
 
 #if defined(__has_builtin) && !defined(COLMAJOR_SCALAR)
 #if __has_builtin(__builtin_shufflevector)
@@ -19,7 +27,7 @@ enum { CACHE_LINE = 64, VECTOR_BYTES = 16 };
 #endif
 
 #ifdef HAVE_VECTORS
-#define INLINE static inline __attribute__((always_inline))
+#define INLINE static inline __attribute__((always_inline)) INSTRUCTIONS
 #define UNROLL _Pragma("GCC unroll 16")
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
 
@@ -39,27 +47,45 @@ INLINE void store(char *to, Vector v) { memcpy(to, &v, sizeof v); }
 
 #define PICK(type, ...) (Vector) __builtin_shufflevector((type)a, (type)b, __VA_ARGS__)
 
-/* a0 b0 a1 b1 ..., from the first halves of a and b */
-INLINE Vector zip_low(Vector a, Vector b, ptrdiff_t size) {
-    switch (size) {
-        case 1: return PICK(Vector, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-        case 2: return PICK(Vector16, 0, 8, 1, 9, 2, 10, 3, 11);
-        case 4: return PICK(Vector32, 0, 4, 1, 5);
-        default: return PICK(Vector64, 0, 2);
-    }
+#if LANES == 1
+/* Item i of a and item i of b, where a lane holds n items. */
+#define ZIP1(i, n) i, i + n
+#define EACH_LANE(zip, i, n) zip(i, n)
+
+INLINE Vector load_lanes(const char *from, ptrdiff_t lane_step) { return load(from); }
+
+INLINE void store_lanes(char *to, ptrdiff_t lane_step, Vector a, Vector b) {
+    store(to, a);
+    store(to + LANE_BYTES, b);
+}
+#else
+#define ZIP1(i, n) i, i + 2 * n
+#define EACH_LANE(zip, i, n) zip(i, n), zip(i + n, n)
+
+/* Fill each lane from a place of its own. */
+INLINE Vector load_lanes(const char *from, ptrdiff_t lane_step) {
+    return (Vector)_mm256_loadu2_m128i((const __m128i *)(from + lane_step), (const __m128i *)from);
 }
 
-/* The same from their second halves. */
-INLINE Vector zip_high(Vector a, Vector b, ptrdiff_t size) {
-    switch (size) {
-        case 1: return PICK(Vector, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
-        case 2: return PICK(Vector16, 4, 12, 5, 13, 6, 14, 7, 15);
-        case 4: return PICK(Vector32, 2, 6, 3, 7);
-        default: return PICK(Vector64, 1, 3);
-    }
+/* Store the first lanes of a and b side by side, and their second lanes in another place. */
+INLINE void store_lanes(char *to, ptrdiff_t lane_step, Vector a, Vector b) {
+    store(to, PICK(Vector64, 0, 1, 4, 5));
+    store(to + lane_step, PICK(Vector64, 2, 3, 6, 7));
 }
+#endif
 
-/* Transpose a matrix of `rows` rows, a power of two, that lies row by row in `count` vectors.
+#define ZIP2(i, n) ZIP1(i, n), ZIP1(i + 1, n)
+#define ZIP4(i, n) ZIP2(i, n), ZIP2(i + 2, n)
+#define ZIP8(i, n) ZIP4(i, n), ZIP4(i + 4, n)
+
+/* a0 b0 a1 b1 ..., from the first (0) or the second (1) half of each lane */
+#define ZIP(half, size)                                         \
+    (size == 1   ? PICK(Vector, EACH_LANE(ZIP8, 8 * half, 16))  \
+     : size == 2 ? PICK(Vector16, EACH_LANE(ZIP4, 4 * half, 8)) \
+     : size == 4 ? PICK(Vector32, EACH_LANE(ZIP2, 2 * half, 4)) \
+                 : PICK(Vector64, EACH_LANE(ZIP1, half, 2)))
+
+/* Transpose a matrix of `rows` rows, a power of two, that lies row by row in `count` lanes.
  *
  * Think of the items as a deck of n cards. Cutting it in half and interleaving the halves, a
  * perfect riffle, sends card i to place 2i mod (n - 1). Transposing sends it to rows * i
@@ -67,10 +93,11 @@ INLINE Vector zip_high(Vector a, Vector b, ptrdiff_t size) {
 INLINE void riffle(Vector *v, int count, ptrdiff_t size, int rows) {
     const int riffles = __builtin_ctz(rows);
     UNROLL for (int round = 0; round < riffles; round++) {
-        Vector mixed[VECTOR_BYTES];
+        Vector mixed[LANE_BYTES];
         UNROLL for (int k = 0; k < count / 2; k++) {
-            mixed[2 * k] = zip_low(v[k], v[k + count / 2], size);
-            mixed[2 * k + 1] = zip_high(v[k], v[k + count / 2], size);
+            const Vector a = v[k], b = v[k + count / 2];
+            mixed[2 * k] = ZIP(0, size);
+            mixed[2 * k + 1] = ZIP(1, size);
         }
         UNROLL for (int k = 0; k < count; k++) v[k] = mixed[k];
     }
@@ -79,39 +106,8 @@ INLINE void riffle(Vector *v, int count, ptrdiff_t size, int rows) {
 #else
 #define HAVE_VECTORS 0
 #define INLINE static inline
-#endif
-
-#if HAVE_VECTORS && defined(__SSE2__)
-#include <emmintrin.h>
-
-/* An ordinary store first fetches the cache line that it is about to overwrite. This does not. */
-INLINE void stream(char *aligned, Vector v) { _mm_stream_si128((__m128i *)aligned, (__m128i)v); }
-
-/* Streaming pays off only on whole lines, so the ragged ends are stored as usual. */
-INLINE void write_run(char *to, const char *from, ptrdiff_t length, int streaming) {
-    if (streaming && length >= 2 * CACHE_LINE) {
-        ptrdiff_t done = -(uintptr_t)to % CACHE_LINE;
-        if (done) memcpy(to, from, done);
-        for (; done + CACHE_LINE <= length; done += CACHE_LINE)
-            UNROLL for (int k = 0; k < CACHE_LINE; k += VECTOR_BYTES)
-                stream(to + done + k, load(from + done + k));
-        to += done, from += done, length -= done;
-    }
-    if (length) memcpy(to, from, length);
-}
-
-/* Streaming stores are unordered: wait for them before another thread may look. */
-INLINE void finish_writes(void) { _mm_sfence(); }
-
-#else
-#define stream(aligned, v) store(aligned, v)
-
-INLINE void write_run(char *to, const char *from, ptrdiff_t length, int streaming) {
-    (void)streaming;
-    memcpy(to, from, length);
-}
-
-INLINE void finish_writes(void) {}
+#define UNROLL
+#define prefetch(address) (void)(address)
 #endif
 
 #endif

@@ -1,12 +1,23 @@
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
 import colmajor as cm
 from colmajor.memory._copy import copy_into
-from colmajor.memory._kernel import strided_copy
+from colmajor.memory._kernel import strided_copy, use_avx2
 
 DTYPES = ["u1", "<i2", ">f4", "f8", "c16", "S3", "S5", "M8[s]", "?", "u1,f8", "U70"]
+
+
+@pytest.fixture(scope="module", params=["baseline", "avx2"])
+def vectors(request):
+    wanted = request.param == "avx2"
+    if use_avx2(wanted) != wanted:
+        pytest.skip("needs AVX2")
+    yield
+    use_avx2(True)
 
 
 def noise(shape, dtype, seed=0):
@@ -42,6 +53,7 @@ def views(draw, shape, dtype, seed):
     return base, lambda base: base.transpose(np.argsort(axes))[inner][stepped]
 
 
+@pytest.mark.usefixtures("vectors")
 @given(st.data(), shapes(), st.sampled_from(DTYPES), st.booleans())
 def test_kernel_copies_any_view_into_any_view_and_touches_nothing_else(data, shape, dtype, stream):
     source, source_view = data.draw(views(shape, dtype, 1))
@@ -61,12 +73,27 @@ def test_copy_is_numpys_copy(data, shape, dtype, order):
     assert not np.shares_memory(got, base)
 
 
+@pytest.mark.usefixtures("vectors")
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
 @pytest.mark.parametrize("few", range(2, 10))
 def test_narrow_matrices(dtype, few):
-    for shape in [(few, 1001), (1001, few)]:
+    for shape in [(few, 1001), (1001, few), (few, 33), (33, few), (few, 64), (64, few)]:
         a = noise(shape, dtype)
         np.testing.assert_array_equal(cm.copy(a), a)
+
+
+@pytest.mark.usefixtures("vectors")
+@pytest.mark.parametrize("size", range(1, 9))
+def test_matrices_from_every_place_in_a_cache_line(size):
+    for shape, height in [((301, 19), 320), ((256, 16), 256), ((17, 33), 17), ((33, 2), 35)]:
+        a = noise(shape, f"V{size}")
+        for start in range(64):
+            raw = np.zeros(size * height * shape[1] + start, "u1")
+            canvas = np.ndarray((height, shape[1]), a.dtype, raw, start, order="F")[: len(a)]
+            strided_copy(canvas, a)
+            assert canvas.tobytes() == a.tobytes()
+            canvas[...] = bytes(size)
+            assert not raw.any()
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8", "c16"])
@@ -134,6 +161,29 @@ def test_out_may_overlap_the_source():
     np.testing.assert_array_equal(a, expected)
 
 
+@given(st.data())
+def test_out_may_be_any_other_view_of_the_source(data):
+    def square(a):
+        top, left = (data.draw(st.sampled_from([0, 1, 19, 20])) for _ in range(2))
+        down, across = (data.draw(st.sampled_from([1, -1])) for _ in range(2))
+        view = a[top : top + 20, left : left + 20][::down, ::across]
+        return view.T if data.draw(st.booleans()) else view
+
+    a = np.arange(40 * 40).reshape(40, 40)
+    source, out = square(a), square(a)
+    expected = source.copy()
+    np.testing.assert_array_equal(cm.copy(source, out=out), expected)
+
+
+def test_copies_leave_the_dtypes_reference_count_alone():
+    a = np.zeros((3, 4), "u1,f8")
+    before = sys.getrefcount(a.dtype)
+    for _ in range(10):
+        cm.copy(a, out=cm.copy(a))
+    after = sys.getrefcount(a.dtype)
+    assert after == before
+
+
 def test_a_masked_out_is_unmasked():
     assert cm.copy([1.0, 2.0], out=np.ma.masked_all(2)).tolist() == [1, 2]
 
@@ -145,7 +195,7 @@ def test_big_endian_numbers_as_text():
 
 
 def test_out_converts():
-    a = np.arange(600 * 700, dtype=">i4").reshape(600, 700)
+    a = np.arange(800 * 700, dtype=">i4").reshape(800, 700)
     np.testing.assert_array_equal(cm.copy(a, out=np.empty(a.shape, "f8", order="F")), a)
 
 
