@@ -11,7 +11,7 @@ dependencies:
   - setuptools>=77
   - numpy>=2.0
   - h5py>=3.11
-  - python-lmdb>=1.4.1
+  - python-lmdb>=1.8.1
   - python-isal>=1.6
   - tqdm>=4.66
   - pooch>=1.8

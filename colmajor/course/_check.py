@@ -19,10 +19,11 @@ ticked: dict[str, object] = {}  # each answer whose last check passed, for `reca
 
 
 def check(answer: Callable[..., Any] | str) -> Verdict:
-    """Try an answer, and explain the first thing that is wrong with it.
+    """Try an answer, and say what is wrong with it.
 
-    The inputs are random but the same every time, and never square. Whatever the answer does,
-    `check` does not raise.
+    The inputs are random but the same every time. A mistake is named only if it explains the
+    results on all of them; otherwise the smallest input that fails is shown. Whatever the answer
+    does, `check` does not raise, and it stops an answer that does not finish.
 
     Parameters
     ----------
@@ -43,11 +44,11 @@ def check(answer: Callable[..., Any] | str) -> Verdict:
     ✗ from_big_endian: the bytes are read as little-endian.
     ...
     """
-    name = _name_of(answer)
+    notebook = sys._getframe(1).f_globals
+    name = _name_of(answer, notebook)
     exercise = find_exercise(name)
     if exercise is None:
         return Verdict(name, "no exercise has this name", _advice(name))
-    notebook = sys._getframe(1).f_globals
     return judge(exercise, notebook.get(name) if isinstance(answer, str) else answer, notebook)
 
 
@@ -80,7 +81,7 @@ def hint(answer: Callable[..., Any] | str) -> Hints:
     Hint 1 of 3 for swap32. Run this again for the next.
     ...
     """
-    name = _name_of(answer)
+    name = _name_of(answer, sys._getframe(1).f_globals)
     exercise = find_exercise(name)
     if exercise is None:
         return Hints(f"No exercise is called {name}.", (_advice(name),))
@@ -121,10 +122,13 @@ def mystery(name: str, student: str) -> Path:
     return exercise.mystery(seeded(name, str(student)), scratch())[0]
 
 
-def _name_of(answer: object) -> str:
+def _name_of(answer: object, notebook: Mapping[str, object]) -> str:
+    """A function goes by its own name or, as a lambda must, by the one it has in the notebook."""
     if isinstance(answer, str):
         return answer
-    return str(getattr(answer, "__name__", f"this {type(answer).__name__}"))
+    own = str(getattr(answer, "__name__", f"this {type(answer).__name__}"))
+    given = [name for name, value in notebook.items() if value is answer and callable(value)]
+    return next((name for name in (own, *given) if find_exercise(name)), own)
 
 
 def _advice(name: str) -> str:

@@ -1,5 +1,6 @@
 """An exercise: a name, a level, three hints and a checker."""
 
+import itertools
 import re
 import tempfile
 import warnings
@@ -8,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from colmajor.course._evidence import Evidence
+from colmajor.course._guard import rationed_output
 from colmajor.course._parts import absence, is_present
 from colmajor.course._trial import MakeMystery, Trial
-from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Mistake, Verdict
+from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
 
 Level = Literal["warm-up", "core", "hard"]
 Checker = Callable[[Trial], None]
@@ -33,29 +36,28 @@ class Exercise:
 
     def judge(self, answer: Callable[..., Any], student: str = "") -> Verdict:
         """Run the checker on an answer. Only Ctrl-C gets out of here."""
+        evidence = Evidence()
         with (
             tempfile.TemporaryDirectory(prefix="colmajor-", ignore_cleanup_errors=True) as folder,
             warnings.catch_warnings(action="ignore"),  # they would repeat for every input
+            rationed_output(),
         ):
-            trial = Trial(self.name, answer, Path(folder), student, self.mystery)
-            try:
-                self.checker(trial)
-            except Mistake as found:
-                mistake = found
-            except Exception as error:  # the checker tripped over what the answer gave it
-                mistake = Mistake(
-                    "the result is not of the kind asked for",
-                    f"Looking at it raised `{type(error).__name__}: {error}`.",
-                )
-            else:
+            # A mistake ends the checker, so it starts afresh for the inputs that are left.
+            for run in itertools.count():
+                (place := Path(folder, str(run))).mkdir()
+                trial = Trial(self.name, answer, place, student, self.mystery, evidence)
+                if not trial._follow(self.checker):
+                    break
+            if not (conclusion := evidence.conclusion()):
                 return Verdict(self.name)
-        detail = f"{trial.given}\n{mistake.detail}".strip() if mistake.picture else mistake.detail
+        case, mistake = conclusion
+        detail = f"{case.given}\n{mistake.detail}" if mistake.picture else mistake.detail
         return Verdict(
             self.name,
             mistake.headline,
-            _repeatable(detail, folder),
+            _repeatable(detail.strip(), folder),
             mistake.picture,
-            "" if mistake.headline == UNANSWERED else _repeatable(trial.tried, folder),
+            "" if mistake.headline == UNANSWERED else _repeatable(case.tried, folder),
             offers_hint=True,
         )
 
@@ -77,6 +79,5 @@ def exercise(
 def _repeatable(text: str, folder: str) -> str:
     """Take out what differs from run to run: the temporary folder and addresses."""
     for spelling in (repr(folder)[1:-1], folder):
-        text = re.sub(re.escape(spelling) + r"[/\\]*", "", text)
-    text = re.sub(r" at 0x[0-9a-fA-F]{8,}>", ">", text)
-    return re.sub(r"(\w{100})\w+", r"\1...", text)  # an integer may have any number of digits
+        text = re.sub(re.escape(spelling) + r"[/\\]*\d*[/\\]*", "", text)
+    return re.sub(r" at 0x[0-9a-fA-F]{8,}>", ">", text)

@@ -1,21 +1,24 @@
-"""The tools with which a checker tries an answer. Each raises `Mistake` at the first fault."""
+"""The tools with which a checker tries an answer. Each raises `Mistake` at a fault."""
 
 import hashlib
 import math
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from colmajor._text import byte_size
-from colmajor.course import _source, _values
+from colmajor.course import _guard, _source, _values
+from colmajor.course._evidence import Case, Evidence, Wrong as Wrong
 from colmajor.course._measure import with_peak
-from colmajor.course._verdict import UNANSWERED, Mistake
+from colmajor.course._values import Array as Array
+from colmajor.course._verdict import ENDLESS, UNANSWERED, Mistake
 
-Array = NDArray[Any]
+_Input = TypeVar("_Input")
 # Writes a puzzling file into the folder, and returns its path and what the student should find.
 MakeMystery = Callable[[np.random.Generator, Path], tuple[Path, Any]]
 
@@ -29,12 +32,16 @@ _SHAPES: dict[int, list[tuple[int, ...]]] = {
 }
 
 
-class Wrong(NamedTuple):
-    """A known mistake, recognised by the value that it leads to."""
+class Slip(NamedTuple):
+    """A known mistake, recognised by some words of the exception that only it leads to."""
 
-    value: Any
+    words: str
     headline: str
     detail: str = ""
+
+
+class _Enough(BaseException):
+    """Every input of a loop has been tried, and some have failed."""
 
 
 def seeded(exercise: str, student: str = "") -> np.random.Generator:
@@ -45,7 +52,17 @@ def seeded(exercise: str, student: str = "") -> np.random.Generator:
 
 
 class Trial:
-    """One answer under test."""
+    """One answer under test. A checker is handed it, and returns if the answer is right.
+
+    Attributes
+    ----------
+    rng : numpy.random.Generator
+        Seeded by the exercise's name, so that a verdict is the same every time.
+    folder : Path
+        Empty, and removed afterwards.
+    seconds : float
+        The processor time that one call of the answer may take.
+    """
 
     def __init__(
         self,
@@ -54,18 +71,55 @@ class Trial:
         folder: Path,
         student: str,
         make_mystery: MakeMystery | None,
+        evidence: Evidence,
     ) -> None:
         self.name = name
         self.answer = answer
-        self.folder = folder  # empty, and removed afterwards
+        self.folder = folder
         self.student = student  # the notebook's STUDENT
         self.rng = seeded(name)
-        self.tried = ""  # the latest call, as the verdict quotes it
-        self.given = ""  # the values of its small arrays, without which a picture means little
+        self.seconds = _guard.SECONDS * (6 if make_mystery else 1)  # a mystery may take a search
         self.hexadecimal = False  # whether messages show integers as 0x...
         self._make_mystery = make_mystery
+        self._evidence = evidence
+        self._slips: tuple[Slip, ...] = ()
+        self._to_skip = len(evidence.cases)  # the inputs that earlier runs of the checker tried
+        self._case = self._outside = Case()  # for calls that are in no `each`
+
+    def _follow(self, checker: Callable[["Trial"], None]) -> bool:
+        """Run the checker until it finds a mistake. Return whether more inputs are worth trying."""
+        try:
+            checker(self)
+            return False
+        except _Enough:
+            return False
+        except Mistake as found:
+            mistake = found
+        except Exception as error:  # the checker tripped over what the answer gave it
+            detail = f"Looking at it raised `{type(error).__name__}: {error}`."
+            mistake = Mistake("the result is not of the kind asked for", detail)
+        self._case.mistake = mistake
+        if self._case is self._outside:
+            self._evidence.cases.append(self._case)
+        return self._case is not self._outside and mistake.headline not in (UNANSWERED, ENDLESS)
 
     # Inputs
+
+    def each(self, inputs: Iterable[_Input]) -> Iterator[_Input]:
+        """Loop over inputs, and go on to the last even if the answer fails on one.
+
+        The verdict can then weigh all the results. No pass of the loop may depend on an earlier
+        one, and such loops do not nest. What follows the loop runs only if every input passed.
+        """
+        for item in inputs:
+            self._to_skip -= 1
+            if self._to_skip < 0:
+                self._case = Case()
+                self._evidence.cases.append(self._case)
+                yield item
+        self._case = self._outside
+        if self._to_skip <= 0 and self._evidence.failures:
+            raise _Enough
 
     def array(
         self, shape: tuple[int, ...], dtype: DTypeLike = "f8", order: Literal["C", "F"] = "C"
@@ -97,37 +151,44 @@ class Trial:
     def call(
         self,
         *arguments: Any,
-        changes: Array | None = None,
+        changes: Array | Path | None = None,
         returns: bool = True,
         memory: int | None = None,
+        quoted: str = "",
         **keywords: Any,
     ) -> Any:
         """Call the answer and return its result.
 
-        It must not raise, change any array or file given to it but the array `changes`, or hold
-        more than `memory` bytes at once, its result included. If `returns`, None is a mistake.
+        It must finish, and not raise. It must not change any array or file given to it but
+        `changes`, nor hold more than `memory` bytes at once, its result included. It must return
+        something if `returns`, and else nothing. A verdict shows `quoted` for the arguments.
         """
         given = [*arguments, *keywords.values()]
-        before = [(item, _snapshot(item)) for item in given if _is_watched(item, changes)]
-        try:
-            result, peak = self._run(arguments, keywords, changes, measure=memory is not None)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            raise _source.explain_exception(self.name, self.answer, error) from None
-        for item, snapshot in before:
-            if _snapshot(item) != snapshot:
+        before = [_snapshot(item, changes) for item in given]
+        self._quote(arguments, keywords, changes, quoted)
+        function = partial(self.answer, *arguments, **keywords)
+        if memory is None:
+            result = self._run(function)
+        else:
+            result, peak = self._run(partial(with_peak, function))
+            if peak > memory:
+                self.fail(
+                    "the answer takes too much memory",
+                    f"At its peak it held about {byte_size(int(float(f'{peak:.2g}')))}, and "
+                    f"{byte_size(memory)} is enough. Look for a step that makes a whole copy.",
+                )
+        for item, snapshot in zip(given, before, strict=True):
+            if _snapshot(item, changes) != snapshot:
                 self.fail(
                     "the answer changes its input",
                     f"`{_values.brief(item)}` belongs to the caller, and must be left as it was.",
                 )
         if returns and result is None:
             self.fail("the answer returns nothing", "It gave `None`. Is a `return` missing?")
-        if memory is not None and peak > memory:
+        if not returns and result is not None:
             self.fail(
-                "the answer takes too much memory",
-                f"At its peak it held about {byte_size(int(float(f'{peak:.2g}')))}, and "
-                f"{byte_size(memory)} is enough. Look for a step that makes a whole copy.",
+                "the answer is to return nothing",
+                f"It gave `{_values.brief(result)}`. Its work is to change what it is given.",
             )
         return result
 
@@ -135,53 +196,105 @@ class Trial:
         self, kind: type[Exception], *arguments: Any, headline: str, detail: str = ""
     ) -> None:
         """The answer must raise `kind` for these arguments."""
+        self._quote(arguments, {}, None, "")
         try:
-            self._run(arguments, {}, measure=False)
-        except KeyboardInterrupt:
-            raise
-        except kind:
-            return
-        except BaseException as error:
-            mistake = _source.explain_exception(self.name, self.answer, error)
-            if mistake.headline == UNANSWERED:
-                raise mistake from None
+            self._run(partial(self.answer, *arguments))
+        except Mistake as mistake:
+            if isinstance(mistake.__cause__, kind):
+                return
+            if mistake.headline in (UNANSWERED, ENDLESS):
+                raise
             detail += f"\nIt raised another exception. {mistake.detail}"
         self.fail(headline, f"It should raise `{kind.__name__}`. {detail}".strip())
 
-    def _run(
-        self,
-        arguments: tuple[Any, ...],
-        keywords: dict[str, Any],
-        changes: Array | None = None,
-        *,
-        measure: bool,
-    ) -> tuple[Any, int]:
+    def explain_errors(self, *slips: Slip) -> None:
+        """From here on, put the first slip that fits in front of an exception's own message."""
+        self._slips = slips
+
+    def _quote(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], changes: object, quoted: str
+    ) -> None:
         words = [_values.brief(item, hexadecimal=self.hexadecimal) for item in arguments]
         words += [f"{key}={_values.brief(item)}" for key, item in keywords.items()]
-        self.tried = f"{self.name}({', '.join(words)})"
         small = [a for a in arguments if isinstance(a, np.ndarray) and 0 < a.size <= _QUOTED]
         small = [a for a in small if a is not changes]  # its former values would read as the result
-        self.given = f"The array held `{small[0].tolist()}`." if len(small) == 1 else ""
-        if measure:
-            return with_peak(lambda: self.answer(*arguments, **keywords))
-        return self.answer(*arguments, **keywords), 0
+        case = self._case
+        case.tried = f"{self.name}({quoted or ', '.join(words)})"
+        case.given = f"The array held `{small[0].tolist()}`." if len(small) == 1 else ""
+        case.size, case.is_right = _values.size([*arguments, keywords]), False
+
+    def _run(self, function: Callable[[], Any]) -> Any:
+        # Nothing interrupts compiled code, so it has to survive a rehearsal first.
+        rehearse = _guard.CAN_FORK and _source.is_compiled(self.answer)
+        try:
+            if not (rehearse and _guard.in_a_fork(function, self.seconds)):
+                return _guard.within_limits(function, self.seconds)
+        except KeyboardInterrupt:
+            raise
+        except _guard.Stopped:
+            mistake = Mistake(
+                ENDLESS,
+                "It was stopped, after far more time or memory than this input needs. Look for a "
+                "loop whose condition stays true, or a number that grows out of all proportion.",
+            )
+        except BaseException as error:
+            mistake = _source.explain_exception(self.name, self.answer, error)
+            for slip in self._slips:
+                if slip.words in f"{type(error).__name__}: {error}":
+                    raise Mistake(slip.headline, f"{slip.detail}\n{mistake.detail}") from error
+            raise mistake from error
+        else:
+            mistake = Mistake("the answer crashes Python", "Is an index out of range?")
+        raise mistake
 
     # Judging the result
 
     def fail(self, headline: str, detail: str = "") -> NoReturn:
+        """Refuse the answer for something that was seen. A guess at the cause is a `Wrong`."""
         raise Mistake(headline, detail)
 
-    def expect(self, got: Any, expected: Any, *known: Wrong, tolerance: float = 0) -> None:
-        """The values must be equal. If they are not, the first `known` mistake to fit is named."""
-        if _values.same(got, expected, tolerance):
-            return
+    def expect(
+        self, got: Any, expected: Any, *known: Wrong, tolerance: float = 0, otherwise: str = ""
+    ) -> None:
+        """The values must be equal, to within a relative or absolute `tolerance`.
+
+        The verdict names the first `known` mistake that gives what the answer gave on every input
+        tried. If there is none, it shows both values, under the headline `otherwise` if given.
+        An `expected` array is drawn as it is, so give it the layout of a right result.
+        """
+        fitting: dict[str, Wrong] = {}
         for wrong in known:
             if _values.same(got, wrong.value, tolerance):
-                picture = _values.picture(got, expected)
-                contrast = _values.contrast(got, expected, hexadecimal=self.hexadecimal)
-                detail = wrong.detail if picture else f"{contrast}\n{wrong.detail}"
-                raise Mistake(wrong.headline, detail.strip(), picture)
-        raise _values.explain(got, expected, tolerance, hexadecimal=self.hexadecimal)
+                fitting.setdefault(wrong.headline, wrong)
+        self._evidence.refuted |= {wrong.headline for wrong in known} - fitting.keys()
+        self._case.is_right = _values.same(got, expected, tolerance)
+        if not self._case.is_right:
+            self._case.fitting = fitting
+            hexadecimal = self.hexadecimal
+            raise _values.Difference(got, expected, tolerance, otherwise, hexadecimal=hexadecimal)
+
+    def suspect(self, headline: str, detail: str, *, when: bool) -> None:
+        """Name this weakness if the answer fails on just those inputs of `each` where `when` is."""
+        if when:
+            self._case.traits[headline] = detail
+
+    def expect_type(self, got: object, kind: type, *, of: type = object) -> None:
+        """The result must be a `kind`, and its items `of` this type. NumPy's integers are `int`."""
+        if not _is_a(got, kind):
+            name = {int: "an integer", bytes: "bytes"}.get(kind, f"a {kind.__name__}")
+            self.fail(f"the result is not {name}", f"Its type is `{type(got).__name__}`.")
+        for item in got if isinstance(got, tuple | list) else ():
+            if not _is_a(item, of):
+                detail = f"`{_values.brief(item)}` is of type `{type(item).__name__}`."
+                self.fail(f"an item of the result is not of type `{of.__name__}`", detail)
+
+    def expect_items(self, got: object, *names: str) -> None:
+        """The result must be a tuple or a list, with one item for each of these descriptions."""
+        if not isinstance(got, tuple | list) or len(got) != len(names):
+            self.fail(
+                f"the result is not {'a pair' if len(names) == 2 else f'{len(names)} items'}",
+                f"Got `{_values.brief(got)}`. Return {', then '.join(names)}.",
+            )
 
     def expect_dtype(self, got: Array, dtype: DTypeLike) -> None:
         """The dtype must be this one, byte order included."""
@@ -197,14 +310,17 @@ class Trial:
                 f"`{np.empty_like(got, order=order).strides}`.",
             )
 
-    def expect_view(self, got: Array, of: Array) -> None:
+    def expect_view(self, got: Array, of: Array | bytes) -> None:
+        """The array must share its memory with `of`."""
+        why = "It shares no memory with the input: some step moved the bytes."
+        if isinstance(of, bytes):
+            of = np.frombuffer(of, "u1")
+            why += " Slicing a `bytes` object copies it, and so do `copy` and `astype`."
         if not np.shares_memory(got, of):
-            self.fail(
-                "the result is a copy, not a view",
-                "It shares no memory with the input: some step moved the bytes.",
-            )
+            self.fail("the result is a copy, not a view", why)
 
     def expect_copy(self, got: Array, of: Array) -> None:
+        """The array must share no memory with `of`."""
         if np.shares_memory(got, of):
             self.fail(
                 "the result is a view, not a copy",
@@ -213,28 +329,41 @@ class Trial:
 
     # Judging the method
 
-    def forbid(self, *names: str) -> None:
-        """Neither the answer nor its helpers may use these functions, methods or modules."""
-        if used := sorted(_source.names_used(self.answer).intersection(names)):
-            self.tried = ""
-            self.fail(
-                "this one is to be built by hand",
-                f"`{used[0]}` does the job in real code. Here, write out what it does.",
-            )
+    def forbid(self, *names: str, headline: str = "", detail: str = "") -> None:
+        """Neither the answer nor its helpers may use these parts of a library, under any name.
+
+        "flip" stands for any function, attribute or module that is so called, "numpy.flip" for
+        NumPy's alone, and ".strides" for an attribute. What the student defined is never refused.
+        """
+        used = _source.uses(self.answer)
+        for name in names:
+            if name in used:
+                self._case.tried = ""
+                self.fail(
+                    headline or "this one is to be built by hand",
+                    detail or f"`{name}` does the job in real code. Here, write out what it does.",
+                )
 
     def expect_compiled(self) -> None:
-        if "cython_function" not in type(self.answer).__name__:
-            self.tried = ""
+        """The answer must come from a `%%cython` cell."""
+        if not _source.is_compiled(self.answer):
+            self._case.tried = ""
             self.fail("the answer is not compiled", "Write it in a cell that starts `%%cython`.")
 
 
-def _is_watched(item: object, changes: Array | None) -> bool:
-    if isinstance(item, np.ndarray):
-        return changes is None or not (item is changes or np.may_share_memory(item, changes))
-    return isinstance(item, Path) and item.is_file()
+def _is_a(value: object, kind: type) -> bool:
+    return isinstance(value, int | np.integer if kind is int else kind)
 
 
-def _snapshot(item: Array | Path) -> object:
-    if isinstance(item, Path):
+def _snapshot(item: object, changes: Array | Path | None) -> object:
+    """Record the arrays and the files in an argument, but for the one that the answer changes."""
+    if isinstance(item, Mapping | list | tuple):
+        parts = item.values() if isinstance(item, Mapping) else item
+        return [_snapshot(part, changes) for part in parts if isinstance(part, np.ndarray)]
+    if isinstance(item, Path) and item is not changes:
         return item.is_file() and item.read_bytes()
+    if not isinstance(item, np.ndarray) or item is changes:
+        return None
+    if isinstance(changes, np.ndarray) and np.may_share_memory(item, changes):
+        return None
     return item.shape, item.strides, item.dtype, item.tobytes()

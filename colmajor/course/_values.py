@@ -2,23 +2,29 @@
 
 import math
 import numbers
-from collections.abc import Mapping
-from pathlib import PurePath
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colmajor._text import counted
 from colmajor.course._verdict import Mistake
 
-_LONGEST = 120  # characters of one value in a message
-_HEADLINES = {  # of the mistakes that `diagnose` knows
-    "axes": "the axes are in the wrong order",
-    "order": "C and Fortran order are mixed up",
-    "byteswap": "the byte order is wrong",
-    "dtype": "the bytes are read as the wrong dtype",
-    "flip": "an axis runs backwards",
-    "shift": "the data is read from the wrong offset",
+Array = NDArray[Any]
+
+_LONGEST = 120  # characters of a value in a message, but for its last number, which is never cut
+_LONGEST_INTEGER = 2048  # bits; Python itself refuses to print one that is much longer
+_LARGEST = 1 << 24  # bytes of a result that is worth diagnosing
+_HEADLINES: dict[tuple[str, ...], str] = {  # of the mistakes that `diagnose` knows
+    ("axes",): "the axes are in the wrong order",
+    ("order",): "C and Fortran order are mixed up",
+    ("byteswap",): "the byte order is wrong",
+    ("dtype",): "the bytes are read as the wrong dtype",
+    ("flip",): "an axis runs backwards",
+    ("shift",): "the data is read from the wrong offset",
 }
 
 
@@ -42,28 +48,48 @@ def brief(value: object, *, hexadecimal: bool = False) -> str:
         return "b'" + "".join(f"\\x{byte:02x}" for byte in value) + "'"
     if isinstance(value, PurePath):
         return repr(value.name)
-    if hexadecimal and type(value) is int:
-        return f"{value:#010x}"
-    if type(value) in (tuple, list):
-        assert isinstance(value, tuple | list)
-        items = ", ".join(brief(item, hexadecimal=hexadecimal) for item in value[:_LONGEST])
-        text = f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
-    elif isinstance(value, dict):
-        text = "{" + ", ".join(f"{brief(key)}: {brief(item)}" for key, item in value.items()) + "}"
-    else:
-        text = repr(value)
+    if type(value) is int:
+        if value.bit_length() > _LONGEST_INTEGER:
+            return f"<an integer of {value.bit_length():,} bits>"
+        return f"{value:#010x}" if hexadecimal else str(value)
+    if isinstance(value, dict):
+        return "{" + _listed([f"{brief(k)}: {brief(item)}" for k, item in value.items()]) + "}"
+    if isinstance(value, tuple | list):
+        items = _listed([brief(item, hexadecimal=hexadecimal) for item in value[:_LONGEST]])
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    text = repr(value)
     return text if len(text) <= _LONGEST else text[:_LONGEST] + " ..."
+
+
+def _listed(items: list[str]) -> str:
+    text = ""
+    for item in items:
+        if len(text) > _LONGEST:
+            return f"{text}, ..."
+        text += f", {item}" if text else item
+    return text
+
+
+def size(value: object) -> int:
+    """Measure an input, to tell which of two is the easier to follow by hand."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        return sum(1 + size(item) for item in value)
+    if isinstance(value, int):
+        return abs(value)
+    if isinstance(value, Path):
+        return value.stat().st_size if value.is_file() else 0
+    if isinstance(value, bytes | str):
+        return len(value)
+    return math.prod(max(length, 1) for length in getattr(value, "shape", ()))
 
 
 def same(got: Any, expected: Any, tolerance: float = 0) -> bool:
     """Compare values, not types: a list may stand for a tuple, and `np.int64` for `int`."""
     if isinstance(expected, np.ndarray):
-        if not isinstance(got, np.ndarray) or got.shape != expected.shape:
-            return False
-        numeric = {got.dtype.kind, expected.dtype.kind} <= set("biufc")
-        if tolerance and numeric:
-            return bool(np.allclose(got, expected, tolerance, tolerance, equal_nan=True))
-        return bool(np.array_equal(got, expected, equal_nan=numeric))
+        is_alike = isinstance(got, np.ndarray) and got.shape == expected.shape
+        return is_alike and bool(_equal(got, expected, tolerance).all())
     if isinstance(expected, Mapping):
         return (
             isinstance(got, Mapping)
@@ -78,61 +104,129 @@ def same(got: Any, expected: Any, tolerance: float = 0) -> bool:
         )
     if isinstance(got, np.ndarray) and got.ndim:
         return False
-    if isinstance(expected, float | np.floating) and isinstance(got, numbers.Real):
+    got, expected = (
+        v.item() if isinstance(v, np.generic | np.ndarray) else v for v in (got, expected)
+    )
+    if isinstance(expected, float) and isinstance(got, numbers.Real):
         return math.isclose(got, expected, rel_tol=tolerance, abs_tol=tolerance) or (
             math.isnan(got) and math.isnan(expected)
         )
     return bool(got == expected)
 
 
-def picture(got: object, expected: object) -> str:
-    """Draw two arrays side by side. Other values are quoted in the text."""
-    if not (isinstance(got, np.ndarray) and isinstance(expected, np.ndarray)):
-        return ""
-    from colmajor.views import got_and_expected
-
-    return got_and_expected(got, expected)
-
-
-def contrast(got: object, expected: object, *, hexadecimal: bool = False) -> str:
-    got, expected = (brief(value, hexadecimal=hexadecimal) for value in (got, expected))
-    return f"Got `{got}`; expected `{expected}`."
+def _equal(got: Array, expected: Array, tolerance: float) -> Array:
+    """Compare two arrays of one shape, element by element. NaN equals NaN."""
+    kinds = {got.dtype.kind, expected.dtype.kind}
+    if tolerance and kinds <= set("biufc"):
+        return np.isclose(got, expected, tolerance, tolerance, equal_nan=True)
+    if len(kinds) > 1 or kinds == {"V"}:  # NumPy would round a long integer to compare it
+        got, expected = got.astype(object), expected.astype(object)
+    return np.asarray((got == expected) | ((got != got) & (expected != expected)))
 
 
-def explain(got: Any, expected: Any, tolerance: float, *, hexadecimal: bool) -> Mistake:
-    """Word a difference that the exercise has no name for."""
-    detail = contrast(got, expected, hexadecimal=hexadecimal)
-    if isinstance(expected, np.ndarray):
-        if not isinstance(got, np.ndarray):
-            return Mistake("the result is not a NumPy array", detail)
+class Difference(Mistake):
+    """A result that is not the expected one. It is worded only if the verdict shows it."""
+
+    def __init__(
+        self, got: Any, expected: Any, tolerance: float, headline: str, *, hexadecimal: bool
+    ) -> None:
+        super().__init__(headline)
+        self._tolerance, self._hexadecimal, self._where = tolerance, hexadecimal, ""
+        # Go down to the item that differs, if quoting the whole would not show it.
+        while part := self._hidden_part(got, expected):
+            key, got, expected = part
+            self._where += f"In item `{key!r}`: "
+        self._got, self._expected = got, expected
+        self._are_arrays = isinstance(got, np.ndarray) and isinstance(expected, np.ndarray)
+
+    def named(self, headline: str, advice: str) -> Mistake:
+        """Word it as a known mistake."""
+        picture = self._picture()
+        detail = advice if picture else f"{self._contrast()}\n{advice}"
+        return Mistake(headline, detail.strip(), picture)
+
+    def explained(self, alike: Sequence[Mistake | None]) -> Mistake:
+        """Word it by itself, with a diagnosis if the same one holds for all those `alike`."""
+        headline, detail = self.headline or self._plain_headline(), self._contrast()
+        kinds, words = self._diagnosis
+        if kinds and all(isinstance(d, Difference) and d._diagnosis[0] == kinds for d in alike):
+            headline, detail = _HEADLINES.get(kinds, headline), self._where + words
+        return Mistake(headline, detail, self._picture())
+
+    @cached_property
+    def _diagnosis(self) -> tuple[tuple[str, ...], str]:
         from colmajor.memory import diagnose
 
-        headline = "the values are wrong" if got.shape == expected.shape else "the shape is wrong"
-        diagnosis = diagnose(got, expected)
-        if len(diagnosis.mistakes) == 1:
-            headline = _HEADLINES.get(diagnosis.mistakes[0], headline)
-        return Mistake(headline, str(diagnosis), picture(got, expected))
-    if isinstance(expected, bytes):
-        if not isinstance(got, bytes | bytearray):
-            return Mistake("the result is not bytes", detail)
-        pairs = enumerate(zip(got, expected, strict=False))
-        at = next((i for i, (a, b) in pairs if a != b), min(len(got), len(expected)))
-        rest = (bytes(data[at : at + 8]).hex(" ") or "nothing" for data in (got, expected))
-        where = "From offset {}, yours has `{}` where `{}` belongs.".format(at, *rest)
-        return Mistake("the bytes are wrong", f"{detail}\n{where}")
-    for key, part, expected_part in _matching_parts(got, expected):
-        if isinstance(expected_part, np.ndarray | Mapping) and not same(
-            part, expected_part, tolerance
-        ):
-            inner = explain(part, expected_part, tolerance, hexadecimal=hexadecimal)
-            return Mistake(inner.headline, f"In item `{key!r}`: {inner.detail}", inner.picture)
-    return Mistake("the result is wrong", detail)
+        if self._are_arrays and self._got.nbytes <= _LARGEST:
+            diagnosis = diagnose(self._got, self._expected)
+            if not diagnosis.lost:  # a cure for only some of the elements is a guess
+                return diagnosis.mistakes, str(diagnosis)
+        return (), ""
+
+    def _plain_headline(self) -> str:
+        got, expected = self._got, self._expected
+        if self._are_arrays:
+            return "the values are wrong" if got.shape == expected.shape else "the shape is wrong"
+        if isinstance(expected, np.ndarray):
+            return "the result is not a NumPy array"
+        if isinstance(expected, bytes):
+            is_bytes = isinstance(got, bytes | bytearray)
+            return "the bytes are wrong" if is_bytes else "the result is not bytes"
+        return "the result is wrong"
+
+    def _contrast(self) -> str:
+        got, expected, before, after = self._got, self._expected, self._where, ""
+        if self._are_arrays and got.shape == expected.shape:
+            wrong = np.argwhere(~_equal(got, expected, self._tolerance))
+            before += f"The values differ in {len(wrong):,} of {counted(got.size, 'element')}, "
+            before += f"first at {wrong[0].tolist()}. "
+            got, expected = got[*wrong[0]], expected[*wrong[0]]
+        elif isinstance(got, bytes | bytearray) and isinstance(expected, bytes):
+            pairs = enumerate(zip(got, expected, strict=False))
+            at = next((i for i, (a, b) in pairs if a != b), min(len(got), len(expected)))
+            rest = (bytes(data[at : at + 8]).hex(" ") or "nothing" for data in (got, expected))
+            after = "\nFrom offset {}, yours has `{}` where `{}` belongs.".format(at, *rest)
+        elif _are_sequences(got, expected) and len(got) != len(expected):
+            after = f" That is {counted(len(got), 'item')}, not {len(expected):,}."
+        return f"{before}Got `{self._brief(got)}`; expected `{self._brief(expected)}`.{after}"
+
+    def _brief(self, value: object) -> str:
+        return brief(value, hexadecimal=self._hexadecimal)
+
+    def _hidden_part(self, got: Any, expected: Any) -> tuple[Any, Any, Any] | None:
+        if isinstance(got, Mapping) and isinstance(expected, Mapping) and set(got) == set(expected):
+            keys = list(expected)
+        elif _are_sequences(got, expected) and len(got) == len(expected):
+            keys = list(range(len(got)))
+        else:
+            return None
+        key = next(key for key in keys if not same(got[key], expected[key], self._tolerance))
+        is_hidden = self._brief(got) == self._brief(expected) or "..." in self._brief(expected)
+        if is_hidden or isinstance(expected[key], np.ndarray | Mapping):
+            return key, got[key], expected[key]
+        return None
+
+    def _picture(self) -> str:
+        from colmajor.views import got_and_expected
+
+        if self._are_arrays and _can_draw(self._got, self._expected):
+            return got_and_expected(self._got, self._expected)
+        return ""
 
 
-def _matching_parts(got: Any, expected: Any) -> list[tuple[Any, Any, Any]]:
-    if isinstance(got, Mapping) and isinstance(expected, Mapping) and set(got) == set(expected):
-        return [(key, got[key], expected[key]) for key in expected]
-    sequences = isinstance(got, tuple | list) and isinstance(expected, tuple | list)
-    if sequences and len(got) == len(expected):
-        return [(index, got[index], part) for index, part in enumerate(expected)]
-    return []
+def _are_sequences(*values: object) -> bool:
+    return all(isinstance(value, tuple | list) for value in values)
+
+
+def _can_draw(got: Array, expected: Array) -> bool:
+    """A picture's cells have room for an integer of 17 digits, and for four digits of a float."""
+    if got.nbytes > _LARGEST or "O" in (got.dtype.kind, expected.dtype.kind):
+        return False
+    if any(a.dtype.kind in "iu" and (abs(a.astype(float)) >= 1e17).any() for a in (got, expected)):
+        return False
+    kinds = {got.dtype.kind, expected.dtype.kind}
+    if got.shape != expected.shape or not (kinds & set("fc") and kinds <= set("iufc")):
+        return True
+    marked = ~np.isclose(got, expected, atol=0)  # rounding errors are marked only if alone
+    look_alike = np.isclose(got, expected, 1e-2 if "c" in kinds else 1e-3, 0)
+    return bool(marked.any() and not (marked & look_alike).any())

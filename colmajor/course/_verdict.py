@@ -8,6 +8,7 @@ from colmajor._text import printable
 
 UNANSWERED = "not answered yet"
 NOT_CHECKED = "cannot be checked here"
+ENDLESS = "the answer does not finish"
 
 _GREEN, _RED, _GREY, _BLUE = "46,160,67", "229,83,75", "128,128,128", "56,139,253"
 
@@ -34,6 +35,7 @@ class Verdict:
     picture: str = ""
     tried: str = ""  # the call that went wrong
     offers_hint: bool = False
+    warning: str = ""  # about the notebook rather than the answer
 
     @property
     def passed(self) -> bool:
@@ -45,12 +47,13 @@ class Verdict:
     def _parts(self) -> tuple[str, list[str], str]:
         """Return the title, the paragraphs and the colour."""
         if self.passed:
-            return f"✓ {self.exercise} passed.", [], _GREEN
+            return f"✓ {self.exercise} passed.", [self.warning] if self.warning else [], _GREEN
         mark, colour = ("○", _GREY) if self.headline in (UNANSWERED, NOT_CHECKED) else ("✗", _RED)
         paragraphs = [
             f"Tried `{self.tried}`." if self.tried else "",
             *self.detail.splitlines(),
             f'For a hint, run `hint("{self.exercise}")`.' if self.offers_hint else "",
+            self.warning,
         ]
         return f"{mark} {self.exercise}: {self.headline}.", list(filter(None, paragraphs)), colour
 

@@ -17,17 +17,6 @@ from traitlets.config import Config
 
 from colmajor.course import available
 
-# Right by the text, and refused. Mend the check or the text, never the answer.
-REFUSED = [
-    "swap32: a lambda",
-    "read_int24: a record dtype",
-    "strides_for: a class with an attribute called strides",
-    "add_row_totals: one loop over the slots, into totals that are added at the end",
-    "encode_datum: a class called Datum",
-    "write_records: recursion, and the Transaction class",
-    "decode_datum: an iterator, and a class called Datum",
-]
-
 HERE = Path(__file__).parent
 
 
@@ -35,8 +24,7 @@ def right_answers():
     for path in sorted((HERE / "right").glob("*.py")):
         given, *parts = re.split(r"^# %% (.+)\n", path.read_text("utf-8"), flags=re.MULTILINE)
         for title, cell in zip(parts[::2], parts[1::2], strict=True):
-            marks = [pytest.mark.xfail(strict=False)] if title in REFUSED else []
-            yield pytest.param(title.partition(":")[0], given, cell, id=title, marks=marks)
+            yield pytest.param(title.partition(":")[0], given, cell, id=title)
 
 
 ANSWERS = list(right_answers())

@@ -3,9 +3,11 @@
 import numpy as np
 
 from colmajor.course._exercise import exercise
+from colmajor.course._source import PARSING
 from colmajor.course._trial import Trial, Wrong
+from colmajor.course._values import same
 
-_CONVERTERS = ("from_bytes", "to_bytes", "struct", "unpack", "pack", "frombuffer", "tobytes")
+_CONVERTERS = ("from_bytes", "struct", "unpack", PARSING)
 
 
 @exercise(
@@ -17,10 +19,12 @@ _CONVERTERS = ("from_bytes", "to_bytes", "struct", "unpack", "pack", "frombuffer
     ),
 )
 def from_big_endian(t: Trial) -> None:
-    t.forbid(*_CONVERTERS, "hex")
-    for data in (b"\x01\x02", b"\x00\x00\x07\xd0", b"\xff", t.rng.bytes(3), t.rng.bytes(8)):
+    t.forbid(*_CONVERTERS)
+    examples = [b"\x01\x02", b"\x00\x00\x07\xd0", b"\xff", b"\x01\x00"]
+    for data in t.each(examples + [t.rng.bytes(length) for length in (3, 8, 21, 0)]):
+        got = t.call(data)
         t.expect(
-            t.call(data),
+            got,
             int.from_bytes(data, "big"),
             Wrong(
                 int.from_bytes(data, "little"),
@@ -44,6 +48,7 @@ def from_big_endian(t: Trial) -> None:
             ),
             Wrong(sum(data), "the bytes are added without their place values"),
         )
+        t.expect_type(got, int)
 
 
 @exercise(
@@ -57,13 +62,15 @@ def from_big_endian(t: Trial) -> None:
 )
 def signed_big_endian(t: Trial) -> None:
     t.forbid(*_CONVERTERS)
-    for data in (b"\x05", b"\xfe", b"\x7f", b"\x80", b"\x00\xc8", b"\xff\x38", b"\x80\x01\x02\x03"):
+    examples = ("05", "fe", "7f", "80", "00c8", "ff38", "8000", "7fffff", "80010203", "c1" * 11)
+    for data in t.each(map(bytes.fromhex, examples)):
         unsigned, half = int.from_bytes(data, "big"), 2 ** (8 * len(data) - 1)
+        got, is_negative = t.call(data), unsigned >= half
         t.expect(
-            t.call(data),
+            got,
             int.from_bytes(data, "big", signed=True),
             Wrong(
-                half if unsigned == half else None,
+                unsigned - 2 * half * (unsigned > half),
                 "the lowest negative number comes out positive",
                 "The top bit is set here too. Is there a `>` where `>=` belongs?",
             ),
@@ -74,22 +81,26 @@ def signed_big_endian(t: Trial) -> None:
                 f"from {half} up.",
             ),
             Wrong(
-                unsigned - 2 ** len(data),
+                unsigned - 2 ** len(data) * is_negative,
                 "the width is counted in bytes, not bits",
                 "`len(data)` counts bytes, and each of them has 8 bits.",
             ),
             Wrong(
-                half - unsigned,
+                half - unsigned if is_negative else unsigned,
                 "the top bit is not a minus sign",
                 f"It is a digit whose place value is negative: −{half} instead of {half}.",
             ),
-            Wrong(unsigned - 2 * half + 1, "a negative number is one too high"),
-            Wrong(
-                unsigned - 256,
-                "it works for one byte only",
-                f"Both the threshold and what you subtract depend on the {len(data)} bytes.",
+            Wrong(unsigned - (2 * half - 1) * is_negative, "a negative number is one too high"),
+            *(
+                Wrong(
+                    unsigned - 256 * (unsigned >= threshold),
+                    "it works for one byte only",
+                    f"Both the threshold and what you subtract depend on the {len(data)} bytes.",
+                )
+                for threshold in (128, half)
             ),
         )
+        t.expect_type(got, int)
 
 
 @exercise(
@@ -103,19 +114,20 @@ def signed_big_endian(t: Trial) -> None:
     ),
 )
 def swap32(t: Trial) -> None:
-    t.forbid(*_CONVERTERS, "byteswap", "newbyteorder", "htonl", "ntohl")
+    t.forbid(*_CONVERTERS, "to_bytes", "byteswap", "newbyteorder", ".view", "htonl", "ntohl")
     t.hexadecimal = True
-    for x in (0x01020304, 0x1234ABCD, 0x000000FF, *t.rng.integers(2**32, size=5).tolist()):
+    examples = [0x01020304, 0x1234ABCD, 0x000000FF, 0xFFFFFFFF, 0]
+    for x in t.each(examples + t.rng.integers(2**32, size=5).tolist()):
         got = t.call(x)
-        if isinstance(got, int) and got >= 2**32:
-            t.fail(
-                "the result has more than 32 bits",
-                f"Got `{got:#x}`. Python's integers never overflow, so nothing falls off the left "
-                "end by itself. Mask each byte with `& 0xFF` before you move it.",
-            )
         t.expect(
             got,
             int.from_bytes(x.to_bytes(4, "big"), "little"),
+            Wrong(
+                x << 24 | x << 8 | x >> 8 | x >> 24,
+                "the result has more than 32 bits",
+                "Python's integers never overflow, so nothing falls off the left end by itself. "
+                "Mask each byte with `& 0xFF` before you move it.",
+            ),
             Wrong((x >> 16) | (x & 0xFFFF) << 16, "the halves are swapped, but not their bytes"),
             Wrong(
                 int(f"{x:08x}"[::-1], 16),
@@ -124,6 +136,7 @@ def swap32(t: Trial) -> None:
             ),
             Wrong(x, "every byte is back where it was", "The lowest must become the highest."),
         )
+        t.expect_type(got, int)
 
 
 @exercise(
@@ -135,29 +148,23 @@ def swap32(t: Trial) -> None:
     ),
 )
 def relabel(t: Trial) -> None:
-    for dtype in ("<i4", "<u2", ">i2", "<f8"):
-        for truth in t.arrays(2, np.dtype(dtype).newbyteorder()):
-            misread = truth.view(dtype)
-            got = t.call(misread)
-            if isinstance(got, np.ndarray) and got.dtype.name != truth.dtype.name:
-                t.fail(
-                    "it works for one dtype only",
-                    f"Got `{got.dtype.name}`. Derive the new dtype from `a.dtype`.",
-                )
-            t.expect(
-                got,
-                truth,
-                Wrong(
-                    misread,
-                    "the wrong values are kept",
-                    "The dtype has not changed. `a` may come in either order, so flip the one "
-                    "that it has."
-                    if getattr(got, "dtype", None) == misread.dtype
-                    else "The bytes changed along with the dtype, as they do under `astype`. "
-                    "Change the dtype alone.",
-                ),
+    truths = [t.array((2, 3), ">i4"), t.array((3, 4), ">u2"), t.array((5, 2), "<i2", "F")]
+    for truth in t.each([*truths, t.array((2, 3, 5), ">f8")[:, ::2, 1:], t.array((7,), "<f4")]):
+        misread = truth.view(truth.dtype.newbyteorder())
+        advice = "Derive the new dtype from `a.dtype`."
+        t.suspect("it works for one dtype only", advice, when=truth.dtype != ">i4")
+        got = t.call(misread)
+        if same(got, misread):
+            t.fail(
+                "the wrong values are kept",
+                "The dtype has not changed. `a` may come in either order, so flip the one that it "
+                "has."
+                if got.dtype == misread.dtype
+                else "The bytes changed along with the dtype, as they do under `astype`. Change "
+                "the dtype alone.",
             )
-            t.expect_view(got, misread)
+        t.expect(got, truth)
+        t.expect_view(got, misread)
 
 
 @exercise(
@@ -169,24 +176,24 @@ def relabel(t: Trial) -> None:
     ),
 )
 def to_native(t: Trial) -> None:
-    for native in map(np.dtype, ("i4", "u2", "f8")):
-        for a in (t.array((3, 4), native.newbyteorder()), t.array((5, 2), native)):
-            got = t.call(a)
-            t.expect(
-                got,
-                a,
-                Wrong(
-                    a.byteswap(),
-                    "the values are scrambled",
-                    "`view` changes only the dtype, and `byteswap` only the bytes. To keep the "
-                    "values, both must change, or neither.",
-                ),
-            )
-            if not got.dtype.isnative:
-                t.fail("the result is not in native byte order", f"Its dtype is `{got.dtype}`.")
-            t.expect_dtype(got, native)
-            if a.dtype.isnative and not np.shares_memory(got, a):
-                t.fail("a native array is copied needlessly", "It can be returned as it is.")
+    arrays = [t.array((3, 4), order + kind) for kind in ("i4", "u2", "f8") for order in "><"]
+    for a in t.each(arrays + [a.T[::2] for a in arrays[:2]]):
+        got, native = t.call(a), a.dtype.newbyteorder("=")
+        advice = (
+            "`view` changes only the dtype, and `byteswap` only the bytes. To keep the values, "
+            "both must change, or neither."
+        )
+        t.expect(
+            got,
+            a.astype(native, copy=False),
+            Wrong(a.view(native), "the values are scrambled", advice),
+            Wrong(a.byteswap(), "the values are scrambled", advice),
+        )
+        if not got.dtype.isnative:
+            t.fail("the result is not in native byte order", f"Its dtype is `{got.dtype}`.")
+        t.expect_dtype(got, native)
+        if a.dtype.isnative and not np.shares_memory(got, a):
+            t.fail("a native array is copied needlessly", "It can be returned as it is.")
 
 
 @exercise(
@@ -201,8 +208,8 @@ def to_native(t: Trial) -> None:
 )
 def read_int24(t: Trial) -> None:
     t.forbid("from_bytes")
-    easy = [1, 258, 66051, 300, 70000]
-    for values in (easy, [-1, 2, -300, -(2**23), 2**23 - 1], t.rng.integers(-(2**23), 2**23, 11)):
+    easy, signed = [1, 258, 66051, 300, 70000], [-1, 2, -300, -(2**23), 2**23 - 1]
+    for values in t.each([easy, signed, [-258], t.rng.integers(-(2**23), 2**23, 11).tolist()]):
         samples = np.array(values, "<i4")
         triples = samples.view("u1").reshape(-1, 4)[:, :3]
         big = triples.astype("i4") @ [65536, 256, 1]

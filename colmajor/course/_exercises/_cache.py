@@ -1,30 +1,16 @@
 """Exercises of lesson 03: cache lines, the order of loops, tiles and column-major routines.
 
-No checker uses a clock. To learn in which order an answer visits its elements, a checker lets the
+No checker uses a clock. To learn in which order an answer writes its elements, a checker lets the
 output overlap the input, so that each write changes what is read later.
 """
-
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
 from colmajor.course._exercise import exercise
-from colmajor.course._trial import Array, Trial, Wrong
-from colmajor.course._verdict import Mistake
+from colmajor.course._exercises._watch import goes_back
+from colmajor.course._trial import Array, Slip, Trial, Wrong
 
 _LINE = 64  # bytes
-
-
-@contextmanager
-def _naming(t: Trial, error: type[Exception], headline: str, advice: str) -> Iterator[None]:
-    """Give a better name to an exception that the answer raises."""
-    try:
-        yield
-    except Mistake as mistake:
-        if mistake.headline != f"the answer raises {error.__name__}":
-            raise
-        t.fail(headline, f"{advice}\n{mistake.detail}")
 
 
 @exercise(
@@ -36,18 +22,17 @@ def _naming(t: Trial, error: type[Exception], headline: str, advice: str) -> Ite
     ),
 )
 def lines_touched(t: Trial) -> None:
-    cases = ((16, 8), (4, 32), (9, 8), (1, 8), (10, 64), (5, 800), (3, 24), (6, 48), (7, 96))
-    for count, stride in cases:
-        spanned = (count - 1) * stride // _LINE + 1
-        got = t.call(count, stride)
-        if stride > _LINE and got > count:
-            t.fail(
-                "lines that the loop skips are counted",
-                f"Got `{got}`, but {count} elements cannot lie in more than {count} lines.",
-            )
+    cases = [(16, 8), (4, 32), (9, 8), (1, 8), (10, 64), (5, 800), (3, 24), (6, 48), (7, 96)]
+    for count, stride in t.each([*cases, (64, 1), (65, 1), (70, 63), (70, 65)]):
+        spanned, rounded_up = (count - 1) * stride // _LINE + 1, -(-count * stride // _LINE)
         t.expect(
-            got,
+            t.call(count, stride),
             min(count, spanned),
+            Wrong(
+                spanned,
+                "lines that the loop skips are counted",
+                f"{count} elements cannot lie in more than {count} lines.",
+            ),
             Wrong(count, "a line is counted once for each of its elements", "Count each once."),
             Wrong(
                 count * stride // _LINE,
@@ -55,10 +40,13 @@ def lines_touched(t: Trial) -> None:
                 "To read one byte of a line is to fetch all of it.",
             ),
             Wrong(count * stride / _LINE, "lines are fetched whole"),
-            Wrong(
-                -(-count * stride // _LINE),
-                "the gap after the last element is counted",
-                f"The last element lies at offset {(count - 1) * stride}.",
+            *(
+                Wrong(
+                    lines,
+                    "the gap after the last element is counted",
+                    f"The last element lies at offset {(count - 1) * stride}.",
+                )
+                for lines in (rounded_up, min(count, rounded_up))
             ),
         )
 
@@ -89,33 +77,34 @@ def _misses(lines: list[int], capacity: int, *, refresh: bool = True, drop: int 
 )
 def count_misses(t: Trial) -> None:
     cases = [([0, 1, 0, 2, 1], 2), ([0, 0, 1, 1], 1), ([0, 1, 0, 1], 2), ([0, 1, 2, 0, 1, 2], 2)]
-    cases += [(t.rng.integers(6, size=30).tolist(), capacity) for capacity in (2, 3, 4, 5)]
-    results = [t.call(list(lines), capacity) for lines, capacity in cases]
-    theories = {
-        ("the cache never drops a line", "It holds only `capacity` of them."): [
-            len(set(lines)) for lines, _ in cases
-        ],
-        ("a hit does not count as a use", "On a hit, the line becomes the last to be dropped."): [
-            _misses(lines, capacity, refresh=False) for lines, capacity in cases
-        ],
-        ("the newest line is dropped", "Drop the one that was used longest ago."): [
-            _misses(lines, capacity, drop=-1) for lines, capacity in cases
-        ],
-        ("the cache holds one line too many", "Is there a `>` where `>=` belongs?"): [
-            _misses(lines, capacity + 1) for lines, capacity in cases
-        ],
-        ("the cache holds one line too few", "Is there a `>=` where `>` belongs?"): [
-            _misses(lines, capacity - 1) for lines, capacity in cases
-        ],
-        ("these are the hits, not the misses", ""): [
-            len(lines) - _misses(lines, capacity) for lines, capacity in cases
-        ],
-    }
-    # Small counts often agree by chance, so a mistake is named only if it explains all of them.
-    fitting = [words for words, counts in theories.items() if counts == results]
-    for (lines, capacity), got in zip(cases, results, strict=True):
-        t.tried = f"count_misses({lines}, {capacity})"
-        t.expect(got, _misses(lines, capacity), *(Wrong(got, *words) for words in fitting))
+    cases += [(t.rng.integers(6, size=30).tolist(), capacity) for capacity in (1, 2, 3, 4, 5)]
+    for lines, capacity in t.each(cases):
+        t.expect(
+            t.call(list(lines), capacity),
+            _misses(lines, capacity),
+            Wrong(len(set(lines)), "the cache never drops a line", "It holds only `capacity`."),
+            Wrong(
+                _misses(lines, capacity, refresh=False),
+                "a hit does not count as a use",
+                "On a hit, the line becomes the last to be dropped.",
+            ),
+            Wrong(
+                _misses(lines, capacity, drop=-1),
+                "the newest line is dropped",
+                "Drop the one that was used longest ago.",
+            ),
+            Wrong(
+                _misses(lines, capacity + 1),
+                "the cache holds one line too many",
+                "Is there a `>` where `>=` belongs?",
+            ),
+            Wrong(
+                _misses(lines, capacity - 1) if capacity > 1 else len(lines),
+                "the cache holds one line too few",
+                "Is there a `>=` where `>` belongs?",
+            ),
+            Wrong(len(lines) - _misses(lines, capacity), "these are the hits, not the misses"),
+        )
 
 
 @exercise(
@@ -132,11 +121,10 @@ def loop_order(t: Trial) -> None:
     matrix, cube = t.array((3, 4)), t.array((3, 5, 4), "i2")
     views = [matrix, matrix.T, t.array((5, 2), "i4"), cube, cube.T, cube.transpose(1, 2, 0)]
     views += [matrix[::-1], cube.transpose(2, 0, 1)[::2, ::-1], t.array((2, 3, 5, 7), "u1", "F")]
-    for a in views:
+    for a in t.each(views):
         strides = np.array(a.strides)
         right = np.argsort(-abs(strides))
-        got = t.call(a)
-        t.tried += f", whose strides are {a.strides}"
+        got = t.call(a, quoted=f"<array of shape {a.shape}, strides {a.strides}>")
         t.expect(
             tuple(got.tolist()) if isinstance(got, np.ndarray) else got,
             tuple(right.tolist()),
@@ -161,6 +149,27 @@ def loop_order(t: Trial) -> None:
                 for axes in (range(a.ndim), range(a.ndim)[::-1])
             ),
         )
+        t.expect_type(got, tuple)
+
+
+def _expect_row_totals(t: Trial, a: Array) -> None:
+    before = 100 * t.array((len(a),))
+    out, down = before.copy(), np.pad(a.sum(axis=0), (0, len(a)))[: len(a)]
+    t.call(a, out, changes=out, returns=False)
+    t.expect(
+        out,
+        before + a.sum(axis=1),
+        Wrong(before, "nothing is written to `out`", "Change it in place: `out[i] += ...`."),
+        Wrong(a.sum(axis=1), "what `out` held is lost", "Add to it, without clearing it."),
+        Wrong(a[:, -1], "each column overwrites the one before", "Use `+=`, not `=`."),
+        Wrong(before + down, "rows and columns are mixed up", "These are the columns' totals."),
+        Wrong(
+            before + a.sum(axis=1).cumsum(),
+            "one row's total runs on into the next",
+            "Each row needs a running total of its own, and `out` has room for them.",
+        ),
+        tolerance=1e-12,
+    )
 
 
 def _overlapping_column() -> tuple[Array, Array]:
@@ -182,46 +191,68 @@ def _overlapping_column() -> tuple[Array, Array]:
     ),
 )
 def add_row_totals(t: Trial) -> None:
-    t.forbid("numpy", "asarray")
-    for a in t.arrays(2, "f8", "F"):
-        before = 100 * t.array((len(a),))
-        out = before.copy()
-        advice = "`a.shape[0]` counts the rows. `out` has one element for each, and none more."
-        with _naming(t, IndexError, "rows and columns are mixed up", advice):
-            t.call(a, out, changes=out, returns=False)
-        t.expect(
-            out,
-            before + a.sum(axis=1),
-            Wrong(before, "nothing is written to `out`", "Change it in place: `out[i] += ...`."),
-            Wrong(a.sum(axis=1), "what `out` held is lost", "Add to it, without clearing it."),
-            Wrong(a[:, -1], "each column overwrites the one before", "Use `+=`, not `=`."),
-            Wrong(
-                before + a.sum(axis=1).cumsum(),
-                "one row's total runs on into the next",
-                "Each row needs a running total of its own, and `out` has room for them.",
-            ),
-        )
+    t.forbid("numpy.sum", ".sum")
+    advice = "`a.shape[0]` counts the rows. `out` has one element for each, and none more."
+    t.explain_errors(Slip("IndexError", "an index is out of range", advice))
+    for shape in t.each([(4, 3), (5, 2), (9, 7)]):  # tall, so that no mix-up raises an error yet
+        _expect_row_totals(t, t.array(shape, order="F"))
+    for shape in t.each([(3, 4), (1, 5), (6, 1)]):
+        _expect_row_totals(t, t.array(shape, order="F") / -7)
     a, by_rows = _overlapping_column()
     for i, row in enumerate(a):
         by_rows[i] += row.sum()
     a, out = _overlapping_column()
-    t.call(a, out, changes=out, returns=False)
+    t.call(a, out, changes=out, returns=False, quoted="a, out")
     if np.array_equal(out, by_rows):
-        t.tried = ""
         t.fail(
             "the inner loop takes the long stride",
             "The totals are right, but the inner loop goes along a row, and in F order the "
             "elements of a row lie a whole column apart. Exchange the loops.",
         )
+    if goes_back(t, lambda a: t.answer(a, np.zeros(len(a)))):
+        t.fail(
+            "`a` is not read in the order of its memory",
+            "The totals are right. But read all of column 0, from the top, then all of column 1, "
+            "and so on, and never go back.",
+        )
     t.expect_compiled()
 
 
-def _trace_of_tiles(t: Trial, side: int) -> Array:
-    """Return a result that depends on the order in which the answer visits the elements."""
-    memory = np.arange(1.0, 11 * 13 + 1)
-    out, b = memory.reshape(11, 13), memory.reshape((11, 13), order="F")
-    t.call(np.full(out.shape, 1000.0), b, out, side, changes=out, returns=False)
-    return memory
+def _add_within(t: Trial, shape: tuple[int, int], side: int, ahead: int, fill: float) -> Array:
+    """Add ones to an `a` whose every element is the one of `out` that lies `ahead` slots on."""
+    size = shape[0] * shape[1]
+    memory = np.full(size + ahead, fill)
+    out, a = memory[:size].reshape(shape), memory[ahead:].reshape(shape)
+    quoted = f"<three matrices of shape {shape}>, {side}"
+    t.call(a, np.ones(shape, order="F"), out, side, changes=memory, returns=False, quoted=quoted)
+    return out
+
+
+def _expect_tiles(t: Trial, shape: tuple[int, int], side: int) -> None:
+    """Each element must be written once, and no two tiles may be under way together."""
+    visits = _add_within(t, shape, side, 0, 100.0) - 100
+    if visits.max() > 1:
+        i, j = np.argwhere(visits > 1)[0]
+        t.fail(
+            "an element is written more than once",
+            f"The sums are right, but `out[{i}, {j}]` is set {visits[i, j]:.0f} times. Tiles start "
+            "`side` apart, and each ends where the next begins.",
+        )
+    corners = [(i - i % side, j - j % side) for i, j in np.ndindex(shape)]
+    is_later: dict[tuple[object, object], bool] = {}
+    for ahead in range(1, len(corners)):
+        # An element comes out as more than 1 if the one ahead of it has been written already.
+        results = _add_within(t, shape, side, ahead, 0.0).ravel() > 1
+        for here, there, result in zip(corners, corners[ahead:], results, strict=False):
+            first, second = sorted((here, there))
+            later = result == (here == first)
+            if first != second and is_later.setdefault((first, second), later) != later:
+                t.fail(
+                    "the elements are not visited in tiles",
+                    f"The sums are right, but the tiles at {list(first)} and {list(second)} are "
+                    "under way together. Both loops over tiles must be outside both loops within "
+                    "a tile.",
+                )
 
 
 @exercise(
@@ -237,15 +268,16 @@ def _trace_of_tiles(t: Trial, side: int) -> Array:
 )
 def add_in_tiles(t: Trial) -> None:
     cases = (((4, 6), 2), ((9, 6), 3), ((5, 7), 4), ((7, 3), 2), ((2, 5), 8), ((3, 2), 1))
-    for (rows, columns), side in cases:
+    t.explain_errors(Slip("IndexError", "an index is out of range"))
+    for (rows, columns), side in t.each(cases):
         a, b = t.array((rows, columns)), t.array((rows, columns), order="F")
         out = np.full(a.shape, -1.0)
-        if rows % side or columns % side:
-            words = "a tile runs over the edge", "The last tiles may be smaller than `side`."
-        else:
-            words = "an index is out of range", "Here the tiles fit. Are the two sides mixed up?"
-        with _naming(t, IndexError, *words):
-            t.call(a, b, out, side, changes=out, returns=False)
+        t.suspect(
+            "it works only when the tiles fit exactly",
+            "The last tiles may be smaller than `side`.",
+            when=bool(rows % side or columns % side),
+        )
+        t.call(a, b, out, side, changes=out, returns=False)
         i, j = np.indices(a.shape)
         whole_tiles = (i < rows - rows % side) & (j < columns - columns % side)
         t.expect(
@@ -269,13 +301,11 @@ def add_in_tiles(t: Trial) -> None:
                 "Rows and columns each have a limit of their own.",
             ),
         )
-    if np.array_equal(_trace_of_tiles(t, 3), _trace_of_tiles(t, 5)):
-        t.tried = ""
-        t.fail(
-            "the elements are not visited in tiles",
-            "The sums are right, but `side` makes no difference to their sequence. Both loops "
-            "over tiles must be outside both loops within a tile.",
-        )
+    a, out = t.array((3, 5)) / 7, np.empty((3, 5))  # not whole, and not exact in a `float`
+    t.call(a, np.asfortranarray(-3 * a), out, 2, changes=out, returns=False)
+    t.expect(out, -2 * a, tolerance=1e-12)
+    _expect_tiles(t, (3, 5), 2)
+    _expect_tiles(t, (5, 7), 3)
     t.expect_compiled()
 
 
@@ -307,15 +337,20 @@ class _Gemv:
     ),
 )
 def matrix_times(t: Trial) -> None:
+    t.explain_errors(
+        Slip("is not F-contiguous", "`gemv` is given a matrix that is not in F order"),
+        Slip(
+            "has the wrong length",
+            "the product is taken with the transpose",
+            "`.T` and `transpose=True` undo each other. Use both, or neither.",
+        ),
+    )
     contiguous = [*t.arrays(2, "f8", "F"), *t.arrays(2), t.array((4, 4))]
-    for a in (*contiguous, t.array((5, 8))[:, ::2], t.array((6, 3), order="F")[1:]):
+    for a in t.each([*contiguous, t.array((5, 8))[:, ::2], t.array((6, 3), order="F")[1:]]):
+        advice = "Neither this `a` nor its transpose is F-contiguous. It needs a copy in F order."
+        t.suspect("an array can be in neither order", advice, when=not a.flags.forc)
         gemv, x = _Gemv(), t.array((a.shape[1],))
-        try:
-            got = t.call(gemv, a, x)
-        except Mistake as mistake:
-            _explain_refusal(t, mistake, a)
-            raise
-        t.expect(got, a @ x)
+        t.expect(t.call(gemv, a, x), a @ x)
         if not gemv.matrices:
             t.fail("`gemv` is not used", "The values are right, but it was to compute them.")
         if a.flags.forc and not all(np.shares_memory(given, a) for given in gemv.matrices):
@@ -323,19 +358,5 @@ def matrix_times(t: Trial) -> None:
                 "the matrix is copied needlessly",
                 "This one is contiguous, so either it or its transpose is in F order already.",
             )
-
-
-def _explain_refusal(t: Trial, mistake: Mistake, a: Array) -> None:
-    if "is not F-contiguous" in mistake.detail:
-        if a.flags.forc:
-            t.fail("`gemv` is given a matrix in C order", mistake.detail)
-        t.fail(
-            "an array can be in neither order",
-            f"Neither this `a` nor its transpose is F-contiguous. It needs a copy in F order.\n"
-            f"{mistake.detail}",
-        )
-    if "has the wrong length" in mistake.detail:
-        t.fail(
-            "the product is taken with the transpose",
-            f"`.T` and `transpose=True` undo each other. Use both, or neither.\n{mistake.detail}",
-        )
+    for a in t.each([np.ones((300, 401)), np.ones((401, 300)).T]):  # nor a copy that goes unused
+        t.call(_Gemv(), a, np.ones(401), memory=a.nbytes // 2)

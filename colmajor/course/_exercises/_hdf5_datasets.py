@@ -1,94 +1,101 @@
-"""Datasets for the checkers of the HDF5 lessons."""
+"""A dataset that notes how it is read, for the checkers of the HDF5 lessons."""
 
 import math
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from colmajor.course._trial import Array, Trial
-from colmajor.course._verdict import Mistake
 
 OVERRUN = "HDF5 could write past the array's end"
 FOREIGN_SPACE = "the file space must have the dataset's shape"
 
 
-@contextmanager
-def watched(t: Trial, values: Array, **options: Any) -> Iterator[Any]:
-    """Yield an open dataset of these values that notes how it is read.
+class Transfer(NamedTuple):
+    """One `H5Dread` that an answer made itself, with `id.read` or `read_direct`."""
 
-    Its `reads` lists the size of each array that indexing it, or converting it, has made.
-    """
+    elements: int  # selected in the file
+    extent: tuple[int, ...]  # of the box around them
+    target: Array
+
+
+@dataclass
+class Reads:
+    """All that was read from a dataset."""
+
+    indexed: list[Any] = field(default_factory=list)  # what indexing it, or converting it, gave
+    transfers: list[Transfer] = field(default_factory=list)
+    chunks: int = 0  # the calls of `read_direct_chunk`
+
+    @property
+    def elements(self) -> int:
+        return sum(a.size for a in self.indexed) + sum(read.elements for read in self.transfers)
+
+
+@contextmanager
+def watched(t: Trial, values: Array, **options: Any) -> Iterator[tuple[Any, Reads]]:
+    """Yield an open dataset of these values, and the record of its reads."""
     import h5py
+
+    reads = Reads()
 
     # It keeps h5py's name, which a student sees in error messages.
     class Dataset(h5py.Dataset):  # type: ignore[misc]
+        @property
+        def id(self) -> Any:
+            # Libraries pass the identifier on to compiled code, which needs the real one.
+            caller = sys._getframe(1)
+            is_library = caller.f_globals.get("__name__", "").startswith(("h5py.", "colmajor."))
+            if is_library and caller.f_code.co_name != "read_direct":
+                return real.id
+            return _WatchedId(real.id, reads)
+
         def __getitem__(self, *arguments: Any, **keywords: Any) -> Any:
-            result = super().__getitem__(*arguments, **keywords)
-            self.reads.append(result.size)
-            return result
+            reads.indexed.append(real.__getitem__(*arguments, **keywords))
+            return reads.indexed[-1]
 
         def __array__(self, *arguments: Any, **keywords: Any) -> Any:
-            self.reads.append(self.size)
-            return super().__array__(*arguments, **keywords)
+            reads.indexed.append(real.__array__(*arguments, **keywords))
+            return reads.indexed[-1]
 
     path = t.folder / "watched.h5"
     with h5py.File(path, "w") as file:
         file.create_dataset("values", data=values, **options)
     with h5py.File(path, "r") as file:
-        dataset = Dataset(file["values"].id, readonly=True)
-        dataset.reads = []
-        yield dataset
+        real = file["values"]
+        yield Dataset(real.id, readonly=True), reads
 
 
-@contextmanager
-def guarded(t: Trial, values: Array) -> Iterator[Any]:
-    """As `watched`, but `id.read` refuses a read that could crash Python.
-
-    `id.transfers` counts the reads that it has made.
-    """
-    with watched(t, values) as dataset:
-        yield _GuardedDataset(dataset)
-
-
-class _GuardedId:
+class _WatchedId:
     """A wrapper, because a subclass of h5py's compiled `DatasetID` can crash `File.close`."""
 
-    def __init__(self, real: Any) -> None:
-        self._real = real
-        self.transfers = 0
+    def __init__(self, real: Any, reads: Reads) -> None:
+        self._real, self._reads = real, reads
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
+
+    def read_direct_chunk(self, *arguments: Any, **keywords: Any) -> Any:
+        self._reads.chunks += 1
+        return self._real.read_direct_chunk(*arguments, **keywords)
 
     def read(self, mspace: Any, fspace: Any, arr_obj: Any, *more: Any, **keywords: Any) -> None:
-        _check_spaces(self._real.shape, mspace, fspace, arr_obj)
-        self.transfers += 1
+        from h5py import h5s
+
+        _refuse_a_crash(self._real.shape, mspace, fspace, arr_obj)
         self._real.read(mspace, fspace, arr_obj, *more, **keywords)
+        selected = self._real.get_space() if fspace.id == h5s.ALL.id else fspace
+        if count := selected.get_select_npoints():
+            first, last = selected.get_select_bounds()
+            extent = tuple(b - a + 1 for a, b in zip(first, last, strict=True))
+            self._reads.transfers.append(Transfer(count, extent, arr_obj))
 
 
-class _GuardedDataset:
-    """Shows the guarded `id` to the answer alone: h5py's own methods need the real one."""
-
-    def __init__(self, real: Any) -> None:
-        self._real = real
-        self.id = _GuardedId(real.id)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._real[index]
-
-    def __len__(self) -> int:
-        return len(self._real)
-
-    def __repr__(self) -> str:
-        return repr(self._real)
-
-
-def _check_spaces(shape: tuple[int, ...], memory_space: Any, file_space: Any, array: Any) -> None:
+def _refuse_a_crash(shape: tuple[int, ...], memory_space: Any, file_space: Any, array: Any) -> None:
     from h5py import h5s
 
     if not all(isinstance(space, h5s.SpaceID) for space in (memory_space, file_space)):
@@ -104,22 +111,9 @@ def _check_spaces(shape: tuple[int, ...], memory_space: Any, file_space: Any, ar
         )
 
 
-@contextmanager
-def explaining(errors: Mapping[str, tuple[str, str]]) -> Iterator[None]:
-    """Give a headline and advice to an error that contains one of these phrases."""
-    try:
-        yield
-    except Mistake as mistake:
-        for phrase, (headline, advice) in errors.items():
-            if phrase in mistake.detail:
-                raise Mistake(headline, f"{advice}\n{mistake.detail}") from None
-        raise
-
-
-def expect_no_indexing(t: Trial, dataset: Any, instead: str) -> None:
-    if dataset.reads:
+def expect_only(t: Trial, reads: Reads, wanted: int, instead: str) -> None:
+    if reads.elements > wanted:
         t.fail(
-            "this one is to be built by hand",
-            "Indexing the dataset leaves the work to h5py, and so does giving it to a NumPy "
-            f"function, even `np.zeros_like`. {instead}",
+            "more is read than was asked for",
+            f"It read {reads.elements:,} elements for {wanted:,}. {instead}",
         )

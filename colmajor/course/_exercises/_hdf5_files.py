@@ -5,49 +5,19 @@ import math
 import numpy as np
 
 from colmajor.course._exercise import exercise
-from colmajor.course._exercises._hdf5_datasets import expect_no_indexing, explaining, watched
-from colmajor.course._trial import Array, Trial, Wrong
+from colmajor.course._exercises._hdf5_datasets import expect_only, watched
+from colmajor.course._trial import Array, Slip, Trial, Wrong
 from colmajor.course._verdict import Mistake
 
 _EMPTIED = "opening the file empties it"
-# Phrases of error messages, each with a headline and advice.
-_STORE_ERRORS = {
-    "FileNotFoundError": (
-        "a file that does not exist is not made",
-        "Look in the table of modes for one that makes it.",
-    ),
-    "has no setter": (
-        "the attributes cannot be assigned all at once",
-        "Set the entries of `.attrs`, as you would those of a dictionary.",
-    ),
-}
 _NOT_A_TUPLE = (
     "the index is no longer a tuple",
     "A list, or what `reversed` gives, does not mean one entry for each axis. A tuple does.",
 )
-_INDEX_ERRORS = {
-    "'Dataset' object has no attribute": (
-        "a dataset is not an array",
-        "It is a handle, with no `.T` and no `reshape`. Index it first, and you have an array.",
-    ),
-    "Selection can't process": _NOT_A_TUPLE,
-    "Indexing arrays must have integer": _NOT_A_TUPLE,
-}
 _NOT_MOVED = (
     "the bytes have not moved yet",
     "A transpose is only a view. `tobytes()` lays its elements out row by row.",
 )
-_SHUFFLE_ERRORS = {"not C-contiguous": _NOT_MOVED, "must be contiguous": _NOT_MOVED}
-_CHUNK_ERRORS = {
-    "Can't read unprocessed chunk": (
-        "no chunk starts at that index",
-        "`read_direct_chunk` takes the index of a chunk's first element, not the chunk's number.",
-    ),
-    "required, not 'tuple'": (
-        "read_direct_chunk returns a pair",
-        "The chunk's bytes are the second of the two.",
-    ),
-}
 
 
 @exercise(
@@ -63,7 +33,7 @@ def load_dataset(t: Trial) -> None:
     import h5py
 
     cases = [("depth", 2, "i4", {"unit": "m", "day": 3}), ("scans/red", 3, "f4", {})]
-    for name, ndim, dtype, attributes in cases:
+    for name, ndim, dtype, attributes in t.each(cases):
         path, values = t.folder / f"study-{ndim}.h5", next(t.arrays(ndim, dtype))
         with h5py.File(path, "w") as file:
             file.create_dataset(name, data=values).attrs.update(attributes)
@@ -75,8 +45,7 @@ def load_dataset(t: Trial) -> None:
             if path.stat().st_size < size:
                 t.fail(_EMPTIED, 'Mode `"w"` starts a new file. To read one, use `"r"`.')
             raise
-        if not isinstance(got, tuple | list) or len(got) != 2:
-            t.fail("the result is not a pair", "Return the values, and then the attributes.")
+        t.expect_items(got, "the values", "the attributes")
         if isinstance(got[0], h5py.Dataset):
             t.fail(
                 "the values are a handle, not an array",
@@ -93,6 +62,7 @@ def load_dataset(t: Trial) -> None:
             attributes,
             Wrong({"source": "survey"}, "these are the file's attributes, not the dataset's"),
         )
+        t.expect_type(got[1], dict)
 
 
 @exercise(
@@ -107,11 +77,22 @@ def load_dataset(t: Trial) -> None:
 def store_dataset(t: Trial) -> None:
     import h5py
 
+    t.explain_errors(
+        Slip(
+            "FileNotFoundError",
+            "a file that does not exist is not made",
+            "Look in the table of modes for one that makes it.",
+        ),
+        Slip(
+            "has no setter",
+            "the attributes cannot be assigned all at once",
+            "Set the entries of `.attrs`, as you would those of a dictionary.",
+        ),
+    )
     path = t.folder / "study.h5"
     cases: dict[str, dict[str, object]] = {"depth": {"unit": "m", "day": 3}, "scans/red": {"n": 2}}
     for (name, attributes), values in zip(cases.items(), t.arrays(2, "i2"), strict=False):
-        with explaining(_STORE_ERRORS):
-            t.call(str(path), name, values, attributes, returns=False)
+        t.call(path, name, values, dict(attributes), changes=path, returns=False)
         if not path.exists():
             t.fail("no file is written", "There is nothing at `path` after the call.")
         with h5py.File(path, "r") as file:
@@ -129,6 +110,7 @@ def store_dataset(t: Trial) -> None:
                     f"The dataset has `{list(file[name].attrs)}`; expected `{list(attributes)}`.",
                 )
             t.expect(dict(file[name].attrs), attributes)
+            t.expect(dict(file["depth"].attrs), cases["depth"], otherwise="an attribute is lost")
 
 
 @exercise(
@@ -141,43 +123,51 @@ def store_dataset(t: Trial) -> None:
     ),
 )
 def matlab_part(t: Trial) -> None:
-    cases = [
-        ((5, 7), np.s_[0:2, 1:4]),
-        ((4, 3, 5), np.s_[0:2, :, 1]),
-        ((4, 5, 6), np.s_[1:3, :3, ::1]),
-        ((3, 4, 5, 2), np.s_[:, 2, ::2, :]),
-    ]
-    for shape, index in cases:
+    t.explain_errors(
+        Slip(
+            "'Dataset' object has no attribute",
+            "a dataset is not an array",
+            "It is a handle, with no `.T` and no `reshape`. Index it first, and you have an array.",
+        ),
+        Slip("Selection can't process", *_NOT_A_TUPLE),
+        Slip("Indexing arrays must have integer", *_NOT_A_TUPLE),
+    )
+    for shape, index in t.each(
+        [
+            ((5, 7), np.s_[0:2, 1:4]),
+            ((4, 3, 5), np.s_[0:2, :, 1]),
+            ((4, 5, 6), np.s_[1:3, :3, ::1]),
+            ((3, 4, 5, 2), np.s_[:, 2, ::2, :]),
+            ((3, 4, 5, 2), np.s_[1:, :3, :4, :]),
+            ((6, 7), np.s_[-1, 1:]),
+        ]
+    ):
         a = t.array(shape, "i4", "F")
-        with watched(t, a.T) as dataset:
-            with explaining(_INDEX_ERRORS):
-                got, part = t.call(dataset, index), a[index]
-            unreversed = "the index is not reversed", "Its first entry is for the last stored axis."
-            t.expect(
-                got,
-                part,
-                Wrong(
-                    part.T,
-                    "the axes of the result are still reversed",
-                    "These are the right elements, as the file has them. A change of memory "
-                    "order does not turn them round; a transpose does.",
-                ),
-                Wrong(a.T[index].T, *unreversed),
-                Wrong(a.T[index], *unreversed),
-                Wrong(
-                    part.T.reshape(part.shape),
-                    "the result is reshaped, not transposed",
-                    "`reshape` keeps the elements in their row-major sequence.",
-                ),
-            )
-            if sum(dataset.reads) > part.size:
-                t.fail(
-                    "more is read than was asked for",
-                    f"It read {sum(dataset.reads)} elements for {part.size}. Give the index to the "
-                    "dataset itself.",
-                )
-            t.expect_order(got, "F")
-    with watched(t, np.zeros((6, 200, 300))) as dataset:
+        with watched(t, a.T) as (dataset, reads):
+            got, part = t.call(dataset, index), np.asfortranarray(a[index])
+        unreversed = "the index is not reversed", "Its first entry is for the last stored axis."
+        t.expect(
+            got,
+            part,
+            Wrong(
+                part.T,
+                "the axes of the result are still reversed",
+                "These are the right elements, as the file has them. A change of memory order "
+                "does not turn them round; a transpose does.",
+            ),
+            Wrong(a.T[index].T, *unreversed),
+            Wrong(a.T[index], *unreversed),
+            Wrong(
+                part.T.reshape(part.shape),
+                "the result is reshaped, not transposed",
+                "`reshape` keeps the elements in their row-major sequence.",
+            ),
+        )
+        expect_only(t, reads, part.size, "Give the index to the dataset itself.")
+        t.expect_order(got, "F")
+        if not all(np.shares_memory(got, read) for read in reads.indexed):
+            t.fail("the part is copied once it is read", "`.T` is a view, and is in F order.")
+    with watched(t, np.zeros((6, 200, 300))) as (dataset, _):  # for any other way of reading
         t.call(dataset, np.s_[:, :, 1:5], memory=3 << 20)
 
 
@@ -200,7 +190,7 @@ def count_chunks(t: Trial) -> None:
         [(0, 14, 14), (2000, 1, 1), (100, 7, 28)],
     ]
     cases += [[*map(tuple, t.rng.integers(1, 12, (3, ndim)).tolist())] for ndim in (2, 3, 3, 4)]
-    for case in cases:
+    for case in t.each(cases):
         axes = list(zip(*case, strict=True))
         along = [len({i // side for i in range(at, at + n)}) for at, n, side in axes]
         t.expect(
@@ -242,12 +232,12 @@ def _shuffled(values: Array) -> bytes:
     ),
 )
 def undo_shuffle(t: Trial) -> None:
-    for dtype, length in (("<u2", 3), ("<i4", 5), (">i2", 7), ("<f8", 11), ("u1", 4)):
+    t.explain_errors(Slip("not C-contiguous", *_NOT_MOVED), Slip("must be contiguous", *_NOT_MOVED))
+    for dtype, length in t.each((("<u2", 3), ("<i4", 5), (">i2", 7), ("<f8", 11), ("u1", 13))):
         values = (t.array((length,), "i8") * (1 if dtype in ("<u2", "u1") else 301)).astype(dtype)
         data = _shuffled(values)
         as_it_is = np.frombuffer(data, dtype)
-        with explaining(_SHUFFLE_ERRORS):
-            got = t.call(data, values.dtype)
+        got = t.call(data, values.dtype)
         if isinstance(got, np.ndarray) and got.shape == (length, 1):
             t.fail("the result is a column, not one-dimensional", f"Its shape is `{got.shape}`.")
         t.expect(
@@ -285,35 +275,50 @@ def undo_shuffle(t: Trial) -> None:
     ),
 )
 def assemble_chunks(t: Trial) -> None:
-    t.forbid("read_direct", "read")
-
-    def attempt(shape: tuple[int, int], chunks: tuple[int, int], dtype: str) -> None:
-        values = t.array(shape, dtype)
-        still_shuffled = values.copy()
-        with watched(t, values, chunks=chunks, shuffle=True, compression="gzip") as dataset:
-            for box in dataset.iter_chunks():
-                part = values[box]
-                still_shuffled[box] = np.frombuffer(_shuffled(part), dtype).reshape(part.shape)
-            with explaining(_CHUNK_ERRORS):
-                got = t.call(dataset)
-            t.tried += f", with chunks of {chunks}"
-            expect_no_indexing(t, dataset, "Use `dataset.id.read_direct_chunk`.")
-        t.expect(
-            got,
-            values,
-            Wrong(still_shuffled, "the shuffle is not undone", "It comes after decompressing."),
-        )
-        t.expect_dtype(got, dtype)
-
-    attempt((4, 9), (2, 3), "<i4")
-    try:
-        attempt((5, 8), (2, 3), "<i4")
-    except Mistake as mistake:
-        raise Mistake(
+    t.explain_errors(
+        Slip(
+            "Can't read unprocessed chunk",
+            "no chunk starts at that index",
+            "`read_direct_chunk` takes the index of a chunk's first element, not its number.",
+        ),
+        Slip(
+            "required, not 'tuple'",
+            "read_direct_chunk returns a pair",
+            "The chunk's bytes are the second of the two.",
+        ),
+    )
+    for shape, dtype in t.each([((4, 9), "<i4"), ((6, 6), "<f8")]):
+        _expect_assembled(t, t.array(shape, dtype), (2, 3))
+    for shape, chunks, dtype in t.each(
+        [
+            ((5, 8), (2, 3), "<i4"),
+            ((7, 4), (3, 2), "<f8"),
+            ((3, 10), (3, 4), ">i2"),
+            ((9, 4), (3, 2), ">i2"),
+        ]
+    ):
+        t.suspect(
             "it works only when the chunks fit exactly",
-            "Chunks of (2, 3) overhang this dataset. One at the edge is stored whole, and must be "
-            f"read and then trimmed.\n{mistake.detail}",
-            mistake.picture,
-        ) from None
-    attempt((7, 3), (3, 2), "<f8")
-    attempt((3, 10), (3, 4), ">i2")
+            "A chunk at the edge is stored whole, and must be read and then trimmed.",
+            when=bool(np.remainder(shape, chunks).any()),
+        )
+        _expect_assembled(t, t.array(shape, dtype), chunks)
+
+
+def _expect_assembled(t: Trial, values: Array, chunks: tuple[int, int]) -> None:
+    still_shuffled = values.copy()
+    with watched(t, values, chunks=chunks, shuffle=True, compression="gzip") as (dataset, reads):
+        for box in dataset.iter_chunks():
+            still_shuffled[box].flat = np.frombuffer(_shuffled(values[box]), values.dtype)
+        words = f"shape {values.shape}, dtype '{values.dtype.str}', chunks {chunks}"
+        got = t.call(dataset, quoted=f"<dataset of {words}>")
+    t.expect(
+        got,
+        values,
+        Wrong(still_shuffled, "the shuffle is not undone", "It comes after decompressing."),
+    )
+    t.expect_dtype(got, values.dtype)
+    if reads.elements or not reads.chunks:
+        t.fail(
+            "this one is to be built by hand", "Read through `dataset.id.read_direct_chunk` only."
+        )

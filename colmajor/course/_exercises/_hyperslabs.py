@@ -1,7 +1,7 @@
 """Exercises of lesson 06: hyperslabs, and reading into column-major memory."""
 
+import itertools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -9,15 +9,13 @@ from colmajor.course._exercise import exercise
 from colmajor.course._exercises._hdf5_datasets import (
     FOREIGN_SPACE,
     OVERRUN,
-    expect_no_indexing,
-    explaining,
-    guarded,
+    Reads,
+    expect_only,
     watched,
 )
-from colmajor.course._trial import Array, Trial, Wrong
-from colmajor.course._verdict import Mistake
+from colmajor.course._trial import Array, Slip, Trial, Wrong
+from colmajor.course._values import brief
 
-_USE_READ = "Select in both dataspaces, and call `dataset.id.read`."
 _ROW_MAJOR = (
     "the elements are laid down in row-major order",
     "Neighbours along the last axis belong far apart in memory: its selection needs a stride.",
@@ -28,41 +26,61 @@ _REFUSALS = {  # a phrase of HDF5's message, and what it means
     "blocks overlap": "a block is longer than its stride",
     "C-contiguous": "the array given to HDF5 is not in C order",
 }
-_MISUSES = {  # as above, but the advice is the same in every exercise
-    OVERRUN: (
+_MISUSES = (  # whose advice is the same in every exercise
+    Slip(
+        OVERRUN,
         "the memory space is larger than the array",
         "Outside `check`, this read could crash Python. Make the memory space from the `shape` of "
         "the very array that you read into.",
     ),
-    FOREIGN_SPACE: (
+    Slip(
+        FOREIGN_SPACE,
         "the file space is not the dataset's",
         "It comes from `dataset.id.get_space()`, and `read` takes it second, after the memory "
         "space.",
     ),
-    "must be a tuple": (
+    Slip(
+        "must be a tuple",
         "HDF5 needs a tuple with an entry for each axis",
         "A list will not do, and a tuple of one needs its comma: `(5,)`, not `(5)`.",
     ),
-}
+)
 
 
 def _indices(start: int, stride: int, count: int, block: int) -> list[int]:
     return [start + k * stride + offset for k in range(count) for offset in range(block)]
 
 
-def _transfer(t: Trial, *arguments: Any, advice: str, **options: Any) -> Any:
-    """Call an answer that talks to HDF5, and put a refusal into plain words."""
-    refusals = {phrase: (headline, advice) for phrase, headline in _REFUSALS.items()}
-    with explaining(_MISUSES | refusals):
-        return t.call(*arguments, **options)
+def _explain_refusals(t: Trial, advice: str) -> None:
+    t.explain_errors(*_MISUSES, *(Slip(*refusal, advice) for refusal in _REFUSALS.items()))
 
 
-def _expect_whole_rows(t: Trial, transfers: int, data: Array) -> None:
-    if transfers > (rows := math.prod(data.shape[:-1])):
+def _expect_by_hand(t: Trial, reads: Reads) -> None:
+    if reads.indexed or not reads.transfers:
         t.fail(
-            "there are more transfers than rows",
-            f"The values are right, but {rows} rows took {transfers} transfers. With a stride in "
-            "the memory space, one transfer moves a whole row.",
+            "this one is to be built by hand",
+            "Select in both dataspaces, and call `dataset.id.read`. Indexing the dataset leaves "
+            "that to h5py, and so does giving it to a NumPy function, even `np.zeros_like`.",
+        )
+
+
+def _expect_row_by_row(t: Trial, reads: Reads, data: Array) -> None:
+    """There must be one transfer for each row, straight into `data`."""
+    _expect_by_hand(t, reads)
+    if not all(np.shares_memory(transfer.target, data) for transfer in reads.transfers):
+        t.fail(
+            "the transfers do not go straight into data",
+            'The values are right, but came by way of another array. `data.ravel(order="F")` is '
+            "the memory of `data` itself.",
+        )
+    rows, row = math.prod(data.shape[:-1]), (1,) * (data.ndim - 1) + data.shape[-1:]
+    if len(reads.transfers) != rows or any(each.extent != row for each in reads.transfers):
+        first = reads.transfers[0].extent
+        t.fail(
+            "there is not one transfer for each row",
+            f"The values are right. But there are {rows} rows, each of shape `{row}`, and the "
+            f"number of transfers was {len(reads.transfers)}, the first of shape `{first}`. With "
+            "a stride in the memory space, one transfer moves a whole row.",
         )
 
 
@@ -80,7 +98,7 @@ def _expect_filled(t: Trial, data: Array, expected: Array, *known: Wrong) -> Non
         known += (Wrong(data, "part of data is never filled", detail),)
     t.expect(
         data,
-        expected,
+        np.asfortranarray(expected),
         Wrong(
             _blank(expected),
             "nothing arrives in data",
@@ -102,11 +120,11 @@ def _expect_filled(t: Trial, data: Array, expected: Array, *known: Wrong) -> Non
     ),
 )
 def hyperslab_indices(t: Trial) -> None:
-    for case in ((2, 4, 2, 3), (0, 3, 4, 1), (7, 2, 5, 2), (3, 1, 1, 4), (5, 9, 3, 4)):
+    for case in t.each(((2, 4, 2, 3), (0, 3, 4, 1), (7, 2, 5, 2), (3, 1, 1, 4), (5, 9, 3, 4))):
         start, stride, count, block = case
         got = t.call(*case)
         t.expect(
-            list(got) if isinstance(got, np.ndarray | range) else got,
+            got.tolist() if isinstance(got, np.ndarray) else got,
             _indices(*case),
             Wrong(_indices(start, stride, count, 1), "the block is ignored"),
             Wrong(
@@ -126,6 +144,7 @@ def hyperslab_indices(t: Trial) -> None:
                 "Put all the indices into one list.",
             ),
         )
+        t.expect_type(got, list, of=int)
 
 
 @exercise(
@@ -137,38 +156,36 @@ def hyperslab_indices(t: Trial) -> None:
     ),
 )
 def slice_to_hyperslab(t: Trial) -> None:
-    parts = np.s_[2:9:3, 1:7:2, 3:5, :, -4:, :-2:5, 4:99:2, 7:3]
-    for part, length in zip(parts, (10, 8, 9, 6, 10, 13, 11, 9), strict=True):
+    parts = np.s_[2:9:3, 1:7:2, 3:5, :, -4:, :-2:5, 4:99:2, 7:3, 3:4, 2:4:5, 5:5, :0, -99:3, 20:]
+    for part, length in t.each(zip(parts, itertools.cycle((10, 8, 9, 13, 11)))):
         got = t.call(part, length)
-        if not isinstance(got, tuple | list) or len(got) != 3:
-            t.fail("the result is not three numbers", "Return the start, stride and count.")
-        if not all(isinstance(number, int | np.integer) for number in got):
-            t.fail("the result is not three whole numbers", f"Got `{got}`. HDF5 needs integers.")
+        t.expect_items(got, "the start", "the stride", "the count")
         start, stop, step = part.indices(length)
-        wanted = range(start, stop, step)
-        # With one element or none, more than one hyperslab is right.
-        if got[2] == len(wanted) and _indices(got[0], got[1], got[2], 1) == list(wanted):
-            continue
-        if got[2] < 0:
-            t.fail("the count is negative", f"Got `{got[2]}`. An empty slice has a count of 0.")
-        if got[0] < 0:
-            t.fail("the start is negative", "HDF5 does not count from the end.")
+        count = len(range(start, stop, step))
+        t.expect_type(tuple(got), tuple, of=int)
+        # With one element any stride is right, and with none any start too, if HDF5 takes them.
+        first = got[0] if count == 0 and got[0] >= 0 else start
+        stride = got[1] if count <= 1 and got[1] > 0 else step
         t.expect(
             got,
-            (start, step, len(wanted)),
+            (first, stride, count),
             Wrong((start, step, stop), "the third number is the stop, not the count"),
-            Wrong((start, len(wanted), step), "stride and count are exchanged"),
+            Wrong((start, count, step), "stride and count are exchanged"),
             Wrong((start, stop, step), "these are the slice's own start, stop and step"),
             Wrong(
-                (start, step, (stop - start) // step),
-                "the count is rounded down",
-                "The last element is selected even if less than a whole step follows it.",
+                (start, step, -((start - stop) // step)),
+                "the count is negative",
+                "An empty slice has a count of 0.",
+            ),
+            *(
+                Wrong(
+                    (start, step, rounded),
+                    "the count is rounded down",
+                    "The last element is selected even if less than a whole step follows it.",
+                )
+                for rounded in ((stop - start) // step, max(stop - start, 0) // step)
             ),
             Wrong((start, step, stop - start), "the count ignores the step"),
-            Wrong(
-                (start, step, len(range(start, part.stop or stop, step))),
-                "the selection runs past the end of the axis",
-            ),
         )
 
 
@@ -183,22 +200,22 @@ def slice_to_hyperslab(t: Trial) -> None:
     ),
 )
 def read_hyperslab(t: Trial) -> None:
-    t.forbid("MultiBlockSlice")
+    t.forbid("MultiBlockSlice", ".read_direct")
     cases: list[tuple[tuple[int, ...], str, list[tuple[int, ...]]]] = [
         ((7, 11), "i4", [(1, 0), (3, 4), (2, 3), (2, 1)]),
         ((9, 8), "f8", [(0, 2), (2, 3), (4, 2), (1, 3)]),
         ((13,), "u1", [(1,), (5,), (3,), (2,)]),
         ((4, 5, 7), "i2", [(1, 0, 2), (2, 3, 3), (2, 1, 2), (1, 3, 2)]),
     ]
-    advice = (
+    _explain_refusals(
+        t,
         "The result has `count` × `block` elements on each axis, and h5py's `select_hyperslab` "
-        "takes `count` before `stride`."
+        "takes `count` before `stride`.",
     )
-    for shape, dtype, slab in cases:
+    for shape, dtype, slab in t.each(cases):
         values = t.array(shape, dtype)
-        with guarded(t, values) as dataset:
-            got = _transfer(t, dataset, *slab, advice=advice)
-            expect_no_indexing(t, dataset, _USE_READ)
+        with watched(t, values) as (dataset, reads):
+            got = t.call(dataset, *slab)
         expected, without_blocks = values, values
         for axis, (start, stride, count, block) in enumerate(zip(*slab, strict=True)):
             expected = expected.take(_indices(start, stride, count, block), axis)
@@ -212,6 +229,8 @@ def read_hyperslab(t: Trial) -> None:
             ),
         )
         t.expect_dtype(got, dtype)
+        _expect_by_hand(t, reads)
+        expect_only(t, reads, expected.size, "Select the hyperslab in the file space.")
 
 
 @exercise(
@@ -226,41 +245,40 @@ def read_hyperslab(t: Trial) -> None:
     ),
 )
 def fill_by_rows(t: Trial) -> None:
-    t.forbid("read_row_by_row", "read_direct_fortran", "hdf5")
-    cases = [
-        ((3, 4), (3, 4), 0, 0),
-        ((6, 7), (2, 3), 1, 3),
-        ((9, 5), (5, 2), 4, 0),
-        ((4, 9), (1, 6), 3, 2),
-        ((70, 2003), (64, 2000), 5, 1),
-    ]
-    advice = (
+    _explain_refusals(
+        t,
         "In the file, select one row of the box. In memory, select as many slots of "
-        '`data.ravel(order="F")`; their start and stride depend on `data` alone.'
+        '`data.ravel(order="F")`; their start and stride depend on `data` alone.',
     )
-    for shape, (rows, columns), top, left in cases:
-        values = t.array(shape, "i8")
-        expected = values[top : top + rows, left : left + columns]
-        data = _blank(expected)
-        memory = data.nbytes // 2 if data.size > 100 else None
-        with guarded(t, values) as dataset:
-            arguments = dataset, data, top, left
-            _transfer(t, *arguments, advice=advice, changes=data, returns=False, memory=memory)
-            expect_no_indexing(t, dataset, _USE_READ)
-        _expect_filled(
-            t,
-            data,
-            expected,
-            Wrong(values[:rows, :columns], "the offsets are ignored"),
-            Wrong(values[top : top + rows, :columns], "the column offset is ignored"),
-            Wrong(values[:rows, left : left + columns], "the row offset is ignored"),
-            Wrong(
-                values[left : left + rows, top : top + columns],
-                "the offsets are exchanged",
-                "`offset_x` is the first row, and `offset_y` the first column.",
-            ),
-        )
-        _expect_whole_rows(t, dataset.id.transfers, data)
+    # These leave room for a box in the wrong place, so that it can be recognised.
+    for case in t.each([((3, 4), (3, 4), 0, 0), ((6, 7), (2, 3), 1, 3), ((9, 7), (5, 2), 4, 0)]):
+        _expect_box(t, *case)
+    for case in t.each([((4, 9), (1, 6), 3, 2), ((8, 3), (4, 1), 4, 2)]):
+        _expect_box(t, *case)
+
+
+def _expect_box(
+    t: Trial, shape: tuple[int, int], box: tuple[int, int], top: int, left: int
+) -> None:
+    values, (rows, columns) = t.array(shape, "i8" if top else "f4"), box
+    expected = values[top : top + rows, left : left + columns]
+    data = _blank(expected)
+    with watched(t, values) as (dataset, reads):
+        t.call(dataset, data, top, left, changes=data, returns=False)
+    _expect_filled(
+        t,
+        data,
+        expected,
+        Wrong(values[:rows, :columns], "the offsets are ignored"),
+        Wrong(values[top : top + rows, :columns], "the column offset is ignored"),
+        Wrong(values[:rows, left : left + columns], "the row offset is ignored"),
+        Wrong(
+            values[left : left + rows, top : top + columns],
+            "the offsets are exchanged",
+            "`offset_x` is the first row, and `offset_y` the first column.",
+        ),
+    )
+    _expect_row_by_row(t, reads, data)
 
 
 @exercise(
@@ -274,12 +292,14 @@ def fill_by_rows(t: Trial) -> None:
     ),
 )
 def fill_by_tiles(t: Trial) -> None:
-    for shape, tile in (((4, 6), (2, 3)), ((5, 7), (4, 3)), ((9, 4), (2, 5)), ((3, 11), (3, 2))):
+    for shape, tile in t.each(
+        (((4, 6), (2, 3)), ((5, 7), (4, 3)), ((9, 4), (2, 5)), ((3, 11), (3, 2)))
+    ):
         values = t.array(shape, "i4")
         data, whole_tiles = _blank(values), _blank(values)
         inner = tuple(slice(n - n % side) for n, side in zip(shape, tile, strict=True))
         whole_tiles[inner] = values[inner]
-        with watched(t, values) as dataset:
+        with watched(t, values) as (dataset, reads):
             t.call(dataset, data, tile, changes=data, returns=False)
         _expect_filled(
             t,
@@ -291,17 +311,20 @@ def fill_by_tiles(t: Trial) -> None:
                 "A last tile that is only partly inside the dataset must be read too.",
             ),
         )
-        tiles = math.prod(-(-n // side) for n, side in zip(shape, tile, strict=True))
-        reads = [size for size in dataset.reads if size]
-        if max(reads, default=0) > math.prod(tile):
+        # The values are all different, so those of a read tell where it was.
+        corners = itertools.product(*map(range, (0, 0), shape, tile))
+        tiles = [values[i : i + tile[0], j : j + tile[1]].tobytes() for i, j in corners]
+        parts = [part for part in reads.indexed if part.size]
+        if (largest := max((part.size for part in parts), default=0)) > math.prod(tile):
             t.fail(
                 "more than a tile is read at once",
-                f"One read took {max(reads)} elements, and a tile has {math.prod(tile)}.",
+                f"One read took {largest} elements, and a tile has {math.prod(tile)}.",
             )
-        if len(reads) != tiles:
+        if sorted(part.astype(values.dtype).tobytes() for part in parts) != sorted(tiles):
             t.fail(
                 "the dataset is not indexed once for each tile",
-                f"There are {tiles} tiles, and the number of reads was {len(reads)}.",
+                f"There are {len(tiles)} tiles. The reads had the shapes "
+                f"`{brief([part.shape for part in parts])}`.",
             )
 
 
@@ -317,38 +340,32 @@ def fill_by_tiles(t: Trial) -> None:
     ),
 )
 def fill_any_rank(t: Trial) -> None:
-    t.forbid("read_row_by_row", "read_direct_fortran", "hdf5")
-    advice = (
+    _explain_refusals(
+        t,
         'Select one row in the file, and as many slots of `data.ravel(order="F")`. Starts and '
-        "strides count elements, not bytes."
+        "strides count elements, not bytes.",
     )
+    for shape, dtype in t.each([((2, 3, 4), "i4"), ((5, 2, 3), "f8")]):
+        _expect_whole(t, t.array(shape, dtype))
+    for values in t.each(t.array(shape, "i2") for shape in [(3, 4), (2, 3, 5, 4), (7,), (3, 1, 2)]):
+        t.suspect("it works for three axes, but not for every number", "", when=values.ndim != 3)
+        _expect_whole(t, values)
+    _expect_whole(t, t.array((5, 13, 2000)), memory=512 << 10)  # no room for a table of slots
 
-    def attempt(shape: tuple[int, ...], dtype: str, memory: int | None = None) -> None:
-        values = t.array(shape, dtype)
-        data = _blank(values)
-        with guarded(t, values) as dataset:
-            _transfer(t, dataset, data, advice=advice, changes=data, returns=False, memory=memory)
-            expect_no_indexing(t, dataset, _USE_READ)
-        as_matrix = np.asfortranarray(values.reshape(-1, shape[-1])).reshape(shape, order="F")
-        _expect_filled(
-            t,
-            data,
-            values,
-            Wrong(
-                as_matrix,
-                "the rows start at the wrong slots",
-                "The n-th row of the file does not start at slot n. In memory it is the first "
-                "index that runs fastest.",
-            ),
-        )
-        _expect_whole_rows(t, dataset.id.transfers, data)
 
-    attempt((2, 3, 4), "i4")
-    attempt((5, 2, 3), "f8")
-    for shape in ((3, 4), (2, 3, 5, 4), (7,)):
-        try:
-            attempt(shape, "i2")
-        except Mistake as mistake:
-            headline = "it works for three axes, but not for every number"
-            raise Mistake(headline, mistake.detail, mistake.picture) from None
-    attempt((5, 13, 2000), "f8", memory=512 << 10)
+def _expect_whole(t: Trial, values: Array, memory: int | None = None) -> None:
+    data, shape = _blank(values), values.shape
+    with watched(t, values) as (dataset, reads):
+        t.call(dataset, data, changes=data, returns=False, memory=memory)
+    _expect_filled(
+        t,
+        data,
+        values,
+        Wrong(
+            values.reshape(-1, shape[-1]).reshape(shape, order="F"),
+            "the rows start at the wrong slots",
+            "The n-th row of the file does not start at slot n. In memory it is the first index "
+            "that runs fastest.",
+        ),
+    )
+    _expect_row_by_row(t, reads, data)

@@ -5,8 +5,7 @@ import gzip
 import numpy as np
 
 from colmajor.course._exercise import exercise
-from colmajor.course._exercises._slips import Slip, explained
-from colmajor.course._trial import Array, Trial, Wrong
+from colmajor.course._trial import Array, Slip, Trial, Wrong
 
 _CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 _MISCOUNTED = Slip(
@@ -46,10 +45,12 @@ def _sheet(stack: Array, across: int) -> Array:
     ),
 )
 def split_magic(t: Trial) -> None:
-    for code, rank in ((8, 3), (8, 1), (12, 2), (14, 4), (9, 12), (13, 20)):
-        magic = 256 * code + rank
+    for code, rank in t.each(
+        ((8, 3), (8, 1), (12, 2), (14, 4), (9, 12), (13, 20), (11, 255), (8, 128))
+    ):
+        got = t.call(magic := 256 * code + rank)
         t.expect(
-            t.call(magic),
+            got,
             (code, rank),
             Wrong((rank, code), "the two have changed places", "The type code comes first."),
             Wrong(
@@ -66,6 +67,7 @@ def split_magic(t: Trial) -> None:
             Wrong(divmod(magic, 255), "the base is 256, not 255"),
             Wrong((code, rank % 16), "the rank is a whole byte", "That is two hex digits."),
         )
+        t.expect_type(tuple(got), tuple, of=int)
 
 
 @exercise(
@@ -78,18 +80,19 @@ def split_magic(t: Trial) -> None:
     ),
 )
 def idx_shape(t: Trial) -> None:
-    for dtype, shape in (
-        ("uint8", (5, 3, 4)),
-        ("uint8", (200,)),
-        ("int32", (60_000, 8)),
-        ("float32", (402_953, 2, 300, 7)),
+    for dtype, shape in t.each(
+        (
+            ("uint8", (5, 3, 4)),
+            ("uint8", (200,)),
+            ("int32", (60_000, 8)),
+            ("float32", (402_953, 2, 300, 7)),
+            ("int16", (2**24 + 5, 0, 3, 1, 2)),
+        )
     ):
         data = _header(dtype, shape) + bytes(range(1, 17))
         got, lengths = t.call(data), np.array(shape, ">u4")
-        if isinstance(got, np.ndarray | int):
-            t.fail("the result is not a tuple", "A shape is a tuple, even if it has one item.")
         t.expect(
-            got,
+            got.tolist() if isinstance(got, np.ndarray) else got,
             shape,
             *(
                 Wrong(
@@ -112,6 +115,7 @@ def idx_shape(t: Trial) -> None:
             Wrong((lengths % 256).tolist(), "only the last byte of each length is read"),
             Wrong((lengths % 65536).tolist(), "only two bytes of each length are read"),
         )
+        t.expect_type(got, tuple, of=int)
 
 
 @exercise(
@@ -125,49 +129,16 @@ def idx_shape(t: Trial) -> None:
     ),
 )
 def parse_idx(t: Trial) -> None:
-    t.forbid("idx")
-    for dtype, shape in (
-        ("uint8", (2, 3, 5)),
-        ("uint8", (13,)),
-        ("int8", (3, 4)),
-        ("int32", (5, 2)),
-        ("int16", (2, 3, 2, 5)),
-        ("float32", (7,)),
-        ("float64", (3, 4)),
+    t.forbid("idx", "colmajor.read")
+    t.explain_errors(_MISCOUNTED)
+    for shape, dtype in t.each(
+        [((2, 3, 5), "u1"), ((13,), "u1"), ((3, 300), "u1"), ((3, 4), "i1")]
     ):
-        a = _big(t.array(shape, dtype) if dtype == "uint8" else -t.array(shape, dtype))
-        data = _header(dtype, shape) + a.tobytes()
-        try:
-            with explained(_MISCOUNTED):
-                got = t.call(data)
-        finally:
-            t.tried = f"parse_idx(<IDX file of {dtype}, shape {shape}>)"
-        t.expect(
-            got,
-            a,
-            Wrong(a.ravel(), "the result is still flat", "Give it the shape in the header."),
-            Wrong(
-                np.frombuffer(data[16:], "u1"),
-                "the header is not always 16 bytes long",
-                "It has 4 + 4 × rank bytes.",
-            ),
-            Wrong(
-                a.view("u1"),
-                "the type code is ignored",
-                "These elements are not unsigned bytes. Look `data[2]` up in `DTYPES`.",
-            ),
-            Wrong(
-                a.byteswap(),
-                "the elements are read as little-endian",
-                "They are big-endian, like the lengths.",
-            ),
-        )
-        if not np.shares_memory(got, np.frombuffer(data, "u1")):
-            t.fail(
-                "the result is a copy, not a view",
-                "Slicing a `bytes` object copies it, and so do `copy` and `astype`. Give "
-                "`np.frombuffer` the whole of `data`, and an `offset`.",
-            )
+        _expect_parsed(t, -t.array(shape, dtype))
+    for shape, dtype in t.each(
+        [((5, 2), "i4"), ((2, 3, 2, 5), "i2"), ((7,), "f4"), ((3, 4), "f8")]
+    ):
+        _expect_parsed(t, _big(-t.array(shape, dtype)))
     labels = _header("uint8", (2,)) + b"\x07\x02"
     for data in (
         b"\x00\x01" + labels[2:],
@@ -182,6 +153,27 @@ def parse_idx(t: Trial) -> None:
         )
 
 
+def _expect_parsed(t: Trial, a: Array) -> None:
+    data = _header(a.dtype.name, a.shape) + a.tobytes()
+    got = t.call(data, quoted=f"<IDX file of {a.dtype.name}, shape {a.shape}>")
+    t.expect(
+        got,
+        a,
+        Wrong(a.ravel(), "the result is still flat", "Give it the shape in the header."),
+        Wrong(
+            a.view("u1"),
+            "the type code is ignored",
+            "These elements are not unsigned bytes. Look `data[2]` up in `DTYPES`.",
+        ),
+        Wrong(
+            a.byteswap(),
+            "the elements are read as little-endian",
+            "They are big-endian, like the lengths.",
+        ),
+    )
+    t.expect_view(got, data)
+
+
 @exercise(
     "core",
     hints=(
@@ -193,20 +185,23 @@ def parse_idx(t: Trial) -> None:
 )
 def idx_bytes(t: Trial) -> None:
     t.forbid("idx")
-    for a in (
-        t.array((2, 3), "u1"),
-        t.array((300,), "i1"),
-        t.array((3, 2), "<i2"),
-        t.array((2, 3, 5), "<f4", "F"),
-        t.array((5, 2), ">i4"),
-        t.array((3, 7), "<f8")[:, ::2],
+    t.explain_errors(*_NO_CODE)
+    for a in t.each(
+        [
+            t.array((2, 3), "u1"),
+            t.array((300,), "i1"),
+            t.array((3, 2), "<i2"),
+            t.array((2, 3, 5), "<f4", "F"),
+            t.array((5, 2), ">i4"),
+            t.array((3, 7), "<f8")[:, ::2],
+            t.array((65_539,), "u1"),
+            t.array((2**24 + 5, 0, 2, 3), "u1"),
+        ]
     ):
         name, elements = a.dtype.name, _big(a).tobytes()
         header = _header(name, a.shape)
-        with explained(*_NO_CODE):
-            got = t.call(a)
         t.expect(
-            got,
+            t.call(a),
             header + elements,
             Wrong(
                 _header(name, a.shape, "<u4") + elements,
@@ -222,13 +217,16 @@ def idx_bytes(t: Trial) -> None:
                 "the type code is always that of unsigned bytes",
                 "Find the code of this dtype in `DTYPES`.",
             ),
-            Wrong(
-                header + _big(a).byteswap().tobytes(),
-                "the elements are little-endian",
-                "`astype` with the big-endian dtype swaps them when that is needed, and only then.",
+            *(
+                Wrong(
+                    header + swapped.tobytes(),
+                    "the elements are little-endian",
+                    "`astype` with the big-endian dtype swaps them if need be, and only then.",
+                )
+                for swapped in (a, a.byteswap())
             ),
             Wrong(
-                header + _big(a).tobytes("F"),
+                header + _big(a).tobytes("A"),
                 "the elements are in F order",
                 "IDX has no flag for that: they must go row by row, whatever the array's layout.",
             ),
@@ -244,7 +242,7 @@ def idx_bytes(t: Trial) -> None:
     ),
 )
 def upright(t: Trial) -> None:
-    for stack in t.arrays(3, "u1"):
+    for stack in t.each(t.arrays(3, "u1")):
         got, expected = t.call(stack), stack.swapaxes(1, 2)
         t.expect(
             got,
@@ -279,45 +277,45 @@ def upright(t: Trial) -> None:
     ),
 )
 def contact_sheet(t: Trial) -> None:
-    t.forbid("block", "hstack")
-    for shape, across, dtype in (
-        ((6, 2, 4), 3, "u1"),
-        ((6, 3, 2), 2, "f4"),
-        ((7, 2, 3), 3, "u1"),
-        ((2, 3, 5), 4, "i2"),
-    ):
-        stack = t.array(shape, dtype)
-        count, height, width = shape
-        padded = np.pad(stack, ((0, -count % across), (0, 0), (0, 0)))
-        expected, down = _sheet(padded, across), len(padded) // across
-        got = t.call(stack, across)
-        by_columns = padded.reshape(across, down, height, width).swapaxes(0, 1)
-        t.expect(
-            got,
-            expected,
-            Wrong(
-                padded.reshape(expected.shape),
-                "a reshape alone does not move the rows",
-                "Split the stack into four axes, and transpose them before you join them.",
-            ),
-            Wrong(
-                _sheet(by_columns.reshape(padded.shape), across),
-                "the images run down the sheet, not across it",
-                "Image 1 belongs to the right of image 0.",
-            ),
-            Wrong(_sheet(padded, down), "rows and columns of the grid are exchanged"),
-            Wrong(_sheet(padded.swapaxes(1, 2), across), "each image is transposed"),
-            Wrong(
-                expected[: count // across * height],
-                "the last images are dropped",
-                "Round the number of rows up, and fill the last with zeros.",
-            ),
-            Wrong(
-                np.pad(expected, ((0, height), (0, 0))),
-                "a blank row is added to a full sheet",
-                "Add blank images only if the last row is not full.",
-            ),
-        )
-        if got.dtype == np.float64:
-            t.fail("the sheet has become floats", "`np.zeros` makes them, unless given a dtype.")
-        t.expect_dtype(got, dtype)
+    t.forbid("numpy.block", "numpy.hstack")
+    for shape, across, dtype in t.each([((6, 2, 4), 3, "u1"), ((6, 3, 2), 2, "f4")]):  # full grids
+        _expect_sheet(t, t.array(shape, dtype), across)
+    for shape, across in t.each([((7, 2, 3), 3), ((5, 3, 2), 3), ((2, 3, 7), 4), ((5, 2, 4), 1)]):
+        _expect_sheet(t, t.array(shape, "i2"), across)
+
+
+def _expect_sheet(t: Trial, stack: Array, across: int) -> None:
+    count, height, width = stack.shape
+    padded = np.pad(stack, ((0, -count % across), (0, 0), (0, 0)))
+    expected, down = _sheet(padded, across), len(padded) // across
+    got = t.call(stack, across)
+    by_columns = padded.reshape(across, down, height, width).swapaxes(0, 1)
+    t.expect(
+        got,
+        expected,
+        Wrong(
+            padded.reshape(expected.shape),
+            "a reshape alone does not move the rows",
+            "Split the stack into four axes, and transpose them before you join them.",
+        ),
+        Wrong(
+            _sheet(by_columns.reshape(padded.shape), across),
+            "the images run down the sheet, not across it",
+            "Image 1 belongs to the right of image 0.",
+        ),
+        Wrong(_sheet(padded, down), "rows and columns of the grid are exchanged"),
+        Wrong(_sheet(padded.swapaxes(1, 2), across), "each image is transposed"),
+        Wrong(
+            expected[: count // across * height],
+            "the last images are dropped",
+            "Round the number of rows up, and fill the last with zeros.",
+        ),
+        Wrong(
+            np.pad(expected, ((0, height * (count % across == 0)), (0, 0))),
+            "a blank row is added to a full sheet",
+            "Add blank images only if the last row is not full.",
+        ),
+    )
+    if got.dtype == np.float64:
+        t.fail("the sheet has become floats", "`np.zeros` makes them, unless given a dtype.")
+    t.expect_dtype(got, stack.dtype)

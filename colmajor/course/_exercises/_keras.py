@@ -1,12 +1,13 @@
 """Exercises of lesson 07: the weights of a Keras model, their order and their layout."""
 
+import itertools
+import math
 from typing import Any, Literal
 
 import numpy as np
 
 from colmajor.course._exercise import exercise
-from colmajor.course._trial import Array, Trial, Wrong
-from colmajor.course._verdict import Mistake
+from colmajor.course._trial import Array, Slip, Trial, Wrong
 
 _ORDERS: tuple[Literal["C", "F"], ...] = ("C", "F")
 _LAYERS: list[dict[str, tuple[int, ...]]] = [
@@ -28,46 +29,45 @@ _LAYERS: list[dict[str, tuple[int, ...]]] = [
 def recorded_names(t: Trial) -> None:
     import h5py
 
-    cases = [
-        ("layer_names", ["rows", "norm", "hidden"], h5py.string_dtype()),
-        ("weight_names", ["dense/kernel:0", "dense/bias:0"], "S"),
-        ("layer_names", ["layer_2", "layer_10", "größe"], "S"),
-        ("weight_names", [], "f8"),  # as Keras writes it
-    ]
-    with h5py.File(t.folder / "model.h5", "w") as file:
-        for number, (attribute, names, dtype) in enumerate(cases):
-            group, encoded = file.create_group(f"model_{number}"), [n.encode() for n in names]
-            group.attrs[attribute] = np.array(encoded, dtype)
-            for name in names:
-                group[name] = 0
-            try:
-                got = t.call(group, attribute)
-            except Mistake as mistake:
-                if "has no attribute 'decode'" in mistake.detail:
-                    t.fail("only bytes can be decoded", f"These names are `str`.\n{mistake.detail}")
-                if f"object '{attribute}' doesn't exist" in mistake.detail:
-                    t.fail(
-                        "an attribute is not a member of the group",
-                        f"Look for it in the group's `.attrs`.\n{mistake.detail}",
-                    )
-                raise
-            if not isinstance(got, list):
-                t.fail("the result is not a list", f"Its type is `{type(got).__name__}`.")
-            if any(isinstance(name, bytes) for name in got):
-                t.fail(
-                    "the names are still bytes",
-                    "This file stores them so. Decode them. Their type is NumPy's own kind of "
-                    "`bytes`, so test for it with `isinstance`, not with `type`.",
-                )
-            if any(str(name).startswith(("b'", "np.bytes_")) for name in got):
-                t.fail(
-                    "the bytes are quoted, not decoded",
-                    f"Got `{got[0]}`. `str` shows a `bytes` object as Python would print it.",
-                )
-            alphabetical = "the names are in alphabetical order", "Keep the attribute's order."
-            t.expect(
-                got, names, Wrong(sorted(names), *alphabetical), Wrong(list(group), *alphabetical)
-            )
+    t.explain_errors(
+        Slip("has no attribute 'decode'", "only bytes can be decoded", "These names are `str`."),
+        Slip(
+            "_names' doesn't exist",
+            "an attribute is not a member of the group",
+            "Look for it in the group's `.attrs`.",
+        ),
+    )
+    for attribute, names, dtype in t.each(
+        [
+            ("layer_names", ["rows", "norm", "hidden"], h5py.string_dtype()),
+            ("weight_names", ["kernel:0", "bias:0"], "S"),
+            ("layer_names", ["layer_2", "layer_10", "größe"], "S"),
+            ("weight_names", [], "f8"),  # as Keras writes it
+        ]
+    ):
+        with h5py.File(t.folder / "model.h5", "w") as file:
+            group = file.create_group("model")
+            group.attrs[attribute] = np.array([name.encode() for name in names], dtype)
+            group.update(dict.fromkeys(names, 0))
+            stored = list(group.attrs[attribute])
+            got = t.call(group, attribute)
+        t.expect(
+            got,
+            names,
+            Wrong(
+                stored,
+                "the names are still bytes",
+                "This file stores them so. Decode them. Their type is NumPy's own kind of `bytes`, "
+                "so test for it with `isinstance`, not with `type`.",
+            ),
+            Wrong(
+                list(map(str, stored)),
+                "the bytes are quoted, not decoded",
+                "`str` shows a `bytes` object as Python would print it.",
+            ),
+            Wrong(sorted(names), "the names are in alphabetical order", "Keep the recorded one."),
+        )
+        t.expect_type(got, list)
 
 
 @exercise(
@@ -83,31 +83,22 @@ def recorded_names(t: Trial) -> None:
 def leaf_paths(t: Trial) -> None:
     import h5py
 
-    t.forbid("visit", "visititems", "visit_links", "visititems_links")
-    lstm = [f"rows/{way}/cell/{name}" for way in ("forward", "backward") for name in ("k", "b")]
-    cases = {
-        "/": ["a/x/deep", "a/y", "b", "c/z"],
-        "/model": [*lstm, "top/kernel", "top/bias", "step", "norm/norm/gamma", "rows/state"],
-        "/outer/inner": ["only"],
-    }
-    for number, (root, leaves) in enumerate(cases.items()):
-        with h5py.File(t.folder / f"tree-{number}.h5", "w") as file:
-            group = file.require_group(root)
-            for leaf in leaves:
-                group[leaf] = [1.0, 2.0]
-            if number:
-                group.create_group("dropout")  # a layer without weights
+    t.forbid(".visit", ".visititems", ".visit_links", ".visititems_links", "h5py.visit")
+    lstm = [f"rows/{way}/cell/{name}" for way in ("backward", "forward") for name in ("b", "k")]
+    for root, leaves in t.each(
+        [
+            ("/", ["a/x/deep", "a/y", "b", "c/z"]),
+            ("/model", ["norm/norm/gamma", *lstm, "rows/state", "step", "top/bias", "top/kernel"]),
+            ("/outer/inner", ["z", "y/b", "m", "a/c"]),
+        ]
+    ):
+        with h5py.File(t.folder / "tree.h5", "w") as file:
+            # A group that tracks its order lists its members as they were made, not by name.
+            group = file[root] if root == "/" else file.create_group(root, track_order=True)
+            group.update({leaf: [1.0, 2.0] for leaf in leaves})
+            group.create_group("dropout")  # a layer without weights
             got = t.call(group)
-        depth_first = sorted(leaves)
-        expected = sorted(depth_first, key=lambda path: path.count("/"))
-        if isinstance(got, list) and "dropout" in got:
-            t.fail("a group is counted as a leaf", "Only datasets are; a group may be empty.")
-        if isinstance(got, list) and got != expected and sorted(map(str, got)) == depth_first:
-            t.fail(
-                "the walk is not breadth-first",
-                f"The leaves are right, but came as `{got}`. Take groups from the front of the "
-                "queue, and add them at the back: `pop()` and recursion both go deep first.",
-            )
+        expected = sorted(leaves, key=lambda path: path.count("/"))
         relative = "the paths are not relative to the group"
         t.expect(
             got,
@@ -117,7 +108,16 @@ def leaf_paths(t: Trial) -> None:
                 relative,
                 "A dataset's `.name` is its whole path from the root.",
             ),
-            Wrong([f"{root[1:]}/{path}" for path in expected], relative),
+            Wrong([f"{root}/{path}".lstrip("/") for path in expected], relative),
+            *(
+                Wrong(
+                    paths,
+                    "the walk is not breadth-first",
+                    "Take groups from the front of the queue, and add them at the back: `pop()` "
+                    "and recursion both go deep first.",
+                )
+                for paths in (leaves, _by_a_stack(leaves))
+            ),
             Wrong([f"/{path}" for path in expected], "the paths start with a slash"),
             Wrong(
                 [path.rpartition("/")[2] for path in expected],
@@ -126,7 +126,16 @@ def leaf_paths(t: Trial) -> None:
             ),
             Wrong([path for path in expected if path.count("/") < 2], "the walk stops too early"),
             Wrong([path for path in expected if "/" not in path], "the walk stops too early"),
+            otherwise="a group is counted as a leaf" if "'dropout'" in repr(got) else "",
         )
+
+
+def _by_a_stack(leaves: list[str], depth: int = 0) -> list[str]:
+    """List a group's own datasets, and then those of its groups, the last group first."""
+    below = (path for path in leaves if path.count("/") > depth)
+    groups = [list(paths) for _, paths in itertools.groupby(below, lambda p: p.split("/")[depth])]
+    own = [path for path in leaves if path.count("/") == depth]
+    return own + [path for paths in groups[::-1] for path in _by_a_stack(paths, depth + 1)]
 
 
 @exercise(
@@ -139,43 +148,35 @@ def leaf_paths(t: Trial) -> None:
     ),
 )
 def gate_weights(t: Trial) -> None:
-    for shape in ((3, 8), (5, 12), (8, 20), (12,)):
-        array = t.array(shape, "f4")
+    for shape, place in t.each(itertools.product([(3, 8), (5, 12), (8, 20), (12,)], (1, 0, 2, 3))):
+        array, rows = t.array(shape, "f4"), shape[0] // 4
         quarters = np.split(array, 4, axis=-1)
-        for place in (1, 0, 2, 3):
-            try:
-                got = t.call(array, "ifgo"[place])
-            except Mistake as mistake:
-                if array.ndim == 1:
-                    t.fail("it does not work for a bias", f"A bias has one axis.\n{mistake.detail}")
-                raise
-            rows = len(array) // 4
-            t.expect(
-                got,
-                quarters[place],
-                Wrong(
-                    array[..., place::4],
-                    "the gates are taken to be interleaved",
-                    "Each gate's columns lie together, in one quarter of the last axis.",
-                ),
-                Wrong(
-                    array[place * rows : (place + 1) * rows], "the first axis is cut, not the last"
-                ),
-                Wrong(
-                    array[..., place * 2 : place * 2 + 2],
-                    "it works for two units only",
-                    "The number of units is a quarter of the length of the last axis.",
-                ),
-                *(
-                    Wrong(quarter, "this is another gate", "Keras's order is i, f, g, o.")
-                    for quarter in quarters
-                ),
-            )
-            t.expect_view(got, array)
+        t.suspect("it does not work for a bias", "A bias has one axis.", when=array.ndim == 1)
+        got = t.call(array, "ifgo"[place])
+        t.expect(
+            got,
+            quarters[place],
+            Wrong(
+                array[..., place::4],
+                "the gates are taken to be interleaved",
+                "Each gate's columns lie together, in one quarter of the last axis.",
+            ),
+            Wrong(array[place * rows : (place + 1) * rows], "the first axis is cut, not the last"),
+            Wrong(
+                array[..., place * 2 : place * 2 + 2],
+                "it works for two units only",
+                "The number of units is a quarter of the length of the last axis.",
+            ),
+            *(
+                Wrong(quarter, "this is another gate", "Keras's order is i, f, g, o.")
+                for quarter in quarters
+            ),
+        )
+        t.expect_view(got, array)
 
 
-def _joined(arrays: Any, order: Literal["C", "F", "K"]) -> Array:
-    return np.concatenate([array.ravel(order) for array in arrays])
+def _joined(arrays: Any, order: Literal["C", "F"]) -> Array:
+    return np.concatenate([array.ravel(order) for array in arrays], dtype="f4")
 
 
 @exercise(
@@ -189,28 +190,31 @@ def _joined(arrays: Any, order: Literal["C", "F", "K"]) -> Array:
     ),
 )
 def flatten_weights(t: Trial) -> None:
-    for shapes, dtype, layout in zip(_LAYERS, ("f4", "f8", "f4"), "CCF", strict=True):
+    layers = zip(_LAYERS, ("f4", "f8", "f4"), ("C", "C", "F"), strict=True)
+    for (shapes, dtype, layout), order in t.each(itertools.product(layers, _ORDERS)):
         arrays = {
-            name: t.array(shape, dtype, "F" if layout == "F" else "C") + 100 * number
+            name: t.array(shape, dtype, "F" if layout == "F" else "C") / 4 + 100 * number
             for number, (name, shape) in enumerate(shapes.items())
         }
-        for order, other in zip(_ORDERS, _ORDERS[::-1], strict=True):
-            got = t.call(dict(arrays), order)
-            t.expect(
-                got,
-                _joined(arrays.values(), order),
+        got = t.call(dict(arrays), order)
+        t.expect(
+            got,
+            _joined(arrays.values(), order),
+            *(
                 Wrong(
                     _joined(arrays.values(), other),
                     "the elements are in the other order",
                     "Flatten each array in the `order` asked for, however it lies in memory.",
-                ),
-                Wrong(
-                    _joined([arrays[name] for name in sorted(arrays)], order),
-                    "the arrays are in alphabetical order",
-                    "That is the listing order again. Keep the dictionary's.",
-                ),
-            )
-            t.expect_dtype(got, "f4")
+                )
+                for other in _ORDERS
+            ),
+            Wrong(
+                _joined([arrays[name] for name in sorted(arrays)], order),
+                "the arrays are in alphabetical order",
+                "That is the listing order again. Keep the dictionary's.",
+            ),
+        )
+        t.expect_dtype(got, "f4")
 
 
 @exercise(
@@ -223,38 +227,44 @@ def flatten_weights(t: Trial) -> None:
     ),
 )
 def unflatten_weights(t: Trial) -> None:
-    for layer in _LAYERS:
+    for layer, order in t.each(itertools.product(_LAYERS, _ORDERS)):
         shapes = list(layer.values())
-        sizes = [int(np.prod(shape)) for shape in shapes]
-        vector = t.array((sum(sizes),), "f4")
-        starts = np.cumsum([0, *sizes[:-1]]).tolist()
-        for order, other in zip(_ORDERS, _ORDERS[::-1], strict=True):
-            got = t.call(vector, list(shapes), order)
-            if not isinstance(got, list | tuple) or len(got) != len(shapes):
-                t.fail("the result is not a list with an array for each shape")
-            for k, (shape, start, size) in enumerate(zip(shapes, starts, sizes, strict=True)):
-                piece, previous = vector[start : start + size], sizes[k - 1] if k else 0
-                t.expect(
-                    got[k],
-                    piece.reshape(shape, order=order),
-                    Wrong(
-                        piece.reshape(shape, order=other),
-                        "the elements are in the other order",
-                        "`reshape` has to be told the order in which the vector was written.",
-                    ),
-                    Wrong(piece, "the pieces are still flat", f"This one's shape is `{shape}`."),
-                    Wrong(
-                        vector[:size].reshape(shape, order=order),
-                        "every array starts at the beginning of the vector",
-                        "Each starts where the one before it ends.",
-                    ),
-                    Wrong(
-                        vector[previous : previous + size].reshape(shape, order=order),
-                        "the offset does not add up",
-                        "It is the total size of all the arrays before, not only of the last.",
-                    ),
+        sizes = [math.prod(shape) for shape in shapes]
+        vector, starts = t.array((sum(sizes),), "f4"), [0, *itertools.accumulate(sizes[:-1])]
+        got = t.call(vector, list(shapes), order)
+        t.expect(
+            got,
+            _cut(vector, starts, shapes, order),
+            *(
+                Wrong(
+                    _cut(vector, starts, shapes, other),
+                    "the elements are in the other order",
+                    "`reshape` has to be told the order in which the vector was written.",
                 )
-                t.expect_view(got[k], vector)
+                for other in _ORDERS
+            ),
+            Wrong(np.split(vector, starts[1:]), "the pieces are still flat"),
+            Wrong(
+                _cut(vector, [0] * len(shapes), shapes, order),
+                "every array starts at the beginning of the vector",
+                "Each starts where the one before it ends.",
+            ),
+            Wrong(
+                _cut(vector, [0, *sizes[:-1]], shapes, order),
+                "the offset does not add up",
+                "It is the total size of all the arrays before, not only of the last.",
+            ),
+        )
+        t.expect_type(got, list)
+        for array in got:
+            t.expect_view(array, vector)
+
+
+def _cut(
+    vector: Array, starts: list[int], shapes: list[tuple[int, ...]], order: Literal["C", "F"]
+) -> list[Array]:
+    places = zip(starts, shapes, strict=True)
+    return [vector[at:][: math.prod(shape)].reshape(shape, order=order) for at, shape in places]
 
 
 @exercise(
@@ -270,26 +280,20 @@ def unflatten_weights(t: Trial) -> None:
     ),
 )
 def fold_batch_norm(t: Trial) -> None:
-    for inputs, outputs in ((3, 4), (5, 2), (7, 9)):
+    t.explain_errors(
+        Slip(
+            "could not be broadcast",
+            "a vector meets the wrong axis",
+            "The four vectors have an element for each row of the kernel, but NumPy lines a "
+            "vector up with the columns. The bias has one for each column.",
+        )
+    )
+    for inputs, outputs in t.each([(3, 4), (5, 2), (7, 9)]):
         gamma, beta, mean = t.rng.uniform(0.5, 2, (3, inputs))
         variance = t.rng.uniform(0.01, 0.1, inputs)
         kernel, bias = t.rng.normal(size=(inputs, outputs)), t.rng.normal(size=outputs)
-        norm = [gamma.copy(), beta.copy(), mean.copy(), variance.copy()]
-        try:
-            got = t.call(norm, kernel, bias)
-        except Mistake as mistake:
-            if "could not be broadcast" in mistake.detail:
-                t.fail(
-                    "a vector meets the wrong axis",
-                    "The four vectors have an element for each row of the kernel, but NumPy lines "
-                    f"a vector up with the columns. The bias has one for each column.\n"
-                    f"{mistake.detail}",
-                )
-            raise
-        if not np.array_equal(norm, [gamma, beta, mean, variance]):
-            t.fail("the answer changes its input", "The arrays of `norm` belong to the caller.")
-        if not isinstance(got, tuple | list) or len(got) != 2:
-            t.fail("the result is not a pair", "Return the new kernel, and then the new bias.")
+        got = t.call([gamma, beta, mean, variance], kernel, bias)
+        t.expect_items(got, "the new kernel", "the new bias")
         scale = gamma / np.sqrt(variance + 0.001)
         shift, scaled = beta - mean * scale, scale[:, None] * kernel
         slips = {

@@ -1,5 +1,6 @@
 """Exercises of lesson 02: orders, strides, views and copies."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Literal
 
@@ -32,30 +33,36 @@ def _in_every_layout(t: Trial) -> Iterator[Array]:
     ),
 )
 def slot_of(t: Trial) -> None:
-    t.forbid("ravel_multi_index", "arange")
-    for rows, columns in ((3, 4), (5, 2), (7, 9)):
-        for i, j in ((2, 1), (1, 0), (0, 1), (rows - 1, columns - 1), (0, 0)):
-            slots = {"C": i * columns + j, "F": j * rows + i}
-            for order, other in ("CF", "FC"):
-                line, length = ("row", columns) if order == "C" else ("column", rows)
-                t.expect(
-                    t.call(i, j, (rows, columns), order),
-                    slots[order],
-                    Wrong(
-                        i * rows + j if order == "C" else j * columns + i,
-                        "it works for square matrices only",
-                        f"A {line} of this matrix has {length} elements: one for each "
-                        f"{'column' if order == 'C' else 'row'}.",
-                    ),
-                    Wrong(
-                        slots[other],
-                        "C and Fortran order are mixed up",
-                        f"That is the slot in {other} order. In {order} order, whole {line}s "
-                        "follow one another.",
-                    ),
-                    Wrong(8 * slots[order], "slots count elements; this counts bytes"),
-                    Wrong(slots[order] + 1, "slots are numbered from zero"),
+    t.forbid("ravel_multi_index")
+    elements = [
+        (i, j, (rows, columns))
+        for rows, columns in ((3, 4), (5, 2), (7, 9))
+        for i, j in ((2, 1), (1, 0), (0, 1), (rows - 1, columns - 1), (0, 0))
+    ]
+    for (i, j, (rows, columns)), order in t.each(itertools.product(elements, _ORDERS)):
+        slots = {"C": i * columns + j, "F": j * rows + i}
+        line, length = ("row", columns) if order == "C" else ("column", rows)
+        t.expect(
+            t.call(i, j, (rows, columns), order),
+            slots[order],
+            Wrong(
+                i * rows + j if order == "C" else j * columns + i,
+                "it works for square matrices only",
+                f"A {line} of this matrix has {length} elements: one for each "
+                f"{'column' if order == 'C' else 'row'}.",
+            ),
+            *(
+                Wrong(
+                    slot,
+                    "C and Fortran order are mixed up",
+                    f"In {order} order, whole {line}s follow one another.",
                 )
+                for slot in slots.values()
+            ),
+            Wrong(8 * slots[order], "slots count elements; this counts bytes"),
+            Wrong(slots[order] + 1, "slots are numbered from zero"),
+        )
+    t.expect(t.call(700, 900, (1000, 1201), "F", memory=100_000), 900_700)  # so, with no array
 
 
 @exercise(
@@ -70,42 +77,46 @@ def slot_of(t: Trial) -> None:
     ),
 )
 def strides_for(t: Trial) -> None:
-    t.forbid("strides")
-    for shape, itemsize in (((3, 4), 8), ((5, 2), 4), ((2, 3, 5), 2), ((7,), 4), ((5, 3, 2, 7), 1)):
-        right = {order: np.empty(shape, f"u{itemsize}", order).strides for order in _ORDERS}
-        for order, other in zip(_ORDERS, _ORDERS[::-1], strict=True):
-            got = t.call(shape, itemsize, order)
-            if isinstance(got, tuple | list) and len(got) != len(shape):
-                t.fail(
-                    "there must be one stride for each axis",
-                    f"Got {len(got)}, and this shape needs {len(shape)}.",
-                )
-            t.expect(
-                got,
-                right[order],
+    t.forbid(".strides")
+    arrays = (((3, 4), 8), ((5, 2), 4), ((2, 3, 5), 2), ((7,), 4), ((5, 3, 2, 7), 1))
+    for (shape, itemsize), order in t.each(itertools.product(arrays, _ORDERS)):
+        both = {order: np.empty(shape, f"u{itemsize}", order).strides for order in _ORDERS}
+        advice = "It works for two axes only."
+        t.suspect("there must be one stride for each axis", advice, when=len(shape) != 2)
+        got, right = t.call(shape, itemsize, order), both[order]
+        t.expect(
+            got,
+            right,
+            Wrong(
+                [stride // itemsize for stride in right],
+                "strides count bytes; these count elements",
+                "The fastest axis steps by `itemsize`, not by 1.",
+            ),
+            *(Wrong(strides, "C and Fortran order are mixed up") for strides in both.values()),
+            *(
                 Wrong(
-                    [stride // itemsize for stride in right[order]],
-                    "strides count bytes; these count elements",
-                    "The fastest axis steps by `itemsize`, not by 1.",
-                ),
-                Wrong(right[other], "C and Fortran order are mixed up", f"Those are {other}'s."),
-                Wrong(
-                    right[order][::-1],
+                    strides,
                     "the strides are listed backwards",
                     "The numbers are right, but `strides[0]` must belong to axis 0.",
-                ),
+                )
+                for strides in (sorted(right), sorted(right, reverse=True))
+            ),
+            *(
                 Wrong(
-                    right[other][::-1],
+                    strides[:: 1 if source == order else -1],
                     "one order's strides are not the other's reversed",
                     "That holds only if the shape is reversed too, or is square. A stride is "
                     "made of the lengths of the axes that are faster than its own.",
-                ),
-                Wrong(
-                    [stride * length for stride, length in zip(right[order], shape, strict=True)],
-                    "each stride includes the length of its own axis",
-                    "Record the stride first, and multiply afterwards.",
-                ),
-            )
+                )
+                for source, strides in both.items()
+            ),
+            Wrong(
+                [stride * length for stride, length in zip(right, shape, strict=True)],
+                "each stride includes the length of its own axis",
+                "Record the stride first, and multiply afterwards.",
+            ),
+        )
+        t.expect_type(got, tuple, of=int)
 
 
 @exercise(
@@ -118,7 +129,7 @@ def strides_for(t: Trial) -> None:
 )
 def quarter_turn(t: Trial) -> None:
     t.forbid("rot90")
-    for a in _in_every_layout(t):
+    for a in t.each(_in_every_layout(t)):
         got = t.call(a)
         t.expect(
             got,
@@ -138,6 +149,13 @@ def _layout_cases(t: Trial) -> Iterator[Array]:
     a, f, cube = t.array((3, 4)), t.array((5, 2), "i4", "F"), t.array((2, 3, 5), "i2")
     yield from (a, f, cube, cube.T, a[:, 1:], a[:, ::2], f[1:], a[::-1], cube.transpose(1, 0, 2))
     yield from (a[1], a[:, 1], a[1:2], f[:, :1], a[:, :1], cube[::2], cube[:, :1], cube[::2].T)
+    yield from (a[1, ::-1], a[:1, :1], a[:, ::-1], f[:, None], cube[:1].T, cube[:, None, 1:])
+
+
+def _layout_by_every_stride(a: Array) -> str:
+    """What one gets by not passing over the axes of length one."""
+    c, f = (a.strides == np.empty(a.shape, a.dtype, order).strides for order in _ORDERS)
+    return _LAYOUTS[c, f]
 
 
 @exercise(
@@ -151,33 +169,40 @@ def _layout_cases(t: Trial) -> Iterator[Array]:
     ),
 )
 def layout_of(t: Trial) -> None:
-    t.forbid("flags", "isfortran")
-    for a in _layout_cases(t):
-        right = _LAYOUTS[a.flags.c_contiguous, a.flags.f_contiguous]
-        got = t.call(a.shape, a.strides, a.itemsize)
-        if not isinstance(got, str) or got not in _LAYOUTS.values():
-            t.fail("the result is none of the four words", 'They are "C", "F", "both", "neither".')
-        if got == right:
-            continue
-        contrast = f"Got `{got!r}`; expected `{right!r}`."
-        if right == "neither":
-            t.fail(
-                "an array can be in neither order",
-                f"{contrast} It is not enough that the strides fall or rise, or that one equals "
-                "`itemsize`. Each must be just what a new array would have.",
-            )
-        if 1 in a.shape:
-            t.fail(
+    t.forbid(".flags", "numpy.isfortran")
+    neither = (
+        "an array can be in neither order",
+        "It is not enough that the strides fall or rise, or that one equals `itemsize`. Each must "
+        "be just what a new array would have.",
+    )
+    both = "an array can be in both orders", "Test both before you answer."
+    for a in t.each(_layout_cases(t)):
+        right, strict = (
+            _LAYOUTS[a.flags.c_contiguous, a.flags.f_contiguous],
+            _layout_by_every_stride(a),
+        )
+        t.suspect(*neither, when=right == "neither")
+        t.suspect(*both, when=right == "both")
+        t.expect(
+            t.call(a.shape, a.strides, a.itemsize),
+            right,
+            Wrong(
+                _LAYOUTS[a.flags.f_contiguous, a.flags.c_contiguous],
+                "C and Fortran order are mixed up",
+                "In C order the last axis is the fastest.",
+            ),
+            Wrong("C" if a.strides[-1] == a.itemsize else "F", *neither),
+            Wrong(strict.replace("both", "C"), *both),
+            Wrong(
+                strict,
                 "the stride of an axis of length one does not matter",
-                f"{contrast} Leave such axes out of the comparison, and test both orders.",
-            )
-        if right == "both":
-            t.fail("an array can be in both orders", f"{contrast} Test both before you answer.")
-        if {got, right} == {"C", "F"}:
-            t.fail("C and Fortran order are mixed up", f"{contrast} In C the last axis is fastest.")
-        t.fail(
-            "a contiguous array is not recognised",
-            f"{contrast} Strides are in bytes, and come as a tuple, which never equals a list.",
+                "Leave such axes out of the comparison.",
+            ),
+            Wrong(
+                "neither",
+                "a contiguous array is not recognised",
+                "Strides are in bytes, and come as a tuple, which never equals a list.",
+            ),
         )
 
 
@@ -190,12 +215,12 @@ def layout_of(t: Trial) -> None:
     ),
 )
 def from_column_major(t: Trial) -> None:
-    for truth in (*t.arrays(2, "i4"), *t.arrays(3, "f8"), t.array((2, 3, 5, 7), "i2")):
+    for truth in t.each((*t.arrays(2, "i4"), *t.arrays(3, "f8"), t.array((2, 3, 5, 7), "i2"))):
         flat = truth.flatten("F")
         got = t.call(flat, truth.shape)
         t.expect(
             got,
-            truth,
+            np.asfortranarray(truth),
             Wrong(
                 flat.reshape(truth.shape),
                 "C and Fortran order are mixed up",
@@ -223,11 +248,13 @@ def from_column_major(t: Trial) -> None:
 )
 def transpose_for_c(t: Trial) -> None:
     t.forbid("ascontiguousarray", "asfortranarray")
-    for a in (*_in_every_layout(t), t.array((1, 5))):
+    for a in t.each([*_in_every_layout(t), t.array((1, 13)), t.array((13, 1))]):
+        advice = "This one is not C-contiguous, but that does not make it F-contiguous."
+        t.suspect("an array can be in neither order", advice, when=not a.flags.forc)
         got = t.call(a)
         t.expect(
             got,
-            a.T,
+            np.ascontiguousarray(a.T),
             Wrong(a, "the result is not transposed", "A change of order leaves the indices alone."),
             Wrong(
                 a.reshape(a.shape[::-1]),
@@ -236,20 +263,14 @@ def transpose_for_c(t: Trial) -> None:
             ),
         )
         t.expect_dtype(got, a.dtype)
-        is_view = np.shares_memory(got, a)
+        is_view, strides = np.shares_memory(got, a), f"with the strides `{got.strides}`"
+        if is_view and not got.flags.c_contiguous:
+            t.fail("a transpose alone moves no data", f"The result is a view, {strides}.")
         if not got.flags.c_contiguous:
-            if not is_view:
-                t.fail(
-                    "the copy is not in C order",
-                    f"Its strides are `{got.strides}`. `np.copy` and `np.array` keep the layout "
-                    "of their source unless you give an `order`.",
-                )
-            if a.flags.c_contiguous:
-                t.fail("a transpose alone moves no data", "The result is an F-ordered view.")
             t.fail(
-                "an array can be in neither order",
-                f"This one has the strides `{a.strides}`. It is not C-contiguous, but that does "
-                "not make it F-contiguous.",
+                "the copy is not in C order",
+                f"It is made {strides}. `np.copy` and `np.array` keep the layout of their source "
+                "unless you give an `order`.",
             )
         if a.flags.f_contiguous and not is_view:
             t.fail("the copy is needless", "This `a` is F-contiguous, so `a.T` is C-contiguous.")
@@ -269,7 +290,7 @@ def transpose_for_c(t: Trial) -> None:
 def patches(t: Trial) -> None:
     t.forbid("sliding_window_view")
     sizes = ((2, 3), (3, 2), (2, 3), (4, 1), (2, 4))
-    for a, size in zip(_in_every_layout(t), sizes, strict=True):
+    for a, size in t.each(zip(_in_every_layout(t), sizes, strict=True)):
         expected = sliding_window_view(a, size)
         got = t.call(a, *size)
         if isinstance(got, np.ndarray):
@@ -290,7 +311,7 @@ def _judge_description(t: Trial, got: Array, expected: Array, a: Array) -> None:
             "A row of 5 has 3 runs of 3, not 2.",
         ),
         Wrong((*a.shape, height, width), "some patches hang over the edge"),
-        Wrong(got.shape, "the shape is wrong", "First the place of a patch, then its size."),
+        otherwise="the shape is wrong",
     )
     owner = got
     while getattr(owner, "base", None) is not None:
@@ -298,22 +319,19 @@ def _judge_description(t: Trial, got: Array, expected: Array, a: Array) -> None:
     if isinstance(owner, np.ndarray) and not np.may_share_memory(owner, a):
         t.expect_view(owner, a)
 
-    def used(strides: tuple[int, ...]) -> list[int]:
-        return [stride for stride, length in zip(strides, got.shape, strict=True) if length > 1]
+    def steps(down: int, across: int) -> tuple[int, ...]:
+        """Any stride will do on an axis of length one, so those are taken from the answer."""
+        return tuple(np.where(np.equal(got.shape, 1), got.strides, (down, across) * 2).tolist())
 
-    if used(got.strides) == used(expected.strides) and byte_bounds(got) == byte_bounds(expected):
-        return
-    contrast = f"Got the strides `{got.strides}`, and those of `a` are `{a.strides}`."
-    if used(got.strides) == [stride // a.itemsize for stride in used(expected.strides)]:
-        t.fail("strides count bytes; these count elements", contrast)
-    if used(got.strides) == used((a.shape[1] * a.itemsize, a.itemsize) * 2):
-        t.fail("it works for C order only", f"{contrast} Take the steps from `a.strides`.")
-    if used(got.strides) == used((a.shape[1] * 8, 8) * 2):
-        t.fail("it works for one dtype only", f"{contrast} Take the steps from `a.strides`.")
-    if used(got.strides) == used(expected.strides):
-        t.fail("the view starts in the wrong place", "The first patch starts at `a[0, 0]`.")
-    t.fail(
-        "the strides are wrong",
-        f"{contrast} `result[i, j, k, m]` is `a[i + k, j + m]`, so the next patch is one step "
-        "away, as the next element of a patch is.",
+    size, columns, advice = a.itemsize, a.shape[1], "Take the steps from `a.strides`."
+    t.expect(
+        got.strides,
+        steps(*a.strides),
+        Wrong(steps(*(n // size for n in a.strides)), "strides count bytes; these count elements"),
+        Wrong(steps(columns, 1), "strides count bytes; these count elements", advice),
+        Wrong(steps(columns * size, size), "it works for C order only", advice),
+        Wrong(steps(columns * 8, 8), "it works for one dtype only", advice),
+        otherwise="the strides are wrong",
     )
+    if byte_bounds(got) != byte_bounds(expected):
+        t.fail("the view starts in the wrong place", "The first patch starts at `a[0, 0]`.")

@@ -1,16 +1,13 @@
 """Exercises of lesson 09: Caffe's records, and LMDB."""
 
 import itertools
-from typing import Any
-
-import numpy as np
 
 from colmajor.course._exercise import exercise
-from colmajor.course._exercises._slips import Slip, explained
-from colmajor.course._trial import Array, Trial, Wrong
+from colmajor.course._exercises._watch import totals_of
+from colmajor.course._trial import Array, Slip, Trial, Wrong
 
-_CODECS = ("caffe", "Datum", "protobuf", "SerializeToString", "ParseFromString")
-_READ_ONLY = Slip("ReadonlyError", "the transaction can only read", "Begin it with `write=True`.")
+_CODECS = ("caffe", "protobuf", ".SerializeToString", ".ParseFromString")
+_FIELD_22 = 22, b"\x28\x62"  # with a tag of two bytes, and contents that look like a label
 
 
 def _groups(n: int) -> list[int]:
@@ -39,42 +36,6 @@ def _datum(shape: tuple[int, ...], pixels: bytes, label: int) -> bytes:
     return _record(*enumerate(shape, 1), (4, pixels), (5, label))
 
 
-class _WatchedEnvironment:
-    """A real environment that notes what is committed, and raises where LMDB would hang."""
-
-    def __init__(self, env: Any) -> None:
-        self._env = env
-        self._writer: Any = None
-        self.totals = [0]  # how many records were stored as each write transaction began
-        self.closed = False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-    def __repr__(self) -> str:
-        return "env"
-
-    def close(self) -> None:
-        self.closed = True
-
-    def begin(self, db: Any = None, parent: Any = None, write: bool = False, **more: Any) -> Any:
-        if not write or parent is not None:
-            return self._env.begin(db=db, parent=parent, write=write, **more)
-        if self.is_writing():
-            raise RuntimeError("a write transaction is still open: commit it before the next")
-        self.totals.append(self._env.stat()["entries"])
-        self._writer = self._env.begin(db=db, write=True, **more)
-        return self._writer
-
-    def is_writing(self) -> bool:
-        import lmdb
-
-        try:
-            return self._writer is not None and self._writer.id() >= 0
-        except lmdb.Error:  # it has been committed or abandoned
-            return False
-
-
 @exercise(
     "warm-up",
     hints=(
@@ -85,10 +46,10 @@ class _WatchedEnvironment:
     ),
 )
 def record_key(t: Trial) -> None:
-    for i in (42, 0, 1999, 60_000, 99_999_999):
-        key = b"%08d" % i
+    for i in t.each((42, 0, 1999, 60_000, 99_999_999)):
+        got, key = t.call(i), b"%08d" % i
         t.expect(
-            t.call(i),
+            got,
             key,
             Wrong(key.decode(), "the key is a str, not bytes", "LMDB takes only bytes."),
             Wrong(b"%d" % i, "the key is not padded", "Without zeros in front, 10 sorts before 2."),
@@ -100,6 +61,7 @@ def record_key(t: Trial) -> None:
                 "It would sort well, but Caffe's keys are text.",
             ),
         )
+        t.expect_type(got, bytes)
     t.refuses(
         ValueError,
         10**8,
@@ -120,12 +82,14 @@ def record_key(t: Trial) -> None:
 )
 def encode_varint(t: Trial) -> None:
     t.forbid(*_CODECS)
-    for n in (28, 300, 784, 0, 127, 128, 16_383, 16_384, 150_528, 2**35 + 5):
-        groups = _groups(n)
+    for n in t.each([28, 300, 784, 0, 127, 128, 16_383, 16_384, 150_528, 2**35 + 5, 2**70 - 3]):
+        got, groups = t.call(n), _groups(n)
         t.expect(
-            t.call(n),
+            got,
             _varint(n),
-            Wrong(b"" if n == 0 else None, "zero gives no bytes", "Every varint has at least one."),
+            Wrong(
+                _varint(n) if n else b"", "zero gives no bytes", "Every varint has at least one."
+            ),
             Wrong(
                 bytes(groups),
                 "no byte says that more follows",
@@ -141,16 +105,17 @@ def encode_varint(t: Trial) -> None:
                 for data in (_flagged(groups[::-1]), _varint(n)[::-1])
             ),
             Wrong(
-                b"\x80" if n == 128 else None,
+                _varint(n).removesuffix(b"\x01") if groups[-2:] == [0, 1] else _varint(n),
                 "128 does not fit in one byte",
                 "Seven bits hold 0 to 127. Is there a `>` where `>=` belongs?",
             ),
             Wrong(
-                n.to_bytes(n.bit_length() // 8 + 1, "little"),
+                n.to_bytes(max(1, (n.bit_length() + 7) // 8), "little"),
                 "the groups have eight bits, not seven",
                 "The top bit of each byte is kept to say whether more follows.",
             ),
         )
+        t.expect_type(got, bytes)
 
 
 @exercise(
@@ -163,7 +128,7 @@ def encode_varint(t: Trial) -> None:
     ),
 )
 def pixels_to_hwc(t: Trial) -> None:
-    for shape in ((3, 2, 4), (1, 5, 2), (4, 3, 7)):
+    for shape in t.each(((3, 2, 4), (1, 5, 2), (4, 3, 7))):
         chw = t.array(shape, "u1")
         data, hwc = chw.tobytes(), chw.transpose(1, 2, 0)
         got = t.call(data, *shape)
@@ -188,7 +153,7 @@ def pixels_to_hwc(t: Trial) -> None:
             ),
         )
         t.expect_dtype(got, "u1")
-        t.expect_view(got, np.frombuffer(data, "u1"))
+        t.expect_view(got, data)
 
 
 @exercise(
@@ -203,51 +168,61 @@ def pixels_to_hwc(t: Trial) -> None:
 )
 def encode_datum(t: Trial) -> None:
     t.forbid(*_CODECS)
-    for shape, label in (((2, 4, 1), 7), ((2, 4, 3), 1), ((5, 2, 3), 0), ((2, 130, 3), 999)):
-        image = t.array(shape, "u1")
-        chw = image.transpose(2, 0, 1)
-        pixels, sizes = chw.tobytes(), _record(*enumerate(chw.shape, 1))
-        t.expect(
-            t.call(image, label),
-            _datum(chw.shape, pixels, label),
+    for shape, label in t.each([((2, 4, 1), 7), ((2, 4, 3), 1), ((5, 2, 3), 0)]):
+        _expect_datum(t, shape, label)
+    # Each number in turn needs more than one byte.
+    large = [((2, 3, 1), 999), ((7, 9, 3), 5), ((130, 2, 1), 5), ((2, 130, 3), 5), ((1, 2, 130), 5)]
+    for shape, label in t.each([*large, ((80, 90, 3), 70_000)]):
+        _expect_datum(t, shape, label)
+
+
+def _expect_datum(t: Trial, shape: tuple[int, int, int], label: int) -> None:
+    image = t.array(shape, "u1")
+    chw = image.transpose(2, 0, 1)
+    pixels, sizes = chw.tobytes(), _record(*enumerate(chw.shape, 1))
+    t.expect(
+        t.call(image, label),
+        _datum(chw.shape, pixels, label),
+        Wrong(
+            _datum(chw.shape, image.tobytes(), label),
+            "the pixels are still HWC",
+            "A Datum holds one whole channel after another. Transpose before `tobytes`.",
+        ),
+        Wrong(
+            _datum(chw.shape, image.T.tobytes(), label),
+            "each channel is transposed",
+            "Reversing all the axes gives CWH. Height must stay before width.",
+        ),
+        *(
             Wrong(
-                _datum(chw.shape, image.tobytes(), label),
-                "the pixels are still HWC",
-                "A Datum holds one whole channel after another. Transpose before `tobytes`.",
-            ),
-            Wrong(
-                _datum(chw.shape, image.T.tobytes(), label),
-                "each channel is transposed",
-                "Reversing all the axes gives CWH. Height must stay before width.",
-            ),
-            *(
-                Wrong(
-                    _datum(order, data, label),
-                    "the sizes are in the wrong fields",
-                    "`image.shape` is height, width, channels. The fields are channels, height, "
-                    "width.",
-                )
-                for order in (shape, shape[::-1])
-                for data in (pixels, image.tobytes(), image.T.tobytes())
-            ),
-            Wrong(
-                sizes + b"\x22" + pixels + _record((5, label)),
-                "the pixels have no length before them",
-                "Wire type 2 is a tag, a length, and then the bytes.",
-            ),
-            Wrong(
-                sizes + b"\x20" + _varint(len(pixels)) + pixels + _record((5, label)),
-                "the pixels' tag has the wrong wire type",
-                "It is 8 × 4 + 2.",
-            ),
-            Wrong(
-                sizes + b"\x22" + _varint(shape[0] * shape[1]) + pixels + _record((5, label)),
-                "the length counts one channel only",
-            ),
-            Wrong(
-                sizes + _record((4, pixels)), "the label is left out", "Write it even if it is 0."
-            ),
-        )
+                _datum(order, data, label),
+                "the sizes are in the wrong fields",
+                "`image.shape` is height, width, channels. The fields are channels, height, width.",
+            )
+            for order in (shape, shape[::-1])
+            for data in (pixels, image.tobytes(), image.T.tobytes())
+        ),
+        Wrong(
+            sizes + b"\x22" + pixels + _record((5, label)),
+            "the pixels have no length before them",
+            "Wire type 2 is a tag, a length, and then the bytes.",
+        ),
+        Wrong(
+            sizes + b"\x20" + _varint(len(pixels)) + pixels + _record((5, label)),
+            "the pixels' tag has the wrong wire type",
+            "It is 8 × 4 + 2.",
+        ),
+        Wrong(
+            sizes + b"\x22" + _varint(shape[0] * shape[1]) + pixels + _record((5, label)),
+            "the length counts one channel only",
+        ),
+        Wrong(sizes + _record((4, pixels)), "the label is left out"),
+        Wrong(
+            _datum(chw.shape, pixels, label).removesuffix(b"\x28\x00"),
+            "the label is left out",
+            "Write it even if it is 0.",
+        ),
+    )
 
 
 @exercise(
@@ -263,57 +238,65 @@ def encode_datum(t: Trial) -> None:
 def write_records(t: Trial) -> None:
     import lmdb
 
-    for count in (2500, 2000, 7):
+    t.explain_errors(
+        Slip("ReadonlyError", "the transaction can only read", "Begin it with `write=True`."),
+        Slip(
+            "write transaction",
+            "two write transactions are begun at once",
+            "The one before is still open. Commit it before you begin the next.",
+        ),
+    )
+    for count in t.each([2500, 2000, 1001, 7]):
         values = [b"value %d" % i for i in range(count)]
-        with lmdb.open(str(t.folder / str(count)), map_size=2**24, sync=False) as real:
-            env = _WatchedEnvironment(real)
+        with lmdb.open(str(t.folder / str(count)), map_size=2**24, sync=False) as env:
+            with totals_of(env) as totals:
+                t.call(env, list(values), returns=False, quoted=f"env, <{count:,} values>")
             try:
-                with explained(_READ_ONLY):
-                    t.call(env, list(values), returns=False)
-            finally:
-                t.tried = f"write_records(env, <{count:,} values>)"
-            with real.begin() as txn:
-                stored = dict(txn.cursor())
-        if env.closed:
-            t.fail("the environment is closed", "It belongs to the caller. Leave it open.")
-        _judge_records(t, stored, values)
-        totals = sorted({*env.totals, count})
-        sizes = [after - before for before, after in itertools.pairwise(totals)]
-        if len(sizes) == count:
-            t.fail("every record has its own commit", "Each commit waits for the disk.")
+                with env.begin() as txn:
+                    stored = dict(txn.cursor())
+            except lmdb.Error:
+                t.fail("the environment is closed", "It belongs to the caller. Leave it open.")
+        _expect_records(t, stored, values)
+        sizes = [after - before for before, after in itertools.pairwise(sorted(totals))]
         t.expect(
             sizes,
-            [min(1000, count - first) for first in range(0, count, 1000)],
+            _batches(count),
+            Wrong([1] * count, "every record has its own commit", "Each waits for the disk."),
             Wrong([count], "everything is in one transaction", "Those are the commits' sizes."),
             Wrong(
-                [1, 1000, 1000, 499],
+                [1, *_batches(count - 1)],
                 "the first commit comes after one record",
                 "Those are the commits' sizes. `i % 1000 == 0` is true when `i` is 0.",
             ),
-            Wrong(sizes, "the commits are not of 1,000 records", "Those are their sizes."),
+            otherwise="the sizes of the commits are wrong",
         )
 
 
-def _judge_records(t: Trial, stored: dict[bytes, bytes], values: list[bytes]) -> None:
-    expected = {b"%08d" % i: value for i, value in enumerate(values)}
-    if stored == expected:
-        return
-    tally = f"Of {len(values):,} records, the database holds {len(stored):,}."
-    if not stored:
-        t.fail("nothing is committed", f"{tally} A `put` counts only once it is committed.")
+def _batches(count: int) -> list[int]:
+    return [min(1000, count - first) for first in range(0, count, 1000)]
+
+
+def _expect_records(t: Trial, stored: dict[bytes, bytes], values: list[bytes]) -> None:
+    expected, count = {b"%08d" % i: value for i, value in enumerate(values)}, len(values)
     if strange := sorted(stored.keys() - expected.keys()):
         t.fail("the keys are not Caffe's", f"One is `{strange[0]!r}`. Use `record_key`, from 0.")
-    if stored.items() <= expected.items():
-        if len(values) - len(stored) < 1000 and b"%08d" % (len(values) - 1) not in stored:
-            t.fail("the last batch is not committed", f"{tally} Commit those that are left too.")
-        t.fail("some records are missing", tally)
-    if len(stored) == 1000:
-        t.fail(
+    tally = f"Of {count:,} records, the database holds {len(stored):,}."
+    t.expect(
+        stored,
+        expected,
+        Wrong({}, "nothing is committed", f"{tally} A `put` counts only once it is committed."),
+        Wrong(
+            dict(list(expected.items())[: count - count % 1000]),
+            "the last batch is not committed",
+            f"{tally} Commit those that are left too.",
+        ),
+        Wrong(
+            {b"%08d" % (i % 1000): value for i, value in enumerate(values)},
             "the keys start again in each batch",
-            f"{tally} A `put` replaces any record that has the same key.",
-        )
-    key = next(key for key in stored if stored[key] != expected[key])
-    t.fail("a value is under the wrong key", f"`{key!r}` should hold `{expected[key]!r}`.")
+            "A `put` replaces any record that has the same key.",
+        ),
+        otherwise="some records are missing" if len(stored) < count else "a value is misplaced",
+    )
 
 
 @exercise(
@@ -329,52 +312,59 @@ def _judge_records(t: Trial, stored: dict[bytes, bytes], values: list[bytes]) ->
 )
 def decode_datum(t: Trial) -> None:
     t.forbid(*_CODECS)
-    small, wide = t.array((3, 2, 4), "u1"), t.array((1, 2, 130), "u1")
+    small = t.array((3, 2, 4), "u1")
     fields: list[tuple[int, int | bytes]] = [*enumerate(small.shape, 1), (4, small.tobytes())]
-    cases: list[tuple[str, bytes, Array, int]] = [
-        ("a plain record", _record(*fields, (5, 7)), small, 7),
-        ("a record with label 300", _record(*fields, (5, 300)), small, 300),
-        ("a record 130 pixels wide", _datum(wide.shape, wide.tobytes(), 20_000), wide, 20_000),
-        ("a record with its fields reversed", _record((5, 2), *fields[::-1]), small, 2),
-        ("a record with no label", _record(*fields), small, 0),
-        ("a record with a field 9", _record(*fields, (5, 4), (9, b"\x28\x63")), small, 4),
-        ("a record with a field 21", _record((5, 6), (21, 1000), *fields), small, 6),
-        ("a record with a field 22", _record((5, 3), (22, b"\x28\x62"), *fields), small, 3),
-    ]
-    for words, record, image, label in cases:
-        try:
-            got = t.call(record)
-        finally:
-            t.tried = f"decode_datum(<{words}>)"
-        if not isinstance(got, tuple | list) or len(got) != 2:
-            t.fail("the result is not a pair", "Return the image, then the label.")
-        t.expect(
-            got[0],
-            image,
-            Wrong(image.ravel(), "the image is still flat", "Fields 1, 2 and 3 give its shape."),
-            Wrong(image.transpose(1, 2, 0), "the image is HWC", "Here it is wanted as CHW."),
-        )
-        t.expect_dtype(got[0], "u1")
-        varint = _varint(label)
-        t.expect(
-            got[1],
-            label,
-            Wrong(None, "a missing label is not taken as 0"),
-            *(
-                Wrong(byte, "the label is read as one byte", f"Its varint is `{varint.hex(' ')}`.")
-                for byte in varint
-            ),
-            Wrong(
-                int.from_bytes(bytes(_groups(label)), "little"),
-                "a varint's places are worth 128, not 256",
-                "Each byte holds seven bits of the number.",
-            ),
-            Wrong(
-                record[-1],
-                "the last byte is taken for the label",
-                "The label may be anywhere, or missing. Go by the tags, and step over the whole "
-                "of a field that you do not know.",
-            ),
-            Wrong(0x62, "a tag is read as one byte", "From field 16 on, its varint takes two."),
-            Wrong(got[1], "the label is wrong"),
-        )
+    for label in t.each([7, 300, 20_000, 128]):
+        _expect_decoded(t, f"with label {label}", _record(*fields, (5, label)), small, label)
+    for shape in t.each([(1, 2, 130), (2, 128, 1), (129, 1, 2), (3, 80, 90)]):
+        image = t.array(shape, "u1")
+        _expect_decoded(t, f"of shape {shape}", _datum(shape, image.tobytes(), 1), image, 1)
+    for words, record, label in t.each(
+        [
+            ("with its fields reversed", _record((5, 2), *fields[::-1]), 2),
+            ("with no label", _record(*fields), 0),
+            ("with a field 9", _record(*fields, (5, 4), (9, b"\x28\x63")), 4),
+            ("with a field 21", _record((5, 6), (21, 1000), *fields), 6),
+            ("with a field 22", _record((5, 3), _FIELD_22, *fields), 3),
+        ]
+    ):
+        _expect_decoded(t, words, record, small, label)
+
+
+def _expect_decoded(t: Trial, words: str, record: bytes, image: Array, label: int) -> None:
+    got = t.call(record, quoted=f"<a record {words}>")
+    t.expect_items(got, "the image", "the label")
+    t.expect(
+        got[0],
+        image,
+        Wrong(image.ravel(), "the image is still flat", "Fields 1, 2 and 3 give its shape."),
+        Wrong(image.transpose(1, 2, 0), "the image is HWC", "Here it is wanted as CHW."),
+    )
+    t.expect_dtype(got[0], "u1")
+    varint = _varint(label)
+    t.expect(
+        got[1],
+        label,
+        Wrong(label or None, "a missing label is not taken as 0"),
+        *(
+            Wrong(byte, "the label is read as one byte", f"Its varint is `{varint.hex(' ')}`.")
+            for byte in varint
+        ),
+        Wrong(
+            int.from_bytes(bytes(_groups(label)), "little"),
+            "a varint's places are worth 128, not 256",
+            "Each byte holds seven bits of the number.",
+        ),
+        Wrong(
+            record[-1],
+            "the last byte is taken for the label",
+            "The label may be anywhere, or missing. Go by the tags, and step over the whole "
+            "of a field that you do not know.",
+        ),
+        Wrong(
+            0x62 if _record(_FIELD_22) in record else label,
+            "a tag is read as one byte",
+            "From field 16 on, its varint takes two.",
+        ),
+        otherwise="the label is wrong",
+    )

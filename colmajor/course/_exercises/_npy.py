@@ -1,70 +1,20 @@
 """Exercises of lesson 04: the .npy format."""
 
 import io
-from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy_format
 
 from colmajor.course._exercise import exercise
-from colmajor.course._exercises._slips import Slip, explained
+from colmajor.course._exercises._npy_files import call_on_file, is_by_columns, npy_bytes
+from colmajor.course._exercises._watch import reads_of
 from colmajor.course._trial import Array, Trial, Wrong
-from colmajor.course._verdict import Mistake
 
-_READERS = ("load", "read_array", "read_array_header_1_0", "read_array_header_2_0", "read_header")
-_WRITERS = ("save", "write_array")
+_LOADERS = ("numpy.load", "read_array", "colmajor.read")
+_READERS = (*_LOADERS, "read_array_header_1_0", "read_array_header_2_0", "read_header")
+_WRITERS = ("numpy.save", "write_array")
+_HEADER_ROOM = 10_000  # bytes that an answer may read in search of the header
 _FIXED_START = "the payload does not always start at 128"
 _IGNORED_FLAG = "fortran_order is ignored"
-_HEADER_SLIPS = (
-    Slip(
-        "malformed node or string: b",
-        "the header is not decoded",
-        "`ast.literal_eval` takes a string, and a slice of `data` is bytes. Use `decode`.",
-    ),
-    Slip(
-        "'utf-8' codec can't decode",
-        "the header is not always UTF-8",
-        "That is what `decode()` assumes. Before version 3 the text is Latin-1.",
-    ),
-    Slip(
-        "cannot contain null bytes",
-        "the slice holds more than the header",
-        "The header starts at 10 in version 1 and at 12 in the others. It ends at the payload.",
-    ),
-)
-
-
-def _file(a: Array, version: int = 1, start: int | None = None) -> bytes:
-    """Return a .npy file. With `start`, its header is padded so that the payload begins there."""
-    stream = io.BytesIO()
-    npy_format.write_array(stream, a, version=(version, 0))
-    data = stream.getvalue()
-    if start is None:
-        return data
-    first, end = (10 if version == 1 else 12), len(data) - a.nbytes
-    text = data[first:end].rstrip().ljust(start - first - 1) + b"\n"
-    return data[:8] + len(text).to_bytes(first - 8, "little") + text + data[end:]
-
-
-def _by_columns(a: Array) -> bool:
-    return bool(a.flags.f_contiguous and not a.flags.c_contiguous)
-
-
-def _words(a: Array, data: bytes) -> str:
-    """Describe a file, whose first bytes alone would say nothing."""
-    shape, order = "×".join(map(str, a.shape)), "F" if _by_columns(a) else "C"
-    kind = "records" if a.dtype.names else f"'{a.dtype.str}'"
-    start = len(data) - a.nbytes
-    return f"<version {data[6]} file: {shape} {kind}, {order} order, payload at {start}>"
-
-
-def _call(t: Trial, a: Array, data: bytes) -> Any:
-    """Call the answer on a file's bytes, and quote the file in words even if the answer raises."""
-    try:
-        with explained(*_HEADER_SLIPS):
-            return t.call(data)
-    finally:
-        t.tried = f"{t.name}({_words(a, data)})"
 
 
 @exercise(
@@ -80,16 +30,19 @@ def _call(t: Trial, a: Array, data: bytes) -> Any:
 def payload_start(t: Trial) -> None:
     t.forbid(*_READERS)
     a = t.array((2, 3), "<i8")
-    for version, start in ((1, 128), (1, 80), (1, 448), (2, 128), (3, 192), (2, 65_664)):
-        data, first = _file(a, version, start), 10 if version == 1 else 12
+    for version, start in t.each(((1, 128), (1, 80), (1, 448), (2, 128), (3, 192), (2, 65_664))):
+        data, first = npy_bytes(a, version, start), 10 if version == 1 else 12
         t.expect(
-            _call(t, a, data),
+            call_on_file(t, a, data),
             start,
             Wrong(128, _FIXED_START, "Read the header's length from the file."),
-            Wrong(
-                start - first,
-                "this is the header's length, not its end",
-                f"The magic, the version and the length itself take {first} bytes before it.",
+            *(
+                Wrong(
+                    length,
+                    "this is the header's length, not its end",
+                    f"The magic, the version and the length itself take {first} bytes before it.",
+                )
+                for length in (start - first, (start - first) % 65536)
             ),
             Wrong(
                 first + int.from_bytes(data[8:first], "big"),
@@ -97,18 +50,18 @@ def payload_start(t: Trial) -> None:
                 "Its least significant byte comes first.",
             ),
             Wrong(
-                10 + int.from_bytes(data[8:10], "little") if version > 1 else None,
+                10 + int.from_bytes(data[8:10], "little"),
                 "it works for version 1 only",
                 "In versions 2 and 3 the length has four bytes, so the header starts at 12.",
             ),
-            Wrong(first + data[8], "only one byte of the length is read"),
+            *(Wrong(at + data[8], "only one byte of the length is read") for at in (first, 10)),
             Wrong(
                 first + int.from_bytes(data[8:10], "little"),
                 "only two bytes of the length are read",
                 "In versions 2 and 3 it has four.",
             ),
             Wrong(
-                10 + int.from_bytes(data[8:10], "little") + 2 * (version == 2),
+                10 + int.from_bytes(data[8:10], "little") if version == 3 else start,
                 "version 3 is treated as version 1",
             ),
         )
@@ -125,43 +78,38 @@ def payload_start(t: Trial) -> None:
     ),
 )
 def parse_header(t: Trial) -> None:
-    try:
-        t.forbid("eval", "exec")
-    except Mistake:
-        t.fail("eval would run any code in the file", "Use `ast.literal_eval`.")
+    t.forbid(
+        "builtins.eval",
+        "builtins.exec",
+        headline="eval would run any code in the file",
+        detail="Use `ast.literal_eval`.",
+    )
     t.forbid(*_READERS)
     wide = np.zeros(3, [(f"measurement_{n}", "<f4") for n in range(6)])
     accented = np.zeros(2, [("durée", "<f8")])
-    for a, version in (
-        (t.array((2, 3), "<i8"), 1),
-        (t.array((5, 2, 3), ">f4", "F"), 1),
-        (wide, 1),
-        (t.array((7,), "u1"), 2),
-        (accented, 1),
-        (accented, 3),
-    ):
-        got = _call(t, a, _file(a, version))
-        if not isinstance(got, tuple | list) or len(got) != 3:
-            t.fail("the result is not a tuple of three", "Return `dtype, shape, fortran_order`.")
+    plain = [(t.array((2, 3), "<i8"), 1), (t.array((5, 2, 3), ">f4", "F"), 1), (wide, 1)]
+    plain += [(t.array((7,), "u1"), 2), (t.array((3, 2), "<u2", "F"), 3)]
+    for a, version in t.each([*plain, (accented, 1), (accented, 2), (accented, 3)]):
+        got, flag = call_on_file(t, a, npy_bytes(a, version)), is_by_columns(a)
+        t.expect_items(got, "the dtype", "the shape", "`fortran_order`")
         if not isinstance(got[0], np.dtype):
             t.fail("the first item is not a dtype", "Pass the header's `descr` to `np.dtype`.")
-        flag = _by_columns(a)
-        if isinstance(got[1], bool):
-            t.fail("the shape and the flag have changed places", "The shape comes second.")
+        garbled = np.dtype([("durÃ©e", "<f8")]) if a is accented and version == 3 else a.dtype
         t.expect(
             got,
             (a.dtype, a.shape, flag),
-            Wrong(
-                (a.dtype, a.shape[::-1], flag),
-                "the shape is reversed",
-                "The header gives the array's own shape, in either order.",
+            Wrong((a.dtype, flag, a.shape), "the shape and the flag have changed places"),
+            *(
+                Wrong(
+                    (a.dtype, a.shape[::step], flag),
+                    "the shape is reversed",
+                    "The header gives the array's own shape, in either order.",
+                )
+                for step in ((-1,) if flag else (1, -1))
             ),
-            Wrong(
-                (np.dtype([("durÃ©e", "<f8")]), a.shape, flag),
-                "version 3 is decoded as Latin-1",
-                "Its text is UTF-8.",
-            ),
+            Wrong((garbled, a.shape, flag), "version 3 is decoded as Latin-1", "It is UTF-8."),
         )
+        t.expect_type(got, tuple)
 
 
 @exercise(
@@ -175,25 +123,28 @@ def parse_header(t: Trial) -> None:
 )
 def what_is_saved(t: Trial) -> None:
     t.forbid(*_WRITERS, "header_data_from_array_1_0")
-    c, f = t.array((2, 3), "i8"), t.array((3, 4), "i8", "F")
-    cube = t.array((2, 3, 4), "i8")
-    for a in (c, f, c[0], c[:1], f[::2], c[:, ::-1], cube.T, cube.transpose(1, 0, 2)):
-        got, flag = t.call(a), _by_columns(a)
-        if not isinstance(got, tuple | list) or len(got) != 2:
-            t.fail("the result is not a pair", "Return the flag, then the list of elements.")
-        got = got[0], got[1].tolist() if isinstance(got[1], np.ndarray) else got[1]
+    c, f, cube = t.array((2, 3), "i8"), t.array((3, 4), "i8", "F"), t.array((2, 3, 4), "i8")
+    for a in t.each([c, f, c[0], c[:1], f[::2], c[:, ::-1], cube.T, cube.transpose(1, 0, 2)]):
+        got, flag = t.call(a), is_by_columns(a)
+        t.expect_items(got, "the flag", "the list of elements")
         by_rows, by_columns = a.ravel("C").tolist(), a.ravel("F").tolist()
-        if got[0] is True or got[0] is np.True_:
-            if a.flags.f_contiguous and a.flags.c_contiguous:
-                t.fail("an array in both orders is saved in C order", "Ask `c_contiguous` too.")
-            if not a.flags.f_contiguous and not a.flags.c_contiguous:
-                t.fail(
+        payload = by_columns if flag else by_rows
+        t.expect(
+            (got[0], got[1].tolist() if isinstance(got[1], np.ndarray) else got[1]),
+            (flag, payload),
+            Wrong(
+                (a.flags.f_contiguous, payload),
+                "an array in both orders is saved in C order",
+                "Ask `c_contiguous` too.",
+            ),
+            *(
+                Wrong(
+                    (not a.flags.c_contiguous, elements),
                     "an array in neither order is saved in C order",
                     "Not being C-contiguous does not make an array F-contiguous.",
                 )
-        t.expect(
-            got,
-            (flag, by_columns if flag else by_rows),
+                for elements in (payload, by_rows if a.flags.c_contiguous else by_columns)
+            ),
             Wrong(
                 (False, by_rows),
                 "an F-ordered array is not reordered",
@@ -210,6 +161,8 @@ def what_is_saved(t: Trial) -> None:
                 "This array is in neither order, so NumPy gathers it row by row.",
             ),
         )
+        if not isinstance(got[1], list):
+            t.fail("the elements are not in a list", "An array has `tolist`.")
 
 
 @exercise(
@@ -225,15 +178,19 @@ def what_is_saved(t: Trial) -> None:
 )
 def load_npy(t: Trial) -> None:
     t.forbid(*_READERS)
-    for a, version, start in (
-        (t.array((3, 4), "<i8"), 1, None),
-        (t.array((3, 4), "<i8", "F"), 1, None),
-        (t.array((5, 2), ">u2"), 1, 80),
-        (t.array((2, 3, 5), "<f4", "F"), 1, 192),
-        (t.array((7,), "u1"), 2, None),
+    for a, version, start in t.each(
+        (
+            (t.array((3, 4), "<i8"), 1, None),
+            (t.array((3, 4), "<i8", "F"), 1, None),
+            (t.array((5, 2), ">u2"), 1, 80),
+            (t.array((2, 3, 5), "<f4", "F"), 1, 192),
+            (t.array((7,), "u1"), 2, None),
+            (t.array((3, 5), "<c16", "F"), 3, None),
+            (t.array((6,), "<i2").astype([("label", "u1"), ("ink", ">f4")]), 1, None),
+        )
     ):
-        data = _file(a, version, start)
-        got, flat = _call(t, a, data), a.ravel("K")
+        data = npy_bytes(a, version, start)
+        got, flat = call_on_file(t, a, data), a.ravel("K")
         t.expect(
             got,
             a,
@@ -244,23 +201,18 @@ def load_npy(t: Trial) -> None:
                 "This payload runs column by column, and it was poured in row by row.",
             ),
             Wrong(
-                flat.reshape(a.shape).T,
+                flat.reshape(a.shape).T if is_by_columns(a) else a,
                 "a transpose afterwards mends square arrays only",
                 "The elements were already in the wrong rows. Fill the shape in F order.",
             ),
             Wrong(
-                a.T,
+                a.T if is_by_columns(a) else a,
                 "the result is transposed",
                 "The header gives the array's own shape, in either order.",
             ),
         )
         t.expect_dtype(got, a.dtype)
-        if not np.shares_memory(got, np.frombuffer(data, "u1")):
-            t.fail(
-                "the result is a copy, not a view",
-                "Slicing a `bytes` object copies it, and so do `copy` and `astype`. Give "
-                "`np.frombuffer` the whole of `data`, and an `offset`.",
-            )
+        t.expect_view(got, data)
 
 
 @exercise(
@@ -274,45 +226,78 @@ def load_npy(t: Trial) -> None:
     ),
 )
 def read_npy_row(t: Trial) -> None:
-    t.forbid("load", "read_array", "locate", "memmap", "open_memmap", "mmap")
-    for name, a, i, start in (
-        ("c_order", t.array((4, 3), "<i8"), 1, 128),
-        ("f_order", t.array((4, 3), "<i8", "F"), 1, 128),
-        ("long_header", t.array((5, 7), "<i8"), 2, 192),
-        ("c_order_u2", t.array((3, 5), ">u2"), 2, 128),
-        ("f_order_f4", t.array((3, 7), "<f4", "F"), 2, 80),
+    t.forbid(*_LOADERS, "locate", "memmap", "open_memmap", "mmap")
+    # Tall matrices come first: in those, a wrong step stays inside the file and can be recognised.
+    for a, i, start in t.each(
+        [
+            (t.array((4, 3), "<i8"), 1, 128),
+            (t.array((4, 3), "<i8", "F"), 1, 128),
+            (t.array((7, 5), "<i8"), 2, 192),
+            (t.array((5, 3), ">u2"), 2, 128),
+            (t.array((7, 3), ">f4", "F"), 0, 144),
+        ]
     ):
-        path = t.folder / f"{name}.npy"
-        path.write_bytes(data := _file(a, start=start))
-        (rows, cols), flat = a.shape, a.ravel("K")
-        from_128 = np.frombuffer(data, a.dtype, offset=128)
-        steps = [i + j * rows if _by_columns(a) else i * cols + j for j in range(cols)]
-        unscaled = b"".join(data[start + step :][: a.itemsize] for step in steps)
-        t.expect(
-            t.call(path, i),
-            a[i],
-            Wrong(
-                flat[i * cols : (i + 1) * cols],
-                _IGNORED_FLAG,
-                "In this file a row is not one run of bytes: it has one element in each column.",
-            ),
-            Wrong(a[:, i], "this is a column, not a row"),
-            Wrong(
-                np.frombuffer(unscaled, a.dtype),
-                "seek counts bytes; these count elements",
-                "Multiply the number of elements before `[i, j]` by `dtype.itemsize`.",
-            ),
-            Wrong(
-                flat.take(i + cols * np.arange(cols), mode="clip"),
-                "it works for square matrices only",
-                f"A column holds `rows` elements, here {rows}, so that is the step along a row.",
-            ),
-            Wrong(from_128[i * cols : (i + 1) * cols], _FIXED_START, "Use `data_offset`."),
-        )
-    for order in ("C", "F"):
-        a = np.arange(10_001 * 25, dtype="<f8").reshape((10_001, 25), order=order)
-        np.save(path := t.folder / f"large_{order.lower()}.npy", a)
-        t.expect(t.call(path, 3000, memory=2**20), a[3000])
+        _expect_row(t, a, i, start)
+    for a, i, start in t.each(
+        [
+            (t.array((3, 7), "<f4", "F") / 4, 2, 80),
+            (t.array((2, 5), "<i8") + 2**60, 1, 128),
+            (t.array((3, 4), "<c16", "F") * (1 + 2j), 0, 128),
+            (t.array((3, 2), "u1").astype("S3"), 2, 128),
+        ]
+    ):
+        _expect_row(t, a, i, start)
+    large = np.arange(10_001 * 25, dtype="<f8").reshape(10_001, 25)
+    for name, a in t.each([("large_c.npy", large), ("large_f.npy", np.asfortranarray(large))]):
+        np.save(path := t.folder / name, a)
+        with reads_of(path) as lengths:
+            got = t.call(path, 3000, memory=2**20)
+        t.expect(got, a[3000].copy())
+        if sum(lengths) > got.nbytes + _HEADER_ROOM:
+            t.fail(
+                "more is read than the row",
+                f"It read {sum(lengths):,} bytes, and the row has {got.nbytes}. Use `seek` to "
+                "pass over the rest.",
+            )
+
+
+def _expect_row(t: Trial, a: Array, i: int, start: int) -> None:
+    (rows, cols), size, order = a.shape, a.itemsize, "F" if is_by_columns(a) else "C"
+    path = t.folder / f"{rows}x{cols}_{a.dtype.name}_{order.lower()}_order.npy"
+    path.write_bytes(data := npy_bytes(a, start=start))
+    j = np.arange(cols)
+    slots = i + j * rows if order == "F" else i * cols + j
+
+    def read(offsets: Array) -> Array:
+        pieces = (data[at : at + size] for at in offsets)
+        return np.frombuffer(b"".join(piece for piece in pieces if len(piece) == size), a.dtype)
+
+    t.expect(
+        t.call(path, i),
+        a[i].copy(),
+        Wrong(
+            read(start + size * (i * cols + j)),
+            _IGNORED_FLAG,
+            "In this file a row is not one run of bytes: it has one element in each column.",
+        ),
+        Wrong(a[:, i % cols], "this is a column, not a row"),
+        Wrong(
+            read(start + slots),
+            "seek counts bytes; these count elements",
+            "Multiply the number of elements before `[i, j]` by `dtype.itemsize`.",
+        ),
+        Wrong(
+            read(start + size * (i + j * cols if order == "F" else slots)),
+            "it works for square matrices only",
+            f"A column holds `rows` elements, here {rows}, so that is the step along a row.",
+        ),
+        Wrong(read(128 + size * slots), _FIXED_START, "Use `data_offset`."),
+        Wrong(
+            a[i].view(a.dtype.newbyteorder("=")),
+            "the byte order is ignored",
+            "Use the header's dtype as it is. Its `name` leaves the byte order out.",
+        ),
+    )
 
 
 @exercise(
@@ -328,13 +313,16 @@ def read_npy_row(t: Trial) -> None:
 )
 def transpose_npy(t: Trial) -> None:
     t.forbid(*_WRITERS)
-    for a, padded in (
-        (t.array((3, 4), "<i8"), None),
-        (t.array((12, 5), ">f4", "F"), None),
-        (t.array((2, 3, 5), "<u2"), 192),
+    for a, padded in t.each(
+        (
+            (t.array((3, 4), "<i8"), None),
+            (t.array((12, 5), ">f4", "F"), None),
+            (t.array((2, 3, 5), "<u2"), 192),
+            (t.array((2, 3, 5, 7), "u1", "F"), 320),
+        )
     ):
-        data = _file(a, start=padded)
-        got, start = _call(t, a, data), len(data) - a.nbytes
+        data = npy_bytes(a, start=padded)
+        got, start = call_on_file(t, a, data), len(data) - a.nbytes
         if not isinstance(got, bytes | bytearray):
             t.fail("the result is not bytes", "Return the whole file, as a `bytes` object.")
         if len(got) != len(data):
@@ -358,13 +346,16 @@ def transpose_npy(t: Trial) -> None:
             a.T,
             Wrong(a, "the array is as it was", "Both the shape and the flag must change."),
             Wrong(
-                flat.reshape(a.shape, order="C" if _by_columns(a) else "F"),
+                flat.reshape(a.shape, order="C" if is_by_columns(a) else "F"),
                 "the flag alone transposes square arrays only",
                 "The shape must be reversed too.",
             ),
-            Wrong(
-                flat.reshape(a.shape[::-1], order="F" if _by_columns(a) else "C"),
-                "the shape is reversed, but the flag is not",
-                "That is a reshape. `fortran_order` must become the opposite of what it was.",
+            *(
+                Wrong(
+                    flat.reshape(a.shape[::-1], order=order),
+                    "the shape is reversed, but the flag is not",
+                    "That is a reshape. `fortran_order` must become the opposite of what it was.",
+                )
+                for order in ("C", "F")
             ),
         )

@@ -118,3 +118,20 @@ def shifts_bytes(data):
 def unsigned_samples(data):
     b = np.frombuffer(data, "u1").reshape(-1, 3).astype("i4")
     return b[:, 0] | b[:, 1] << 8 | b[:, 2] << 16
+
+
+@wrong("from_big_endian", "this one is to be built by hand", says="int(text, base)")
+def parses_the_digits(data):
+    return int("0" + "".join(f"{byte:02x}" for byte in data), 16)
+
+
+@wrong("from_big_endian", "the result is wrong", says="Got `0`; expected `255`")
+def little_endian_and_one_byte_short(data):
+    return sum(byte * 256**place for place, byte in enumerate(data) if place)
+
+
+@wrong("swap32", "this one is to be built by hand", says="struct")
+def imports_a_converter(x):
+    from struct import pack as as_bytes
+
+    return unsigned(as_bytes("<I", x))

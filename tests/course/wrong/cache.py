@@ -83,10 +83,32 @@ def one_running_total(a, out):
         out[i] += sum(a[i])
 
 
-@wrong("add_row_totals", "rows and columns are mixed up", says="IndexError")
+@wrong("add_row_totals", "rows and columns are mixed up", says="columns' totals")
 def totals_the_columns(a, out):
     for j, i in np.ndindex(a.shape[::-1]):
         out[j] += a[i, j]
+
+
+@wrong("add_row_totals", "an index is out of range", says="IndexError")
+def sides_exchanged(a, out):
+    for j, i in np.ndindex(a.shape):
+        out[i] += a[i, j]
+
+
+@wrong("add_row_totals", "`a` is not read in the order of its memory")
+def sums_each_row_beforehand(a, out):
+    out += [sum(row) for row in a]
+
+
+@wrong("add_row_totals", "`a` is not read in the order of its memory")
+def last_column_first(a, out):
+    for column in a.T[::-1]:
+        out += column
+
+
+@wrong("add_row_totals", "this one is to be built by hand")
+def has_no_loop(a, out):
+    out += a.sum(axis=1)
 
 
 @wrong("add_row_totals", "each column overwrites the one before")
@@ -101,7 +123,7 @@ def right_but_in_python(a, out):
         out[i] += a[i, j]
 
 
-@wrong("add_in_tiles", "a tile runs over the edge")
+@wrong("add_in_tiles", "it works only when the tiles fit exactly", says="IndexError")
 def every_tile_is_whole(a, b, out, side):
     for top, left in itertools.product(range(0, a.shape[0], side), range(0, a.shape[1], side)):
         for i, j in itertools.product(range(top, top + side), range(left, left + side)):
@@ -123,6 +145,33 @@ def nests_the_loops_by_axis(a, b, out, side):
             for left in range(0, columns, side):
                 for j in range(left, min(left + side, columns)):
                     out[i, j] = a[i, j] + b[i, j]
+
+
+def add_boxes(a, b, out, step, length):
+    for top, left in itertools.product(range(0, len(a), step), range(0, a.shape[1], step)):
+        box = np.s_[top : top + length, left : left + length]
+        for i, j in np.ndindex(out[box].shape):
+            out[box][i, j] = a[box][i, j] + b[box][i, j]
+
+
+@wrong("add_in_tiles", "an element is written more than once")
+def tiles_overlap(a, b, out, side):
+    add_boxes(a, b, out, 1, side)
+
+
+@wrong("add_in_tiles", "an element is written more than once")
+def tiles_run_to_the_edge(a, b, out, side):
+    add_boxes(a, b, out, side, max(a.shape))
+
+
+@wrong("add_in_tiles", "the elements are not visited in tiles")
+def tiles_twice_as_large(a, b, out, side):
+    add_boxes(a, b, out, 2 * side, 2 * side)
+
+
+@wrong("add_in_tiles", "the answer is to return nothing")
+def returns_the_sum(a, b, out, side):
+    return a + b
 
 
 @wrong("matrix_times", "the matrix is copied needlessly")

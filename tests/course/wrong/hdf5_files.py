@@ -97,9 +97,20 @@ def reads_everything(dataset, index):
     return dataset[...].T[index]
 
 
-@wrong("matlab_part", "the answer takes too much memory")
+@wrong("matlab_part", "the part is copied once it is read")
 def copies(dataset, index):
     return np.copy(dataset[index[::-1]].T)
+
+
+@wrong("matlab_part", "the axes are in the wrong order")
+def exchanges_the_outer_axes(dataset, index):
+    return dataset[index[::-1]].swapaxes(0, -1)
+
+
+@wrong("matlab_part", "more is read than was asked for")
+def reads_everything_directly(dataset, index):
+    dataset.read_direct(whole := np.empty(dataset.shape, dataset.dtype))
+    return whole.T[index]
 
 
 @wrong("count_chunks", "the start is ignored")

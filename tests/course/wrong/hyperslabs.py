@@ -59,7 +59,7 @@ def result_of_count(dataset, start, stride, count, block):
     return read_into(np.empty(count, dataset.dtype), dataset, start, count, stride, block)
 
 
-@wrong("read_hyperslab", "the two selections have different sizes", says="before `stride`")
+@wrong("read_hyperslab", "a selection reaches outside its dataspace", says="before `stride`")
 def order_of_the_c_function(dataset, start, stride, count, block):
     result = np.empty(np.multiply(count, block), dataset.dtype)
     return read_into(result, dataset, start, stride, count, block)
@@ -70,7 +70,7 @@ def always_floats(dataset, start, stride, count, block):
     return read_into(np.empty(np.multiply(count, block)), dataset, start, count, stride, block)
 
 
-@wrong("read_hyperslab", "the memory space is larger than the array", says="12 elements")
+@wrong("read_hyperslab", "the memory space is larger than the array", says="6 elements")
 def array_of_count(dataset, start, stride, count, block):
     space, result = dataset.id.get_space(), np.empty(count, dataset.dtype)
     space.select_hyperslab(start, count, stride, block)
@@ -78,7 +78,7 @@ def array_of_count(dataset, start, stride, count, block):
     return result
 
 
-@wrong("read_hyperslab", "the memory space is larger than the array", says="77 elements")
+@wrong("read_hyperslab", "the memory space is larger than the array", says="13 elements")
 def memory_space_like_the_file(dataset, start, stride, count, block):
     space, result = dataset.id.get_space(), np.empty(np.multiply(count, block), dataset.dtype)
     space.select_hyperslab(start, count, stride, block)
@@ -136,7 +136,7 @@ def x_is_across(dataset, data, offset_x, offset_y):
         move(dataset, data.ravel("F"), (offset_y + row, offset_x), columns, row, rows)
 
 
-@wrong("fill_by_rows", "there are more transfers than rows")
+@wrong("fill_by_rows", "there is not one transfer for each row", says="was 12")
 def element_by_element(dataset, data, offset_x, offset_y):
     for i, j in np.ndindex(data.shape):
         move(dataset, data.ravel("F"), (offset_x + i, offset_y + j), 1, i + j * len(data), 1)
@@ -155,7 +155,7 @@ def indexes(dataset, data, offset_x, offset_y):
         data[row] = dataset[offset_x + row, offset_y : offset_y + data.shape[1]]
 
 
-@wrong("fill_by_rows", "the answer takes too much memory")
+@wrong("fill_by_rows", "the transfers do not go straight into data")
 def reads_then_converts(dataset, data, offset_x, offset_y):
     data[...] = read_into(np.empty(data.shape), dataset, (offset_x, offset_y), data.shape)
 
@@ -203,3 +203,47 @@ def three_axes(dataset, data):
     n0, n1, n2 = data.shape
     for i, j in np.ndindex(n0, n1):
         move(dataset, data.ravel("F"), (i, j, 0), n2, i + j * n0, n0 * n1)
+
+
+@wrong("slice_to_hyperslab", "the result is wrong", says="expected `(3, 1, 1)`")
+def one_element_is_none(part, length):
+    selected = range(length)[part]
+    return selected.start, selected.step, len(selected) * (selected.stop != selected.start + 1)
+
+
+@wrong("read_hyperslab", "more is read than was asked for")
+def selects_in_numpy(dataset, start, stride, count, block):
+    result = np.empty(dataset.shape, dataset.dtype)
+    dataset.id.read(h5s.ALL, h5s.ALL, result)
+    for axis, (first, step, n, size) in enumerate(zip(start, stride, count, block, strict=True)):
+        result = result.take(np.add.outer(first + step * np.arange(n), range(size)).ravel(), axis)
+    return result
+
+
+@wrong("fill_by_rows", "there is not one transfer for each row")
+def column_by_column(dataset, data, offset_x, offset_y):
+    for j, column in enumerate(data.T):
+        dataset.read_direct(column, np.s_[offset_x : offset_x + len(data), offset_y + j])
+
+
+@wrong("fill_any_rank", "the transfers do not go straight into data")
+def by_way_of_a_row(dataset, data):
+    for index in np.ndindex(data.shape[:-1]):
+        dataset.read_direct(row := np.empty(data.shape[-1]), index)
+        data[index] = row
+
+
+@wrong("fill_any_rank", "the answer takes too much memory")
+def looks_the_slots_up(dataset, data):
+    table = np.arange(data.size).reshape(data.shape, order="F")
+    for index in np.ndindex(data.shape[:-1]):
+        row = table[index]
+        move(dataset, data.ravel("F"), (*index, 0), len(row), row[0], row[1] - row[0])
+
+
+@wrong("fill_by_tiles", "the dataset is not indexed once for each tile")
+def ragged_tiles_come_first(dataset, data, tile):
+    for bottom in range(data.shape[0], 0, -tile[0]):
+        for right in range(data.shape[1], 0, -tile[1]):
+            box = np.s_[max(bottom - tile[0], 0) : bottom, max(right - tile[1], 0) : right]
+            data[box] = dataset[box]

@@ -77,7 +77,7 @@ def trusts_anything(data):
 
 @wrong("idx_bytes", "the lengths are little-endian")
 def writes_little_lengths(a):
-    return header(a, "<u4") + a.tobytes()
+    return header(a, "<u4") + a.astype(a.dtype.newbyteorder(">")).tobytes()
 
 
 @wrong("idx_bytes", "the elements are little-endian")
@@ -129,3 +129,24 @@ def rounds_down(stack, across):
 @wrong("contact_sheet", "the sheet has become floats")
 def pads_with_floats(stack, across):
     return tile(np.concatenate([stack, np.zeros((-len(stack) % across, *stack.shape[1:]))]), across)
+
+
+@wrong("split_magic", "the result is wrong", says="expected `(8, 128)`")
+def rank_of_seven_bits(magic):
+    return magic >> 8, magic & 0x7F
+
+
+@wrong("split_magic", "an item of the result is not of type `int`")
+def true_division(magic):
+    return (magic - magic % 256) / 256, magic % 256
+
+
+@wrong("idx_shape", "the result is not a tuple")
+def lengths_in_a_list(data):
+    return list(shape(data))
+
+
+@wrong("idx_bytes", "the bytes are wrong", says="From offset 5")
+def lengths_of_two_bytes(a):
+    lengths = (np.array(a.shape) % 65536).astype(">u4").tobytes()
+    return header(a)[:4] + lengths + a.astype(a.dtype.newbyteorder(">")).tobytes()

@@ -1,4 +1,5 @@
 import math
+import posixpath
 
 import h5py
 import numpy as np
@@ -49,7 +50,7 @@ def datasets(group, *, take):
 
 @wrong("leaf_paths", "the walk is not breadth-first")
 def uses_a_stack(group):
-    return [dataset.name[1:] for dataset in datasets(group, take=-1)]
+    return [posixpath.relpath(dataset.name, group.name) for dataset in datasets(group, take=-1)]
 
 
 @wrong("leaf_paths", "the paths are not relative to the group")

@@ -118,7 +118,7 @@ def always_copies(a):
 
 @wrong("transpose_for_c", "an array can be in neither order")
 def not_c_so_f(a):
-    return a.T.copy() if a.flags.c_contiguous else a.T
+    return a.T.copy() if a.flags.c_contiguous and not a.flags.f_contiguous else a.T
 
 
 @wrong("patches", "the last patch in each direction is missing")
@@ -147,3 +147,18 @@ def collects_slices(a, height, width):
     return np.array(
         [[a[i : i + height, j : j + width] for j in range(across)] for i in range(down)]
     )
+
+
+@wrong("slot_of", "the answer takes too much memory")
+def looks_the_slot_up(i, j, shape, order):
+    return np.arange(shape[0] * shape[1]).reshape(shape, order=order)[i, j]
+
+
+@wrong("strides_for", "the result is not a tuple")
+def strides_in_a_list(shape, itemsize, order):
+    return list(new_strides(shape, itemsize, order))
+
+
+@wrong("quarter_turn", "this one is to be built by hand", says="rot90")
+def turns_under_another_name(a, turn=np.rot90):
+    return turn(a)

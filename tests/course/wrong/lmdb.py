@@ -14,7 +14,7 @@ NAMES = (
 
 
 def groups(n):
-    return [n >> shift & 127 for shift in range(0, n.bit_length(), 7)]
+    return [n >> shift & 127 for shift in range(0, n.bit_length() or 1, 7)]
 
 
 def flagged(numbers):
@@ -65,7 +65,7 @@ def no_limit(i):
 
 @wrong("encode_varint", "zero gives no bytes")
 def while_anything_is_left(n):
-    return flagged(groups(n))
+    return flagged(groups(n)) if n else b""
 
 
 @wrong("encode_varint", "no byte says that more follows")
@@ -80,7 +80,11 @@ def big_endian(n):
 
 @wrong("encode_varint", "128 does not fit in one byte")
 def strict_threshold(n):
-    return flagged(groups(n)) if n > 128 else bytes([n])
+    done = []
+    while n > 128:
+        n, group = divmod(n, 128)
+        done.append(group + 128)
+    return bytes([*done, n])
 
 
 @wrong("pixels_to_hwc", "a reshape is not a transpose")
@@ -142,9 +146,10 @@ def forgets_write(env, values):
         txn.put(b"00000000", values[0])
 
 
-@wrong("write_records", "the answer raises RuntimeError", says="still open")
+@wrong("write_records", "two write transactions are begun at once", says="still open")
 def begins_twice(env, values):
-    return [env.begin(write=True) for _ in range(0, len(values), 1000)]
+    with env.begin(write=True), env.begin(write=True):
+        pass
 
 
 @wrong("decode_datum", "the label is read as one byte")
@@ -166,3 +171,26 @@ def short_tags(record):
 @wrong("decode_datum", "a missing label is not taken as 0")
 def no_default(record):
     return fields(record)
+
+
+def with_one_raw_number(image, label, raw):
+    chw = image.transpose(2, 0, 1)
+    numbers = [8, chw.shape[0], 16, chw.shape[1], 24, chw.shape[2], 34, chw.size]
+    head = [bytes([n]) if at == raw else flagged(groups(n)) for at, n in enumerate(numbers)]
+    return b"".join(head) + chw.tobytes() + b"\x28" + flagged(groups(label))
+
+
+@wrong("encode_datum", "the bytes are wrong", says="From offset 2")
+def channels_in_one_byte(image, label):
+    return with_one_raw_number(image, label, 1)
+
+
+@wrong("encode_datum", "the bytes are wrong", says="From offset 4")
+def height_in_one_byte(image, label):
+    return with_one_raw_number(image, label, 3)
+
+
+@wrong("write_records", "the environment is closed")
+def closes_when_done(env, values):
+    with env:
+        commit_when(env, values, lambda i: i % 1000 == 999).commit()

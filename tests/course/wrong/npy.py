@@ -95,6 +95,12 @@ def always_from_10(data):
     return np.dtype(h["descr"]), h["shape"], h["fortran_order"]
 
 
+@wrong("parse_header", "the header is not always UTF-8")
+def utf_8_after_version_1(data):
+    h = ast.literal_eval(data[first(data) : start(data)].decode("utf-8" if data[6] > 1 else "l1"))
+    return np.dtype(h["descr"]), h["shape"], h["fortran_order"]
+
+
 @wrong("what_is_saved", "an F-ordered array is not reordered")
 def always_by_rows(a):
     return False, a.ravel().tolist()
@@ -149,13 +155,44 @@ def skips_128(path, i):
 @wrong("read_npy_row", "seek counts bytes; these count elements")
 def forgets_the_itemsize(path, i):
     h = cm.npy.read_header(path)
-    offsets = [h.data_offset + i * h.shape[1] + j for j in range(h.shape[1])]
+    down, across = (1, h.shape[0]) if h.fortran_order else (h.shape[1], 1)
+    offsets = [h.data_offset + i * down + j * across for j in range(h.shape[1])]
     return np.concatenate([np.fromfile(path, h.dtype, 1, offset=at) for at in offsets])
 
 
 @wrong("read_npy_row", "the answer takes too much memory")
 def reads_everything(path, i):
     return gather(path, lambda j, rows, cols, f: i + j * rows if f else i * cols + j)
+
+
+def row_of(path, i, *, seek=True):
+    h = cm.npy.read_header(path)
+    (rows, cols), size, pieces = h.shape, h.dtype.itemsize, []
+    with path.open("rb") as file:
+        for j in range(cols):
+            offset = h.data_offset + size * (i + j * rows if h.fortran_order else i * cols + j)
+            while not seek and file.tell() < offset:
+                file.read(min(offset - file.tell(), 50_000))
+            file.seek(offset)
+            pieces.append(file.read(size))
+    return np.frombuffer(b"".join(pieces), h.dtype)
+
+
+@wrong("read_npy_row", "more is read than the row", says="`seek`")
+def reads_its_way_there(path, i):
+    return row_of(path, i, seek=False)
+
+
+@wrong("read_npy_row", "the values are wrong", says="expected `1152921504606846")
+def collects_floats(path, i):
+    row = row_of(path, i)
+    return row.astype(float) if row.dtype.kind == "i" else row
+
+
+@wrong("read_npy_row", "the byte order is ignored")
+def goes_by_the_name_of_the_dtype(path, i):
+    row = row_of(path, i)
+    return np.array(row.view(row.dtype.name).tolist())
 
 
 @wrong("transpose_npy", "the file has changed its length")

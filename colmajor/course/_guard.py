@@ -1,0 +1,148 @@
+"""Run an answer so that an endless loop, a flood of output or a crash does not cost the kernel."""
+
+import contextlib
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TextIO, TypeVar
+
+_Result = TypeVar("_Result")
+
+SECONDS = 5.0  # of processor time for one call, so that a busy machine changes no verdict
+_WAITING = 4  # an answer that waits uses no processor, so the clock allows this many times more
+_MEMORY = 1 << 30  # bytes by which one call may grow
+_TICK = 0.05  # seconds between two looks at a running answer
+_PRINTED = 20_000  # characters in one check
+
+CAN_FORK = hasattr(os, "fork")
+
+
+class Stopped(BaseException):
+    """The answer ran past its limits. No `except Exception` in it catches this."""
+
+
+class _Limits:
+    """The limits of a call that starts now."""
+
+    def __init__(self, seconds: float) -> None:
+        import psutil
+
+        self._process = psutil.Process()
+        self._busy_until = time.process_time() + seconds
+        self._idle_until = time.monotonic() + _WAITING * seconds
+        self._ceiling = 0
+        self.passed = False
+
+    def look(self) -> bool:
+        """Return whether the call has passed any of them."""
+        memory = self._process.memory_info().rss
+        self._ceiling = self._ceiling or memory + _MEMORY
+        self.passed |= memory > self._ceiling or time.process_time() > self._busy_until
+        # A student who is in the debugger is not waiting for ever.
+        self.passed |= time.monotonic() > self._idle_until and sys.gettrace() is None
+        return self.passed
+
+
+def within_limits(function: Callable[[], _Result], seconds: float) -> _Result:
+    """Return `function()`, or raise `Stopped`. Compiled code cannot be stopped: see `in_a_fork`."""
+    limits = _Limits(seconds)
+    has_timer = (
+        hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    )
+    result = (_under_a_timer if has_timer else _beside_a_thread)(function, limits)
+    if limits.passed:  # and a bare `except` swallowed the news
+        raise Stopped
+    return result
+
+
+def _under_a_timer(function: Callable[[], _Result], limits: _Limits) -> _Result:
+    """A signal also interrupts a wait, and arithmetic on an enormous integer."""
+
+    def tick(_: int, frame: FrameType | None) -> None:
+        if limits.look() and frame and frame.f_globals is not globals():
+            raise Stopped
+
+    handler = signal.signal(signal.SIGALRM, tick)
+    timer = signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
+    started = time.monotonic()
+    try:
+        return function()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
+        if timer[0]:  # the caller's own alarm goes on
+            left = max(timer[0] - (time.monotonic() - started), _TICK)
+            signal.setitimer(signal.ITIMER_REAL, left, timer[1])
+
+
+def _beside_a_thread(function: Callable[[], _Result], limits: _Limits) -> _Result:
+    """Where there are no signals, another thread can still raise between two steps of Python."""
+    done, caller = threading.Event(), ctypes.c_ulong(threading.get_ident())
+
+    def watch() -> None:
+        while not done.wait(_TICK):
+            if limits.look():
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(caller, ctypes.py_object(Stopped))
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        return function()
+    finally:
+        done.set()
+        watcher.join()
+
+
+def in_a_fork(function: Callable[[], object], seconds: float) -> int:
+    """Run `function` silently in a copy of this process, and return that copy's exit code.
+
+    The code is 0 if the function returns or raises, and negative if it crashes. Past the time
+    limits, this raises `Stopped`.
+    """
+    if not (child := os.fork()):
+        try:
+            import resource
+
+            sys.stdout = sys.stderr = None
+            faulthandler.disable()
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            for alarm in (signal.SIGPROF, signal.SIGALRM):
+                signal.signal(alarm, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, seconds)
+            signal.setitimer(signal.ITIMER_REAL, _WAITING * seconds)
+            function()
+        finally:
+            os._exit(0)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if -code in (signal.SIGPROF, signal.SIGALRM):
+        raise Stopped
+    return code
+
+
+class _Rationed:
+    """A stream that falls silent after a while."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._left = stream, _PRINTED
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        if self._left > 0:
+            self._stream.write(text[: self._left])
+            self._left -= len(text)
+            if self._left <= 0:
+                self._stream.write("\n[The rest of what the answer prints is left out.]\n")
+        return len(text)
+
+
+def rationed_output() -> contextlib.AbstractContextManager[object]:
+    """Let an answer print, but not so much that the browser freezes."""
+    return contextlib.redirect_stdout(sys.stdout and _Rationed(sys.stdout))
