@@ -27,7 +27,7 @@ from colmajor.hdf5._open import (
 from colmajor.hdf5._sources import lies_elsewhere, missing_data
 from colmajor.hdf5._storage import Storage
 from colmajor.hdf5._walk import Node, dataset_names, find, kind_of, require_dataset, walk
-from colmajor.memory import Array, Block, Index, copy_into
+from colmajor.memory import Array, Block, Index
 from colmajor.storage import (
     Description,
     Document,
@@ -175,16 +175,12 @@ class Hdf5Array(StoredArray):
             return h5py.Dataset(dataset)
 
     def read_into(self, out: Array, box: Block) -> None:
-        from colmajor.hdf5._read import read
+        from colmajor.hdf5._read import read_into
 
-        dataset, rank = self._dataset, len(self._storage.shape)
-        if not out.size:
-            return
-        with _unreadable(self._file, self.label, "cannot be read"):
-            if out.shape[rank:] == self.shape[rank:]:
-                read(dataset, box[:rank] or ..., out=out)
-            else:  # a part of each item
-                copy_into(out, read(dataset, box[:rank] or ...)[(..., *box[rank:])])
+        dataset = self._dataset
+        if out.size:
+            with _unreadable(self._file, self.label, "cannot be read"):
+                read_into(dataset, out, box)
 
 
 class _Listing:

@@ -6,15 +6,14 @@ from typing import Literal
 
 import h5py
 import numpy as np
+from h5py._objects import phil
 from numpy.typing import DTypeLike
 
 from colmajor._text import byte_size, counted
-from colmajor.hdf5._engine import plan_read
-from colmajor.hdf5._plan import Plan, run_bytes
-from colmajor.hdf5._request import check_dataset, only_h5py_understands, understand
-from colmajor.hdf5._routes import Route, filter_codes
-from colmajor.hdf5._selection import chunks_touched
-from colmajor.memory import check_order
+from colmajor.hdf5._plan import DEFAULT_MEMORY, Route, choose_route, grain_of, plan_blocks
+from colmajor.hdf5._request import Slab, check_dataset, is_irregular, make_request
+from colmajor.memory import budget, check_order, contiguous_strides, thread_count
+from colmajor.storage import cheapest_runs
 
 _ROUTES = {
     "contiguous": "read at file offsets, then transposed in tiles",
@@ -86,35 +85,39 @@ def explain(
     """
     check_dataset(dataset)
     check_order(order)
-    if only_h5py_understands(dataset, selection):
+    if is_irregular(dataset, selection):
         size = dataset.nbytes if dataset.shape is not None else 0
         why = "the selection is no box, so h5py reads it whole; these figures are upper bounds"
         return Explanation("library", why, 0, size, size, size, 1)
 
-    request = understand(dataset, selection, dtype)
-    axes, counts = request.selection.axes, request.selection.counts
+    request = make_request(dataset, selection, dtype)
     result_bytes = math.prod(request.shape) * request.dtype.itemsize
     if not result_bytes:
         return Explanation("library", "the selection is empty", 0, 0, 0, 0, 1)
-    # Only the order of the target's axes matters to the plan, so a tiny one stands in for it.
-    stand_in = np.empty([min(count, 2) for count in counts], request.dtype, order)
-    plan = plan_read(dataset, axes, request.fields, stand_in, memory, threads)
-    chunks = math.prod(map(chunks_touched, axes, dataset.chunks)) if dataset.chunks else 0
-    why = plan.why + ("" if request.mask is None else "; a mask may need all of it")
-    bytes_read = _bytes_read(dataset, plan, chunks)
+    slab = Slab(dataset, request.selection.axes, request.fields)
+    route, why = choose_route(slab)
+    if phil._is_owned():
+        why += "; one thread, as the caller holds h5py's lock"
+    if request.mask is not None:
+        why += "; a mask may need all of it"
+    stand_in = np.empty([min(count, 2) for count in slab.shape], request.dtype, order)
+    plan = plan_blocks(slab, route, stand_in, budget(memory, DEFAULT_MEMORY), thread_count(threads))
+    bytes_read = _bytes_read(slab, route, plan.buffer_bytes)
     return Explanation(
-        plan.route, why, chunks, bytes_read, result_bytes, plan.scratch, plan.threads
+        route, why, slab.chunk_count(), bytes_read, result_bytes, plan.scratch, plan.threads
     )
 
 
-def _bytes_read(dataset: h5py.Dataset, plan: Plan, chunks: int) -> int:
-    itemsize: int = dataset.dtype.itemsize
-    if plan.route == "contiguous":
-        runs = math.prod(map(len, plan.axes[: plan.run_axis]))
-        return runs * run_bytes(plan.axes, dataset.shape, itemsize, plan.run_axis)
-    if dataset.chunks and (filter_codes(dataset) or plan.grid == dataset.chunks):
-        everything = math.prod(map(chunks_touched, map(range, dataset.shape), dataset.chunks))
-        return int(dataset.id.get_storage_size() * chunks // everything)
+def _bytes_read(slab: Slab, route: Route, buffer_bytes: int) -> int:
+    dataset, itemsize = slab.dataset, slab.dtype.itemsize
+    if route == "contiguous":
+        strides = contiguous_strides(dataset.shape, itemsize, "C")
+        runs = cheapest_runs(slab.axes, strides, itemsize, buffer_bytes)
+        return runs.number * runs.length
+    if grain_of(slab) == slab.chunks:
+        return int(
+            dataset.id.get_storage_size() * slab.chunk_count() // Slab(dataset).chunk_count()
+        )
     if not (dataset.is_virtual or dataset.id.get_storage_size()):
         return 0
-    return math.prod(map(len, plan.axes)) * itemsize
+    return math.prod(slab.shape) * itemsize

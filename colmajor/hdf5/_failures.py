@@ -1,53 +1,35 @@
-"""Errors about a dataset's data. Each names the file, the dataset and the cause."""
+"""What can go wrong with a dataset's data. Each error names the file, the dataset and the cause."""
 
-import contextlib
 import importlib
+import itertools
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import h5py
-from h5py import h5z
+from h5py import h5f, h5fd, h5i, h5p, h5z
+from h5py._objects import phil
 
-from colmajor._text import printable
+from colmajor._text import counted, printable
 from colmajor.errors import FormatError
 from colmajor.hdf5._open import H5PY_ERRORS, decoded, reason
-from colmajor.hdf5._routes import filter_codes
+from colmajor.hdf5._selection import cut
+from colmajor.storage import Filter, Indices, file_size
 
 
 def label(dataset: h5py.Dataset) -> str:
     return printable(f"{dataset.file.filename}: {dataset.name!r}")
 
 
-@contextlib.contextmanager
-def closing_noticed(dataset: h5py.Dataset) -> Iterator[None]:
-    """If another thread closes the file, h5py's next call fails in any of several obscure ways."""
-    try:
-        yield
-    except H5PY_ERRORS as error:
-        if dataset.id.valid:
-            raise
-        raise ValueError("the dataset's file was closed during the read") from error
-
-
-def corrupt_chunk(dataset: h5py.Dataset, corner: tuple[int, ...], cause: str) -> FormatError:
-    what = "is corrupt"
-    if h5z.FILTER_FLETCHER32 in filter_codes(dataset):
-        what += " or fails its checksum"
-    return FormatError(
-        dataset.file.filename, f"the chunk at {corner} of {dataset.name!r} {what}: {cause}"
-    )
-
-
-def unreadable(dataset: h5py.Dataset, error: OSError) -> OSError:
-    external = ", ".join(repr(name) for name, _, _ in dataset.external or ())
-    where = f" from {external}" if external else ""
-    return OSError(f"{label(dataset)} cannot be read{where}: {printable(reason(error))}")
+def filters_of(properties: h5p.PropDCID) -> list[Filter]:
+    listed = map(properties.get_filter, range(properties.get_nfilters()))
+    return [(code, settings) for code, _, settings, _ in listed]
 
 
 def load_plugins(dataset: h5py.Dataset) -> None:
     """Importing hdf5plugin registers its filters with HDF5. Do so if the dataset needs one."""
-    if not all(map(h5z.filter_avail, filter_codes(dataset))):
-        with contextlib.suppress(ImportError):
+    if not all(h5z.filter_avail(code) for code, _ in filters_of(dataset.id.get_create_plist())):
+        with suppress(ImportError):
             importlib.import_module("hdf5plugin")
 
 
@@ -62,3 +44,76 @@ def missing_filter(dataset: h5py.Dataset) -> OSError | None:
             known_as = f" ({printable(decoded(name))})" if name else ""
             return OSError(f"{label(dataset)} needs the plugin for filter {code}{known_as}: {cure}")
     return None
+
+
+def corrupt_chunk(dataset: h5py.Dataset, corner: tuple[int, ...], cause: str) -> FormatError:
+    what = "is corrupt or fails its checksum" if dataset.fletcher32 else "is corrupt"
+    return FormatError(
+        dataset.file.filename, f"the chunk at {corner} of {dataset.name!r} {what}: {cause}"
+    )
+
+
+def explained(dataset: h5py.Dataset, axes: tuple[Indices, ...], error: OSError) -> Exception:
+    """Turn a failed read of `axes`, if they are known, into an error that names its cause."""
+    if missing := missing_filter(dataset):
+        return missing
+    if axes and dataset.chunks and not error.errno:
+        # HDF5 does not say which chunk failed, so ask for one element of each.
+        firsts = [
+            [int(indices[positions.start]) for positions in cut(indices, 1, chunk)]
+            for indices, chunk in zip(axes, dataset.chunks, strict=True)
+        ]
+        for index in itertools.product(*firsts):
+            try:
+                dataset[index]
+            except OSError as failure:
+                corner = tuple(i - i % n for i, n in zip(index, dataset.chunks, strict=True))
+                return corrupt_chunk(dataset, corner, reason(failure))
+    external = ", ".join(repr(name) for name, _, _ in dataset.external or ())
+    where = f" from {external}" if external else ""
+    return OSError(f"{label(dataset)} cannot be read{where}: {printable(reason(error))}")
+
+
+@contextmanager
+def closing_noticed(dataset: h5py.Dataset) -> Iterator[None]:
+    """If another thread closes the file, h5py's next call fails in any of several obscure ways."""
+    try:
+        yield
+    except H5PY_ERRORS as error:
+        if dataset.id.valid:
+            raise
+        raise ValueError("the dataset's file was closed during the read") from error
+
+
+def descriptor_of(file: h5f.FileID) -> int | None:
+    """HDF5's own descriptor, if it has the file open as one ordinary file."""
+    access = file.get_access_plist()
+    return int(file.get_vfd_handle(access)) if access.get_driver() == h5fd.SEC2 else None
+
+
+@contextmanager
+def cut_noticed(dataset: h5py.Dataset) -> Iterator[None]:
+    """HDF5 checks a file's length only on opening it. What is cut off later reads as zeros."""
+    try:
+        yield
+    except H5PY_ERRORS:
+        check_length(dataset)  # the cause of whatever else went wrong
+        raise
+    check_length(dataset)
+
+
+def check_length(dataset: h5py.Dataset | h5py.File) -> tuple[int | None, int]:
+    """Refuse a file that has been cut. Returns a descriptor by which to watch it, and its size."""
+    with phil:
+        file = h5i.get_file_id(dataset.id)
+        descriptor, intent = descriptor_of(file), file.get_intent()
+        if descriptor is None or intent & h5f.ACC_SWMR_READ:  # its writer may promise ahead
+            return None, 0
+        if intent & h5f.ACC_RDWR and file_size(descriptor) < file.get_filesize():
+            h5f.flush(file)  # HDF5 also counts what it has yet to write
+        expected, found = file.get_filesize(), file_size(descriptor)
+    if found < expected:
+        cause = f"cut off since it was opened, so {dataset.name!r} may have lost data"
+        sizes = counted(expected, "byte"), f"{found:,}"
+        raise FormatError(dataset.file.filename, cause, None, *sizes)
+    return descriptor, found

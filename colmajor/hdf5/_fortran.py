@@ -11,11 +11,9 @@ from h5py._objects import phil
 
 from colmajor._paths import StrPath
 from colmajor.hdf5 import _rowloop
-from colmajor.hdf5._engine import prepare
-from colmajor.hdf5._failures import label
-from colmajor.hdf5._library import explained
+from colmajor.hdf5._failures import cut_noticed, explained, label
 from colmajor.hdf5._open import open_file
-from colmajor.hdf5._read import read
+from colmajor.hdf5._read import prepare, read
 from colmajor.hdf5._request import check_dataset
 from colmajor.hdf5._selection import as_index
 from colmajor.hdf5._walk import open_dataset
@@ -89,10 +87,11 @@ def read_row_by_row(
         slots = np.asarray(data).reshape(-1, order="F")
         if dataset.id.get_create_plist().get_fill_time() == h5py.h5d.FILL_TIME_NEVER:
             slots[:] = 0  # HDF5 would leave the places of unwritten data as they are
-        try:
-            _read_rows(dataset, slots, rows, columns)
-        except OSError as error:
-            raise explained(dataset, (rows, columns), error) from error
+        with cut_noticed(dataset):
+            try:
+                _read_rows(dataset, slots, rows, columns)
+            except OSError as error:
+                raise explained(dataset, (rows, columns), error) from error
 
 
 def _read_rows(dataset: h5py.Dataset, slots: Array, rows: range, columns: range) -> None:

@@ -98,7 +98,9 @@ class GuardedFile:
         """Refuse what the library would, for whoever wants the data and not just a look."""
         if self._is_on_disk:
             _ = self.plain
-        elif self.superblock.faults:
+        # The library does not look again at a file that it has open already.
+        cut = self.superblock.cut_off and not self.superblock.flagged_open
+        if self.superblock.faults and (cut or not self._is_on_disk):
             raise self.superblock.faults[0]
 
     def dereference(self, reference: h5py.Reference) -> ObjectID:

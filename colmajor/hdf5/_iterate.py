@@ -12,17 +12,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from colmajor.hdf5._engine import fill, prepare
-from colmajor.hdf5._failures import label
+from colmajor.hdf5._failures import closing_noticed, label
 from colmajor.hdf5._open import check_name_is_current, open_file
-from colmajor.hdf5._read import read
-from colmajor.hdf5._request import (
-    Request,
-    by_name,
-    check_dataset,
-    only_h5py_understands,
-    understand,
-)
+from colmajor.hdf5._plan import DEFAULT_MEMORY
+from colmajor.hdf5._read import prepare, read
+from colmajor.hdf5._request import Request, Slab, by_name, check_dataset, is_irregular, make_request
+from colmajor.hdf5._routes import read_slab
 from colmajor.hdf5._selection import cut, per_chunk
 from colmajor.hdf5._walk import open_dataset
 from colmajor.memory import Array, Block, budget, check_order, fit_block, thread_count
@@ -50,7 +45,7 @@ def iter_blocks(
     Parameters
     ----------
     dataset, selection, order, dtype, threads
-        As for `read`, but the selection cannot be a mask of the whole dataset.
+        As for `read`, but the selection cannot be a mask over several axes.
     axis : int, optional
         Cut along this axis of the result only: 1 gives whole columns of a matrix.
     memory : int, optional
@@ -80,7 +75,8 @@ def iter_blocks(
             index, part = request.selection.part(box)
             block = np.empty(part.shape + request.shape[len(index) :], request.dtype, order)
             target = by_name(block, request.stored)[part.view]
-            fill(dataset, part.axes, request.fields, target, None, threads)
+            with closing_noticed(dataset):
+                read_slab(Slab(dataset, part.axes, request.fields), target, DEFAULT_MEMORY, threads)
             yield index, block
             del block, target  # or two would be alive while the next is made
 
@@ -162,7 +158,7 @@ class _Source:
             if any(now < then for now, then in zip(dataset.shape, self.shape, strict=False)):
                 raise ValueError(f"{label(dataset)} has shrunk since the Dask array was made")
             box, within_item = (*index[: self.rank], ...), (..., *index[self.rank :])
-            shape = understand(dataset, box, None).shape
+            shape = make_request(dataset, box, None).shape
             block = np.empty(shape, self.dtype, self.order)
             read(dataset, box, out=block, threads=1)  # Dask runs a task on each core
         return block[within_item]
@@ -177,14 +173,18 @@ def _divide(
 ) -> tuple[Request, list[list[slice]]]:
     """Cut each axis of the dataset's selection into the sides of blocks."""
     check_dataset(dataset)
-    if only_h5py_understands(dataset, selection):
+    if is_irregular(dataset, selection):
         raise ValueError(f"{label(dataset)}: only a box with axes can be cut into blocks")
-    request = understand(dataset, selection, dtype)
+    request = make_request(dataset, selection, dtype)
     if request.mask is not None:
-        raise ValueError(f"{label(dataset)}: a mask of the whole dataset cannot be cut into blocks")
+        if request.mask.ndim > 1:
+            raise ValueError(
+                f"{label(dataset)}: a mask over several axes cannot be cut into blocks"
+            )
+        request = make_request(dataset, (np.flatnonzero(request.mask), *request.fields), dtype)
     axes, counts = request.selection.axes, request.selection.counts
     item_shape = request.shape[len(request.selection.shape) :]
-    most = budget(memory, _BLOCK_BYTES) // max(request.dtype.itemsize * math.prod(item_shape), 1)
+    items = budget(memory, _BLOCK_BYTES) // max(request.dtype.itemsize * math.prod(item_shape), 1)
     grid = dataset.chunks or (1,) * len(axes)
     unit = list(map(per_chunk, axes, grid))
     if axis is not None:
@@ -193,5 +193,5 @@ def _divide(
         unit = [unit[k] if k == only else max(counts[k], 1) for k in range(len(axes))]
     rank = range(len(axes))
     # Whole rows are quickest to read, but a column-major block should have columns to speak of.
-    block_shape = fit_block(counts, most, (rank, 128), (reversed(rank), most), unit=unit)
+    block_shape = fit_block(counts, items, (rank, 128), (reversed(rank), items), unit=unit)
     return request, [list(cut(*along)) for along in zip(axes, block_shape, grid, strict=True)]

@@ -1,34 +1,62 @@
-"""Read any selection of any dataset into the layout that is asked for."""
+"""Read any selection of any dataset into the layout that is asked for.
 
+A read goes one way: `_request.py` says what is wanted, `_plan.py` chooses a route and cuts the work
+into blocks, and `_routes.py` has storage's transfer loop move them.
+"""
+
+import itertools
+import math
+import warnings
+import weakref
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import h5py
 import numpy as np
 from numpy.typing import DTypeLike
 
-from colmajor.hdf5._engine import fill, prepare
-from colmajor.hdf5._failures import closing_noticed, label, missing_filter, unreadable
-from colmajor.hdf5._plan import DEFAULT_MEMORY
+from colmajor._text import printable
+from colmajor.hdf5._failures import (
+    check_length,
+    closing_noticed,
+    cut_noticed,
+    explained,
+    label,
+    load_plugins,
+)
+from colmajor.hdf5._guards import check_type
+from colmajor.hdf5._open import H5PY_ERRORS
+from colmajor.hdf5._plan import DEFAULT_MEMORY, choose_route, grain_of
 from colmajor.hdf5._request import (
     Request,
+    Slab,
     by_name,
     check_dataset,
-    only_h5py_understands,
+    is_irregular,
+    make_request,
     result_dtype,
-    understand,
 )
-from colmajor.hdf5._small import read_small
+from colmajor.hdf5._routes import ChunkDecoder, read_slab
+from colmajor.hdf5._sources import missing_sources, segments
 from colmajor.memory import (
     Array,
-    blocks,
+    Block,
+    axes_in,
     budget,
     check_order,
     check_out,
+    contiguous_strides,
     copy_into,
     fit_block,
+    offset_of,
+    shape_of,
     thread_count,
     unmask,
 )
+from colmajor.storage import DECODED_AT_ONCE, Indices, file_size, run_length
+
+_SMALL_BYTES = 64 << 10
+_CHUNKS_REMEMBERED = 4096
 
 
 def read(
@@ -89,7 +117,7 @@ def read(
     """
     check_order(order)
     if out is None and memory is None and threads is None and isinstance(dataset, h5py.Dataset):
-        small = read_small(dataset, selection)
+        small = _read_small(dataset, selection)
         # One item of variable length can pass for an array, so those are converted below.
         if small is not None and (dtype is None or not dataset.dtype.hasobject):
             return _arranged(small, order, dtype)
@@ -99,23 +127,68 @@ def read(
     if isinstance(out, np.ndarray) and dtype is not None and np.dtype(dtype) != out.dtype:
         raise TypeError(f"dtype is {np.dtype(dtype)}, but out holds {out.dtype}")
     with closing_noticed(dataset):
-        if only_h5py_understands(dataset, selection):
+        if is_irregular(dataset, selection):
             prepare(dataset)
-            return _read_whole(dataset, selection, order, dtype, out)
+            return _read_irregular(dataset, selection, order, dtype, out)
 
-        request = understand(dataset, selection, getattr(out, "dtype", dtype))
+        request = make_request(dataset, selection, getattr(out, "dtype", dtype))
         if out is not None:
             check_out(out, request.shape)
         prepare(dataset, request.selection.axes)
         result = np.empty(request.shape, request.dtype, order) if out is None else out
         target = by_name(np.asarray(result), request.stored)
-        if request.mask is not None:
-            _fill_masked(dataset, request, request.mask, target, memory, threads)
+        if request.mask is None:
+            slab = Slab(dataset, request.selection.axes, request.fields)
+            read_slab(slab, target[request.selection.view], memory, threads)
         else:
-            target = target[request.selection.view]
-            fill(dataset, request.selection.axes, request.fields, target, memory, threads)
+            _read_masked(dataset, request, request.mask, target, memory, threads)
     unmask(result)
     return result[()] if out is None and not result.ndim else result
+
+
+def read_into(dataset: h5py.Dataset, out: Array, box: Block, memory: int | None = None) -> None:
+    """Fill `out` from a box of slices, as `read` does. The box may go on into an array dtype."""
+    own, within_item = box[: dataset.ndim], box[dataset.ndim :]
+    if within_item and shape_of(within_item) != dataset.dtype.shape:
+        items = read(dataset, own, dtype=out.dtype, memory=memory, threads=thread_count(None))
+        copy_into(out, items[(..., *within_item)])
+    else:
+        read(dataset, own or ..., out=out, memory=memory)
+
+
+def prepare(dataset: h5py.Dataset, axes: tuple[Indices, ...] | None = None) -> None:
+    """Load the filters that a read needs, and warn of data that it cannot find."""
+    load_plugins(dataset)
+    if missing := missing_sources(dataset, axes):
+        more = f" and {len(missing) - 5:,} more" if len(missing) > 5 else ""
+        named = printable(", ".join(map(str, missing[:5])))
+        warnings.warn(
+            f"{label(dataset)} is virtual and cannot find {named}{more}: "
+            "that part reads as fill values or is left out",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    if short := _short_external_file(dataset, axes):
+        words = f"{label(dataset)} lies in {short!r}, which is cut off: the rest reads as zeros"
+        warnings.warn(words, RuntimeWarning, stacklevel=3)
+
+
+def _short_external_file(dataset: h5py.Dataset, axes: tuple[Indices, ...] | None) -> str | None:
+    """The name of one that lacks bytes between the first and the last element of `axes`."""
+    end = 0  # of each segment, within the dataset's bytes
+    for segment in segments(dataset.id):
+        end += segment.used
+        if segment.state() != "cut off" or not all(map(len, axes or ())):
+            continue
+        if not axes:
+            return segment.name
+        size = dataset.dtype.itemsize
+        strides = contiguous_strides(dataset.shape, size, "C")
+        first, last = (offset_of([int(each[k]) for each in axes], strides) for k in (0, -1))
+        lost = segment.offset + segment.used - segment.path.stat().st_size
+        if first < end and last + size > end - lost:
+            return segment.name
+    return None
 
 
 def _arranged(value: Any, order: Literal["C", "F"], dtype: DTypeLike | None) -> Any:
@@ -128,17 +201,18 @@ def _arranged(value: Any, order: Literal["C", "F"], dtype: DTypeLike | None) -> 
     return result if is_array else result[()]
 
 
-def _read_whole(
+def _read_irregular(
     dataset: h5py.Dataset,
     selection: object,
     order: Literal["C", "F"],
     dtype: DTypeLike | None,
     out: Array | None,
 ) -> Any:
-    try:
-        value = dataset[selection]
-    except OSError as error:
-        raise missing_filter(dataset) or unreadable(dataset, error) from error
+    with cut_noticed(dataset):
+        try:
+            value = dataset[selection]
+        except OSError as error:
+            raise explained(dataset, (), error) from error
     if isinstance(value, h5py.Empty):
         if out is not None:
             raise ValueError(f"{label(dataset)} has a null dataspace: there is nothing to read")
@@ -150,19 +224,125 @@ def _read_whole(
     return out
 
 
-def _fill_masked(
+def _read_masked(
     dataset: h5py.Dataset, request: Request, mask: Array, result: Array, memory: int, threads: int
 ) -> None:
-    """A mask picks in row-major order, so go through the dataset in that order, band by band."""
+    """Read blocks of whole chunks, and put what the mask picks from each in its places."""
     item_shape = result.shape[1:]
     item_bytes = max(result[:1].nbytes, dataset.dtype.itemsize)
-    most = max(memory // 4 // item_bytes, 1)
-    band_shape = fit_block(mask.shape, most, (reversed(range(mask.ndim)), most))
-    filled = 0
-    for band in blocks(mask.shape, band_shape):
-        if count := int(np.count_nonzero(mask[band])):
-            values = np.empty(mask[band].shape + item_shape, request.stored)
-            axes = tuple(range(part.start, part.stop) for part in band)
-            fill(dataset, axes, request.fields, values, -(-memory // 2), threads)
-            copy_into(result[filled : filled + count], values[mask[band]])
-            filled += count
+    grain = grain_of(Slab(dataset))
+    for cost in (item_bytes, item_bytes + 8):
+        items = max(memory // 4 // cost, 1)
+        sides = fit_block(mask.shape, items, (axes_in("C", mask.ndim), items), unit=grain)
+        if run_length(mask.shape, sides, "C") == math.prod(sides):
+            break  # only where blocks lie side by side does each pick need a number for its place
+    for box, places in _places(mask, sides, (), np.zeros((), np.intp)):
+        picked = mask[box]
+        values = np.empty(picked.shape + item_shape, request.stored)
+        slab = Slab(dataset, tuple(range(side.start, side.stop) for side in box), request.fields)
+        read_slab(slab, values, -(-memory // 2), threads)
+        values = values[picked]
+        if isinstance(places, slice):
+            copy_into(result[places], values)
+        else:
+            result[places] = _arranged(values, "C", result.dtype)
+
+
+def _places(
+    mask: Array, sides: tuple[int, ...], box: Block, starts: Array
+) -> Iterator[tuple[Block, slice | Array]]:
+    """Yield each block in which the mask picks something, and where in the result that belongs.
+
+    A mask picks in row-major order. `box` fixes the first axes, and for each index within it,
+    `starts` is the place of the next pick that begins with that index.
+    """
+    axis = len(box)
+    whole = tuple(slice(0, length) for length in mask.shape[axis + 1 :])
+    for start in range(0, mask.shape[axis], sides[axis]):
+        inner = (*box, slice(start, min(start + sides[axis], mask.shape[axis])))
+        picked = mask[inner]
+        if not (total := int(np.count_nonzero(picked))):
+            continue
+        counts = _count(picked, axis) if starts.size > 1 else total
+        if sides[axis + 1 :] != mask.shape[axis + 1 :]:
+            each = _count(picked, axis + 1)
+            yield from _places(mask, sides, inner, starts[..., None] + each.cumsum(-1) - each)
+        elif starts.size == 1:
+            yield inner + whole, slice(starts.item(), starts.item() + total)
+        else:
+            each = np.ravel(counts)
+            places = np.repeat(starts.ravel() + each - each.cumsum(), each)
+            places += np.arange(total)
+            yield inner + whole, places
+        starts = starts + counts
+
+
+def _count(picked: Array, axes_kept: int) -> Array:
+    return np.asarray(np.count_nonzero(picked, tuple(range(axes_kept, picked.ndim))))
+
+
+class _Shortcut:
+    """What a small read must know of a dataset. Asking h5py costs microseconds each time."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        slab = Slab(dataset)
+        if slab.dtype.hasobject:
+            check_type(dataset.id.get_type())
+        # HDF5 does not notice a chunk that inflates to the wrong size, so we look at each once.
+        self.decodable = bool(slab.filters) and choose_route(slab)[0] == "chunks"
+        self.chunks, self.checked = slab.chunks, set[tuple[int, ...]]()
+        # Other files must be looked for each time, and we decode a large chunk in less memory.
+        elsewhere = slab.layout == h5py.h5d.VIRTUAL or slab.properties.get_external_count()
+        barred = elsewhere or (self.decodable and slab.chunk_bytes > DECODED_AT_ONCE)
+        self.max_items = 0 if barred else _SMALL_BYTES // slab.dtype.itemsize
+        self.descriptor, self.file_size = check_length(dataset)
+
+    def check_chunks(self, dataset: h5py.Dataset, box: list[range]) -> None:
+        decoder = None
+        for corner in itertools.product(*map(_chunk_starts, box, self.chunks)):
+            if corner not in self.checked:
+                decoder = decoder or ChunkDecoder(Slab(dataset))
+                decoder.decode(corner)
+                if len(self.checked) == _CHUNKS_REMEMBERED:
+                    self.checked.clear()
+                self.checked.add(corner)
+
+
+_shortcuts: dict[int, _Shortcut] = {}  # by identity, because h5py's objects are slow to compare
+
+
+def _read_small(dataset: h5py.Dataset, selection: object) -> Any:
+    """Return `dataset[selection]` if that is a small box and all goes well, else None.
+
+    A plan would take longer than the read, and h5py's chunk cache serves a loop of such reads.
+    """
+    entries = selection if type(selection) is tuple else (selection,)
+    try:
+        if not (shortcut := _shortcuts.get(id(dataset))):
+            shortcut = _shortcuts[id(dataset)] = _Shortcut(dataset)
+            weakref.finalize(dataset, _shortcuts.pop, id(dataset), None)
+        box = list(map(range, dataset.shape))
+        for axis, entry in enumerate(entries):
+            if type(entry) is slice:
+                box[axis] = box[axis][entry]
+            elif type(entry) is int:
+                box[axis] = box[axis][entry:][:1]
+            elif entry is not Ellipsis or axis != len(entries) - 1:
+                return None
+        span = 1
+        for indices in box:
+            span *= indices.stop - indices.start
+        if not 0 < span <= shortcut.max_items:
+            return None
+        if shortcut.decodable:
+            shortcut.check_chunks(dataset, box)
+        values = dataset[selection]
+        if shortcut.descriptor is not None and file_size(shortcut.descriptor) != shortcut.file_size:
+            shortcut.descriptor, shortcut.file_size = check_length(dataset)
+    except (*H5PY_ERRORS, IndexError, AttributeError):
+        return None  # the planned read will say what is wrong, or do what h5py cannot
+    return values
+
+
+def _chunk_starts(indices: range, side: int) -> range:
+    return range(indices.start - indices.start % side, indices.stop, side)

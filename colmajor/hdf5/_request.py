@@ -1,5 +1,6 @@
-"""Check a read's arguments, and work out the result's shape and dtype before any data moves."""
+"""The first step of a read: check its arguments, and work out the result's shape and dtype."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,12 @@ from numpy.typing import DTypeLike
 
 from colmajor._text import close_names
 from colmajor.errors import FormatError
-from colmajor.hdf5._failures import label
+from colmajor.hdf5._failures import filters_of, label
 from colmajor.hdf5._guards import check_type
 from colmajor.hdf5._open import H5PY_ERRORS, reason
-from colmajor.hdf5._selection import Selection, parse, split_fields, whole_mask
-from colmajor.memory import Array
+from colmajor.hdf5._selection import Selection, chunks_touched, parse, split_fields, whole_mask
+from colmajor.memory import Array, Block
+from colmajor.storage import Indices, Pipeline
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,35 @@ class Request:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     stored: np.dtype[Any]  # what HDF5 delivers
+
+
+class Slab:
+    """Some indices on each axis of a dataset, or all, with the facts of how it is stored."""
+
+    def __init__(
+        self,
+        dataset: h5py.Dataset,
+        axes: tuple[Indices, ...] | None = None,
+        fields: tuple[str, ...] = (),
+    ) -> None:
+        self.dataset, self.fields = dataset, fields
+        self.axes = tuple(map(range, dataset.shape)) if axes is None else axes
+        self.shape = tuple(map(len, self.axes))
+        self.dtype: np.dtype[Any] = dataset.dtype
+        self.properties = dataset.id.get_create_plist()
+        self.layout = self.properties.get_layout()
+        chunked = self.layout == h5py.h5d.CHUNKED
+        self.chunks: tuple[int, ...] = self.properties.get_chunk() if chunked else ()
+        self.chunk_bytes: int = math.prod(self.chunks) * self.dtype.itemsize
+        self.filters = filters_of(self.properties)
+        self.pipeline = Pipeline.of(self.filters, self.dtype.itemsize)
+
+    def indices(self, box: Block) -> tuple[Indices, ...]:
+        """The dataset's indices behind a box of this slab."""
+        return tuple(indices[side] for indices, side in zip(self.axes, box, strict=True))
+
+    def chunk_count(self) -> int:
+        return math.prod(map(chunks_touched, self.axes, self.chunks)) if self.chunks else 0
 
 
 def check_dataset(dataset: object) -> None:
@@ -40,13 +71,13 @@ def check_dataset(dataset: object) -> None:
         raise FormatError(dataset.file.filename, cause) from None
 
 
-def only_h5py_understands(dataset: h5py.Dataset, selection: object) -> bool:
-    """A scalar or null dataspace, a region reference or a MultiBlockSlice: these are not boxes."""
+def is_irregular(dataset: h5py.Dataset, selection: object) -> bool:
+    """A scalar or null dataspace, a region reference or a MultiBlockSlice: these are not slabs."""
     special = (h5py.MultiBlockSlice, h5py.RegionReference)
     return not dataset.shape or any(isinstance(e, special) for e in split_fields(selection)[1])
 
 
-def understand(dataset: h5py.Dataset, selection: object, dtype: DTypeLike | None) -> Request:
+def make_request(dataset: h5py.Dataset, selection: object, dtype: DTypeLike | None) -> Request:
     fields, entries = split_fields(selection)
     try:
         item = _item_dtype(dataset.dtype, fields)

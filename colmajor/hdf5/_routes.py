@@ -1,87 +1,228 @@
-"""Choose how a dataset's bytes reach us. Whatever a fast route cannot prove safe goes to HDF5."""
+"""The last step of a read: the three routes by which a slab's bytes reach an array.
 
-import math
+Each is the source of a transfer. Threads share it, and call `read_into` for different boxes.
+"""
+
+import io
+import itertools
 import os
-from typing import Literal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import h5py
-from h5py import h5d, h5f, h5fd, h5i, h5t, h5z
+import numpy as np
+from h5py._objects import phil
 
-from colmajor.hdf5._selection import Indices
+from colmajor.errors import FormatError
+from colmajor.hdf5._failures import corrupt_chunk, cut_noticed, explained
+from colmajor.hdf5._open import H5PY_ERRORS
+from colmajor.hdf5._plan import Blocking, choose_route, plan_blocks
+from colmajor.hdf5._request import Slab
+from colmajor.hdf5._selection import as_index, cut
+from colmajor.memory import (
+    BEYOND_CACHE,
+    Array,
+    Block,
+    Scratch,
+    axes_in,
+    blocks,
+    copy_into,
+    fastest_first,
+    fit_block,
+    strided_copy,
+)
+from colmajor.storage import DECODED_AT_ONCE, File, Flat, Indices, InMemory, Pipeline, Plan
 
-Route = Literal["contiguous", "chunks", "library"]
-
-# The filters that we undo ourselves, in the order in which they must have been applied.
-OWN_FILTERS = (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE, h5z.FILTER_FLETCHER32)
-
-# HDF5 gathers smaller unfiltered chunks faster than we can, and reads larger ones piece by piece.
-_PLAIN_CHUNK_BYTES = range(32 << 10, (2 << 20) + 1)
-
-
-def choose_route(
-    dataset: h5py.Dataset, axes: tuple[Indices, ...], fields: tuple[str, ...]
-) -> tuple[Route, str]:
-    """Return the route and the reason for it."""
-    properties = dataset.id.get_create_plist()
-    layout = properties.get_layout()
-    # Virtual and external storage both show `chunks=None`, as contiguous storage does.
-    if layout == h5d.VIRTUAL:
-        return "library", "the dataset is virtual: HDF5 gathers it from its sources"
-    if properties.get_external_count():
-        return "library", "the data lies in external files"
-    if layout == h5d.COMPACT:
-        return "library", "the data lies inside the dataset's header"
-    if fields:
-        return "library", "HDF5 picks the fields out of each item"
-    if not stored_as_in_memory(dataset):
-        return "library", "HDF5 has to convert the stored type"
-    if layout == h5d.CHUNKED:
-        if obstacle := obstacle_to_chunks(dataset):
-            return "library", obstacle
-        return "chunks", "it lies in chunks, and no filter on them needs HDF5"
-    obstacle = _obstacle_to_offsets(dataset, axes)
-    return ("library", obstacle) if obstacle else ("contiguous", "it lies in the file in one piece")
+_MANY_CHUNKS = 8192
+_INDEX_CACHE_BYTES = 256 << 10  # as the index lies in the file; in memory it is several times that
 
 
-def stored_as_in_memory(dataset: h5py.Dataset) -> bool:
-    """A 12-bit integer calls itself int16, so compare HDF5's types rather than trust the dtype."""
-    dtype = dataset.dtype
-    if dtype.hasobject or dtype.subdtype:
-        return False
-    return bool(dataset.id.get_type() == h5t.py_create(dtype))
+def read_slab(slab: Slab, target: Array, memory: int, threads: int) -> None:
+    """Fill `target`, which has the slab's axes."""
+    if not target.size:
+        return
+    route, _ = choose_route(slab)
+    blocking = plan_blocks(slab, route, target, memory, threads)
+    source = _READERS[route](slab, blocking, stream=target.nbytes > BEYOND_CACHE)
+    with source.opened():
+        Plan(blocking.boxes(slab, target), blocking.threads).run(source, InMemory(target))
 
 
-def filter_codes(dataset: h5py.Dataset) -> tuple[int, ...]:
-    properties = dataset.id.get_create_plist()
-    return tuple(properties.get_filter(n)[0] for n in range(properties.get_nfilters()))
+class _LibraryReader:
+    """HDF5 reads each block. It can read anything, but only one block at a time."""
+
+    order = "C"
+    grain: tuple[int, ...] | None = None  # the plan has seen to that
+
+    def __init__(self, slab: Slab, blocking: Blocking, stream: bool) -> None:
+        self.slab, self.shape, self.dtype = slab, slab.shape, slab.dtype
+        self.buffer_bytes, self.stream = blocking.buffer_bytes, stream
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with cut_noticed(self.slab.dataset), small_index_cache(self.slab):
+            yield
+
+    def read_into(self, out: Array, box: Block) -> None:
+        copy_into(out, self._ask_library(self.slab.indices(box)), self.stream)
+
+    def _ask_library(self, axes: tuple[Indices, ...]) -> Array:
+        """h5py starts from zeroed memory, which is what unwritten data reads as."""
+        try:
+            values: Array = self.slab.dataset[(*map(as_index, axes), *self.slab.fields)]
+        except OSError as error:
+            raise explained(self.slab.dataset, axes, error) from error
+        return values
 
 
-def obstacle_to_chunks(dataset: h5py.Dataset) -> str | None:
-    codes = filter_codes(dataset)
-    if codes != tuple(code for code in OWN_FILTERS if code in codes):
-        return "only HDF5 can undo its filters"
-    itemsize = dataset.dtype.itemsize
-    if not codes and math.prod(dataset.chunks) * itemsize not in _PLAIN_CHUNK_BYTES:
-        return "HDF5 reads unfiltered chunks of this size best"
-    shuffled = codes[:1] == (h5z.FILTER_SHUFFLE,)
-    if shuffled and dataset.id.get_create_plist().get_filter(0)[2] != (itemsize,):
-        return "it was shuffled in items of another size"
-    if h5i.get_file_id(dataset.id).get_intent() & h5f.ACC_SWMR_READ:
-        return "another program may be writing the file"
-    return None
+class _ContiguousReader(_LibraryReader):
+    """The file is read at offsets, without HDF5 or its lock."""
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        dataset = self.slab.dataset
+        with _DatasetFile(dataset) as file:
+            self._flat = Flat(file, dataset.id.get_offset(), dataset.shape, self.dtype)
+            yield
+
+    def read_into(self, out: Array, box: Block) -> None:
+        self._flat.gather(out, self.slab.indices(box), self.buffer_bytes, self.stream)
 
 
-def _obstacle_to_offsets(dataset: h5py.Dataset, axes: tuple[Indices, ...]) -> str | None:
-    file = h5i.get_file_id(dataset.id)  # behind an external link, not the file that was opened
-    if file.get_intent() != h5f.ACC_RDONLY:
-        return "the file is open for writing, so its bytes on disk may be stale"
-    if file.get_access_plist().get_driver() != h5fd.SEC2:
-        return "the file is not opened as one ordinary file"
-    if not hasattr(os, "pread"):
-        return "this system cannot read at an offset from several threads"
-    # Behind a user block, data that was never written has an offset all the same.
-    if dataset.id.get_storage_size() != dataset.nbytes or dataset.id.get_offset() is None:
-        return "the data was never written: HDF5 supplies the fill value"
-    if not axes or not isinstance(axes[-1], range):
-        return "the selection picks single elements"
-    return None
+class _DatasetFile(File):
+    """The very file that HDF5 has open, even if it has been renamed, or is closed meanwhile."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        with phil:
+            file = h5py.h5i.get_file_id(dataset.id)
+            super().__init__(io.FileIO(os.dup(file.get_vfd_handle())), os.fsdecode(file.name))
+        self._dataset = dataset
+
+    def cut_off(self) -> FormatError:
+        cause = f"cut off: the file ends inside the data of {self._dataset.name!r}"
+        return FormatError(self.name, cause, os.fstat(self.fileno()).st_size)
+
+
+class _ChunkReader(_LibraryReader):
+    """Our own threads decode the chunks. Any that is in doubt goes to the library."""
+
+    def __init__(self, slab: Slab, blocking: Blocking, stream: bool) -> None:
+        super().__init__(slab, blocking, stream)
+        self._decoder, self._scratch = ChunkDecoder(slab), Scratch()
+
+    def read_into(self, out: Array, box: Block) -> None:
+        axes = self.slab.indices(box)
+        if out.dtype == self.dtype and out.strides[-1] == out.itemsize:
+            self._gather(out, axes)
+            return
+        # Chunks are often thin along the array's fastest axis (one frame, one row). Written one by
+        # one, each would touch every cache line, so they meet in a buffer first.
+        items = self.buffer_bytes // self.dtype.itemsize
+        runs = (fastest_first(out.strides), 256), (axes_in("C", out.ndim), items)
+        for piece in blocks(out.shape, fit_block(out.shape, items, *runs)):
+            values = self._scratch.array(out[piece].shape, self.dtype, "C")
+            self._gather(values, tuple(a[p] for a, p in zip(axes, piece, strict=True)))
+            copy_into(out[piece], values, self.stream)
+
+    def _gather(self, block: Array, axes: tuple[Indices, ...]) -> None:
+        block_bytes, decode = block[..., np.newaxis].view(np.uint8), self._decoder.decode
+        for overlaps in itertools.product(*map(_overlaps, axes, self.slab.chunks)):
+            corner, in_block, in_chunk = zip(*overlaps, strict=True)
+            if (decoded := decode(corner)) is not None:
+                strided_copy(block_bytes[in_block], decoded[in_chunk])
+            else:
+                box = tuple(a[p] for a, p in zip(axes, in_block, strict=True))
+                copy_into(block[in_block], self._ask_library(box))
+            del decoded  # or two would be alive while the next is made
+
+
+def _overlaps(indices: Indices, chunk: int) -> Iterator[tuple[int, slice, Any]]:
+    """For each chunk along one axis: where it starts, its place in the block, what it gives."""
+    for positions in cut(indices, 1, chunk):
+        start = int(indices[positions.start]) // chunk * chunk
+        yield start, positions, as_index(indices[positions], start)
+
+
+_READERS = {"library": _LibraryReader, "contiguous": _ContiguousReader, "chunks": _ChunkReader}
+
+
+class ChunkDecoder(threading.local):
+    """Fetches chunks as they are stored, and decodes them outside h5py's lock."""
+
+    def __init__(self, slab: Slab) -> None:
+        self._slab, self._extent = slab, slab.dataset.shape
+        self._buffer = memoryview(b"")
+        self._latest: tuple[tuple[int, ...], Array | None] = ((), None)
+
+    def decode(self, corner: tuple[int, ...]) -> Array | None:
+        """Return a chunk's bytes, with one more axis for the bytes of an item.
+
+        They last until this thread asks for another chunk. None means that HDF5 has to judge
+        this one: it is missing, ambiguous or damaged.
+        """
+        if corner != self._latest[0]:  # one large chunk serves many pieces
+            self._latest = ((), None)
+            self._latest = (corner, self._decode(corner))
+        return self._latest[1]
+
+    def _decode(self, corner: tuple[int, ...]) -> Array | None:
+        slab = self._slab
+        size, pipeline = slab.chunk_bytes, slab.pipeline
+        try:
+            skipped, length = self._fetch(corner)
+        except H5PY_ERRORS:
+            return None
+        # A file may keep its edge chunks unfiltered, and their masks do not say so.
+        if slab.filters and length == size and self._on_edge(corner):
+            return None
+        if skipped:
+            applied = [each for n, each in enumerate(slab.filters) if not skipped >> n & 1]
+            pipeline = Pipeline.of(applied, slab.dtype.itemsize)
+        if not pipeline or (data := pipeline.decode(self._buffer, length, size)) is None:
+            return None
+        if len(data) != size:  # HDF5 would not notice, and return whatever lay in memory
+            found = "more" if len(data) > size else f"{len(data):,}"
+            raise corrupt_chunk(slab.dataset, corner, f"{size:,} bytes expected, {found} found")
+        return pipeline.items(np.frombuffer(data, np.uint8), slab.chunks)
+
+    def _fetch(self, corner: tuple[int, ...]) -> tuple[int, int]:
+        """Ask by coordinates, because the addresses that HDF5 reports are not always right."""
+        stored, size = self._slab.dataset.id, self._slab.chunk_bytes
+        if not self._buffer:  # compression can make noise a little larger
+            self._buffer = np.empty(size + min(size // 16, DECODED_AT_ONCE) + 1024, np.uint8).data
+        try:
+            skipped, data = stored.read_direct_chunk(corner, out=self._buffer)
+        except ValueError:  # it does not fit
+            if not stored.get_storage_size():
+                raise  # of a dataset with no chunk at all, HDF5 gives a random size
+            skipped, data = stored.read_direct_chunk(corner)
+            self._buffer = memoryview(bytearray(data) + self._buffer)
+        return skipped, len(data)
+
+    def _on_edge(self, corner: tuple[int, ...]) -> bool:
+        ends = zip(corner, self._slab.chunks, self._extent, strict=True)
+        return any(start + side > length for start, side, length in ends)
+
+
+@contextmanager
+def small_index_cache(slab: Slab) -> Iterator[None]:
+    """One pass visits each part of a chunk index once, so caching it all would only cost memory."""
+    if slab.chunk_count() < _MANY_CHUNKS:
+        yield
+        return
+    file = h5py.h5i.get_file_id(slab.dataset.id)
+    with phil:
+        usual, small = file.get_mdc_config(), file.get_mdc_config()
+        usual.set_initial_size, usual.initial_size = True, file.get_mdc_size()[0]
+        ours_to_restore = usual.max_size > _INDEX_CACHE_BYTES  # if not, another thread was first
+        if ours_to_restore:
+            small.set_initial_size = True
+            small.initial_size = small.min_size = small.max_size = _INDEX_CACHE_BYTES
+            file.set_mdc_config(small)
+    try:
+        yield
+    finally:
+        if ours_to_restore and file.valid:
+            file.set_mdc_config(usual)

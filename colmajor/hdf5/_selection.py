@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 
 from colmajor._text import counted
 from colmajor.memory import Array, Block
-
-Indices = range | NDArray[np.int64]  # ascending
+from colmajor.storage import Indices as Indices
 
 _FORWARDS, _BACKWARDS = slice(None), slice(None, None, -1)
 
@@ -73,7 +72,7 @@ def whole_mask(entries: Sequence[Any], shape: tuple[int, ...]) -> Array | None:
 
 
 def parse(entries: Sequence[Any], shape: tuple[int, ...]) -> Selection:
-    """Understand NumPy's basic indexing, and one ascending list or mask as h5py does."""
+    """Take NumPy's basic indexing, and one ascending list or mask as h5py does."""
     ellipses = sum(entry is Ellipsis for entry in entries)
     given = sum(entry is not None for entry in entries) - ellipses
     if ellipses > 1:
@@ -152,14 +151,10 @@ def cut(indices: Indices, side: int, chunk: int = 1, lead: int = 0) -> Iterator[
         start = stop
 
 
-def step_of(indices: Indices) -> int:
-    """The least distance from one index to the next."""
-    return indices.step if isinstance(indices, range) else 1
-
-
 def per_chunk(indices: Indices, chunk: int) -> int:
     """The most of these indices that can lie in one chunk."""
-    return max(min(-(-chunk // step_of(indices)), len(indices)), 1)
+    step = indices.step if isinstance(indices, range) else 1
+    return max(min(-(-chunk // step), len(indices)), 1)
 
 
 def chunks_touched(indices: Indices, chunk: int) -> int:

@@ -18,6 +18,7 @@ from h5py import h5d, h5i, h5s
 
 from colmajor._limits import MAX_NESTING
 from colmajor.errors import FormatError
+from colmajor.hdf5._failures import check_length
 from colmajor.hdf5._guards import open_guarded, open_object, path_of
 from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file
 from colmajor.memory import index_at
@@ -156,7 +157,9 @@ class VirtualDataset:
                 root = h5i.get_file_id(self._dataset)
             else:
                 open_source = open_guarded if self._guard else open_file
-                root = stack.enter_context(open_source(source.path)).id
+                file = stack.enter_context(open_source(source.path))
+                check_length(file)  # HDF5 does not look again at a source that it has open
+                root = file.id
             return open_object(root, source.dataset.encode("utf-8", "surrogateescape"))
         except H5PY_ERRORS:
             return None

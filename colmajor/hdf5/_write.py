@@ -2,20 +2,51 @@
 
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5s
+from h5py._hl.base import array_for_new_object, guess_dtype
+from h5py._objects import phil
 from numpy.typing import ArrayLike
 
 from colmajor._text import printable
-from colmajor.hdf5._encode import PIECE_BYTES, encode_chunk
-from colmajor.hdf5._index_cache import small_index_cache
+from colmajor.hdf5._failures import descriptor_of
 from colmajor.hdf5._open import H5PY_ERRORS
-from colmajor.hdf5._plan import DEFAULT_MEMORY, make_plan
-from colmajor.hdf5._routes import filter_codes, obstacle_to_chunks, stored_as_in_memory
-from colmajor.memory import BEYOND_CACHE, Array, blocks, budget, copy_into, fastest_first
+from colmajor.hdf5._plan import (
+    BLOCK_BYTES,
+    CHUNKS_PER_BLOCK,
+    DEFAULT_MEMORY,
+    choose_route,
+    grain_of,
+    plan_blocks,
+)
+from colmajor.hdf5._read import read_into
+from colmajor.hdf5._request import Slab
+from colmajor.hdf5._routes import small_index_cache
+from colmajor.hdf5._selection import chunks_touched
+from colmajor.memory import (
+    BEYOND_CACHE,
+    Array,
+    Block,
+    Scratch,
+    axes_in,
+    blocks,
+    budget,
+    copy_into,
+    fit_block,
+    shape_of,
+)
+from colmajor.storage import InMemory, Plan, Readable, reserve, transfer
+
+# Upper bounds on what HDF5 adds to the file beside the values.
+_HEADER_BYTES = 64 << 10
+_INDEX_BYTES = 32  # for each chunk of the dataset: some kinds of index are made whole at once
+_ENTRY_BYTES = 64  # for an item of variable length, and for each axis of a chunk
 
 
 def write(
@@ -28,7 +59,8 @@ def write(
 ) -> h5py.Dataset:
     """Do what `group.create_dataset(name, data=array)` does, without its row-major copy.
 
-    The dataset gets its name only once it is complete, so a failed write leaves none behind.
+    The dataset gets its name only once it is complete, so a failed write leaves none behind,
+    and the rest of the file as it was.
 
     Parameters
     ----------
@@ -36,9 +68,10 @@ def write(
     name : str
         It must not exist yet. Missing groups on the way are made.
     array : array_like
-        In any layout: column-major, strided, or an `np.memmap`.
+        In any layout: column-major, strided, or an `np.memmap`. A lazy array (h5py, Zarr, Dask,
+        xarray) is asked for a block at a time.
     memory : int, optional
-        The scratch budget in bytes, 20 MiB by default. One chunk is the floor.
+        The scratch budget in bytes, 20 MiB by default. One chunk of either side is the floor.
     **create_dataset_options
         For `create_dataset`: `chunks`, `compression`, `dtype` and so on.
 
@@ -65,77 +98,268 @@ def write(
     options = dict(create_dataset_options)
     if isinstance(array, h5py.Empty):
         return group.create_dataset(name, data=array, **options)
-    if isinstance(array, list | tuple | str | bytes):  # h5py's own rules, for text above all
-        array = h5py._hl.base.array_for_new_object(array, options.get("dtype"))
-    source = np.asarray(array)
+    source, sample = _source(array, options.get("dtype"), memory)
     shape = options.pop("shape", None)
     if "data" in options or (shape is not None and tuple(np.atleast_1d(shape)) != source.shape):
         raise TypeError(f"{where} takes its data and its shape from the array")
     if options.get("dtype") is None:
         # h5py looks at the items of an object array to tell text from bytes.
-        guessed = h5py._hl.base.guess_dtype(source) if source.dtype == object else None
-        options["dtype"] = guessed or source.dtype
-
-    # Each chunk is written once, so a cache of one is enough. `_discard` could not empty a larger.
-    options |= {"rdcc_nslots": 1, "rdcc_nbytes": PIECE_BYTES}
-    # HDF5 deletes a dataset that has no name when its last handle is closed.
-    draft = group.create_dataset(None, shape=source.shape, **options)
+        options["dtype"] = (guess_dtype(sample) if sample.dtype == object else None) or sample.dtype
+    # Each chunk is written once, so a cache of one is enough. `_draft` could not empty a larger.
+    options |= {"shape": source.shape, "rdcc_nslots": 1, "rdcc_nbytes": BLOCK_BYTES}
     try:
-        _store(draft, source, memory)
-        group[name] = draft
-    except BaseException as error:
-        _discard(draft)
-        if isinstance(error, OSError) and error.errno:  # HDF5's own words run to several lines
-            cause = f"{os.strerror(error.errno)}, so {name!r} was not written"
-            raise OSError(error.errno, cause, group.file.filename) from error
-        raise
-    draft.id.close()
+        with _Room(group) as room, _draft(group, options) as draft:
+            _store(source, draft, room, memory)
+            group[name] = draft
+    except OSError as error:
+        if not error.errno or error.filename:  # the latter is the source's trouble
+            raise
+        cause = f"{os.strerror(error.errno)}, so {name!r} was not written"  # HDF5 takes many lines
+        raise OSError(error.errno, cause, group.file.filename) from error
     return group[name]
 
 
-def _store(dataset: h5py.Dataset, source: Array, memory: int) -> None:
-    if not source.ndim:
-        dataset[()] = source[()]
-    elif source.size and _needs_own_filters(dataset, source):
-        for chunk in blocks(source.shape, dataset.chunks):
-            corner = tuple(side.start for side in chunk)
-            dataset.id.write_direct_chunk(corner, encode_chunk(dataset, source[chunk]))
-    elif source.size:
-        _write_blocks(dataset, source, memory)
-    dataset.flush()  # a full disk shows now, not when the chunk cache is emptied later
+def _source(array: Any, dtype: Any, memory: int) -> tuple[Readable, Array]:
+    """Where the values come from, and all or some of them, from which to tell their type."""
+    if (first := _first_element(array)) is not None:
+        return _Lazy(array, first, memory), first
+    if isinstance(array, list | tuple | str | bytes):  # h5py's own rules, for text above all
+        array = array_for_new_object(array, dtype)
+        if array.ndim > 1 and _row_dtype(array.dtype) and not np.ndim(next(array.flat, 0)):
+            # Rows of variable length that happen to be alike were taken for one more axis.
+            rows = np.empty(array.shape[:-1], array.dtype)
+            for index in np.ndindex(rows.shape):
+                rows[index] = array[index]
+            array = rows
+    array = np.asarray(array)
+    return InMemory(array), array
 
 
-def _discard(draft: h5py.Dataset) -> None:
-    """Closing writes the cached chunk. If a full disk prevents that, HDF5 later crashes."""
-    with suppress(*H5PY_ERRORS):
-        if draft.chunks:
-            draft.id.set_extent((0,) * draft.ndim)  # this drops it unwritten
-    with suppress(*H5PY_ERRORS):
-        draft.id.close()
+def _first_element(array: Any) -> Array | None:
+    """Of an array that is not NumPy's but is sliced like one. None for anything else."""
+    shape = getattr(array, "shape", None)
+    if (
+        isinstance(array, np.ndarray)
+        or not isinstance(getattr(array, "dtype", None), np.dtype)
+        or not (shape and all(isinstance(side, int | np.integer) and side for side in shape))
+        or hasattr(array, "iloc")  # pandas may take a slice for labels, and is in memory anyway
+    ):
+        return None
+    with suppress(TypeError, LookupError, NotImplementedError):
+        first = np.asarray(array[(slice(0, 1),) * len(shape)])
+        if first.shape[: len(shape)] == (1,) * len(shape):
+            return first
+    return None
 
 
-def _needs_own_filters(dataset: h5py.Dataset, source: Array) -> bool:
-    """Are the chunks large, and can we filter them as HDF5 would?"""
-    return bool(
-        filter_codes(dataset)
-        and math.prod(dataset.chunks) * source.itemsize > PIECE_BYTES
-        and dataset.dtype == source.dtype
-        and stored_as_in_memory(dataset)
-        and not obstacle_to_chunks(dataset)
+class _Lazy:
+    """An array that fetches or computes what it is asked for, as the source of a transfer."""
+
+    order = "C"
+
+    def __init__(self, array: Any, first: Array, memory: int) -> None:
+        self._array, self._memory = array, max(memory // 3, 1)
+        item_shape = first.shape[len(array.shape) :]  # HDF5's items may be arrays
+        self.shape = (*map(int, array.shape), *item_shape)
+        self.dtype = first.dtype  # a scale factor or a view may change what the array declares
+        chunks = getattr(array, "chunks", None)
+        if not chunks and isinstance(encoding := getattr(array, "encoding", None), dict):
+            chunks = encoding.get("chunksizes") or encoding.get("chunks")  # of xarray's file
+        self.grain: tuple[int, ...] | None = None
+        if isinstance(chunks, tuple) and len(chunks) == len(array.shape):
+            # Dask lists the size of every chunk along each axis.
+            self.grain = (*(int(np.max(side)) for side in chunks), *item_shape)
+
+    def read_into(self, out: Array, box: Block) -> None:
+        if isinstance(self._array, h5py.Dataset):
+            read_into(self._array, out, box, self._memory)
+        else:
+            rank = len(self._array.shape)
+            items = np.asarray(self._array[box[:rank]])
+            copy_into(out, items[(slice(None),) * rank + box[rank:]])
+
+
+class _Room:
+    """Claims disk space before HDF5 needs it, and gives back what is left.
+
+    HDF5 cannot take back the space that it promised to a write that failed. It would record a
+    length that the file cannot reach, and then nothing in the file could be opened again.
+    """
+
+    def __init__(self, group: h5py.Group) -> None:
+        self._file = h5py.h5i.get_file_id(group.id)
+        self._descriptor = descriptor_of(self._file)
+
+    def claim(self, size: int) -> None:
+        with phil:
+            if self._descriptor is not None:
+                start, size = self._file.get_filesize(), size + _HEADER_BYTES
+                reserve(self._descriptor, size, start)
+                if os.fstat(self._descriptor).st_size < start + size:
+                    # Where space cannot be claimed, this still finds a limit on a file's size.
+                    os.ftruncate(self._descriptor, start + size)
+
+    def __enter__(self) -> "_Room":
+        try:
+            self.claim(0)
+        except OSError:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with phil, suppress(OSError):
+            if self._descriptor is not None and self._file.valid:
+                os.ftruncate(self._descriptor, self._file.get_filesize())
+
+
+@contextmanager
+def _draft(group: h5py.Group, options: dict[str, Any]) -> Iterator[h5py.Dataset]:
+    """A dataset without a name. Unless it gets one, HDF5 deletes it when it is closed."""
+    draft = group.create_dataset(None, **options)
+    try:
+        yield draft
+    except BaseException:
+        # Closing writes the cached chunk. If a full disk prevents that, HDF5 later crashes.
+        with suppress(*H5PY_ERRORS):
+            if draft.chunks:
+                draft.id.set_extent((0,) * draft.ndim)  # this drops it unwritten
+        with suppress(*H5PY_ERRORS):
+            draft.id.close()
+        raise
+    draft.id.close()
+
+
+def _store(source: Readable, dataset: h5py.Dataset, room: _Room, memory: int) -> None:
+    if 0 in source.shape:
+        return
+    slab = Slab(dataset)
+    own_filters = (
+        slab.filters
+        and slab.chunk_bytes > BLOCK_BYTES
+        and slab.dtype == source.dtype
+        and choose_route(slab)[0] == "chunks"
     )
+    target = (_ChunkWriter if own_filters else _LibraryWriter)(slab, source.dtype, room)
+    with small_index_cache(slab):
+        if not source.shape:
+            target.fill(source, ())
+        elif isinstance(source, InMemory):
+            plan = plan_blocks(slab, "library", source.array, memory, threads=1)
+            Plan(plan.boxes(slab, source.array)).run(source, target)
+        else:  # the source may hold a block twice, and we hold it once
+            limit = CHUNKS_PER_BLOCK * slab.chunk_bytes if slab.chunks else memory
+            transfer(source, target, max(min(memory // 3, limit), 1))
+    dataset.flush()  # any trouble shows here, not when the chunk cache is emptied later
 
 
-def _write_blocks(dataset: h5py.Dataset, source: Array, memory: int) -> None:
-    axes = tuple(map(range, source.shape))
-    array_axes = fastest_first(source.strides)
-    plan = make_plan(dataset, axes, "library", "it writes", array_axes, source.dtype, memory, 1)
-    buffer = np.empty(0, source.dtype)
-    with small_index_cache(dataset, axes):
-        for block in plan.blocks(source):
-            part = source[block]
-            if not part.flags.c_contiguous:
-                if len(buffer) < part.size:
-                    buffer = np.empty(part.size, source.dtype)
-                part = buffer[: part.size].reshape(part.shape)
-                copy_into(part, source[block], stream=part.nbytes > BEYOND_CACHE)
-            dataset[block] = part
+class _LibraryWriter:
+    """HDF5 converts, filters and writes each block."""
+
+    order = "C"
+
+    def __init__(self, slab: Slab, given: np.dtype[Any], room: _Room) -> None:
+        self.slab, self.shape, self.room = slab, slab.shape, room
+        self.grain = grain_of(slab) if slab.chunks else None
+        # As in h5py, NumPy rounds to half precision: HDF5 would turn 65510 into infinity.
+        half = slab.dtype.kind == "f" and slab.dtype.itemsize == 2
+        self.dtype = slab.dtype if half else given
+        self._index_bytes = slab.chunk_count() * _INDEX_BYTES
+        self._scratch = Scratch()
+
+    def fill(self, source: Readable, box: Block) -> None:
+        values, dataset = self._values(source, box), self.slab.dataset
+        if (row_dtype := _row_dtype(self.slab.dtype)) is None:
+            self.room.claim(self._growth(box) + _heap_bytes(values))
+            dataset[box] = values if box else values[()]
+            return
+        # h5py's indexing would guess at what the rows are, from how alike this block's are.
+        rows = _rows(values, row_dtype)
+        self.room.claim(self._growth(box) + _heap_bytes(rows))
+        in_file = in_memory = dataset.id.get_space()
+        if box:
+            in_file.select_hyperslab(tuple(side.start for side in box), rows.shape)
+            in_memory = h5s.create_simple(rows.shape)
+        dataset.id.write(in_memory, in_file, rows)
+
+    def _values(self, source: Readable, box: Block) -> Array:
+        """One box in row-major order."""
+        part = source.array[box or ...] if isinstance(source, InMemory) else None
+        if part is not None and part.flags.c_contiguous and part.dtype == self.dtype:
+            return part
+        values = self._scratch.array(shape_of(box), self.dtype, "C")
+        if part is None:
+            source.read_into(values, box)
+        else:
+            copy_into(values, part, values.nbytes > BEYOND_CACHE)
+        return values
+
+    def _growth(self, box: Block) -> int:
+        """The most that writing a box can add to the file, apart from items of variable length."""
+        slab = self.slab
+        widening = 2 if slab.dtype.hasobject else 1  # from a pointer to a place in the file
+        if slab.chunks:  # one more chunk may be waiting in the cache
+            count = math.prod(map(chunks_touched, slab.indices(box), slab.chunks)) + 1
+            each = slab.chunk_bytes * widening * 9 // 8 + _ENTRY_BYTES * len(slab.chunks)
+            return int(count * each + self._index_bytes)
+        if slab.properties.get_external_count() or slab.dataset.id.get_storage_size():
+            return 0
+        return int(slab.dataset.nbytes * widening)  # all at once, on the first write
+
+
+class _ChunkWriter(_LibraryWriter):
+    """We filter each large chunk piece by piece. HDF5 would hold three copies of it at once."""
+
+    def fill(self, source: Readable, box: Block) -> None:
+        slab = self.slab
+        assert slab.pipeline
+        values = source.array[box] if isinstance(source, InMemory) else self._values(source, box)
+        for part in blocks(values.shape, slab.chunks):
+            stored = slab.pipeline.encode(partial(self._pieces, values[part]), self.dtype.itemsize)
+            self.room.claim(len(stored) + self._index_bytes)
+            corner = tuple(a.start + b.start for a, b in zip(box, part, strict=True))
+            slab.dataset.id.write_direct_chunk(corner, stored)
+            del stored  # or two would be alive while the next is made
+
+    def _pieces(self, values: Array) -> Iterator[Array]:
+        """A whole chunk in row-major order. At the dataset's edge, the fill value pads it."""
+        chunks, items = self.slab.chunks, max(BLOCK_BYTES // values.itemsize, 1)
+        sides = fit_block(chunks, items, (axes_in("C", values.ndim), items))
+        buffer = np.empty(math.prod(sides), values.dtype)
+        for block in blocks(chunks, sides):
+            shape = shape_of(block)
+            piece, present = buffer[: math.prod(shape)].reshape(shape), values[block]
+            if present.size < piece.size:
+                piece[...] = self.slab.dataset.fillvalue
+            copy_into(piece[tuple(map(slice, present.shape))], present)
+            yield piece
+
+
+def _row_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """What a row holds, if the items are rows of variable length and not text."""
+    inner = h5py.check_vlen_dtype(dtype)
+    return None if inner is None or inner is str or inner is bytes else np.dtype(inner)
+
+
+def _rows(values: Array, dtype: np.dtype[Any]) -> Array:
+    rows = np.empty(values.shape, h5py.vlen_dtype(dtype))
+    for index, value in np.ndenumerate(values):
+        rows[index] = row = np.asarray(value, dtype, order="C")
+        if row.ndim != 1:
+            raise TypeError(f"an item of variable length must be one row, not of shape {row.shape}")
+    return rows
+
+
+def _heap_bytes(values: Array) -> int:
+    """The most that items of variable length take in the file's heaps, which may be half empty."""
+    if not values.dtype.hasobject:
+        return 0
+    if values.dtype.names:
+        return sum(_heap_bytes(values[name]) for name in values.dtype.names)
+    return sum(2 * _item_bytes(item) + _ENTRY_BYTES for item in values.flat)
+
+
+def _item_bytes(item: object) -> int:
+    if isinstance(item, str):
+        return len(item) * (1 if item.isascii() else 4)
+    return len(item) if isinstance(item, bytes) else getattr(item, "nbytes", 0)

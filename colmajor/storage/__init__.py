@@ -5,6 +5,11 @@ import typing as _typing
 from colmajor._lazy import lazy_exports as _lazy_exports
 
 if _typing.TYPE_CHECKING:
+    from colmajor.storage._codecs import (
+        DECODED_AT_ONCE as DECODED_AT_ONCE,
+        Filter as Filter,
+        Pipeline as Pipeline,
+    )
     from colmajor.storage._description import (
         SHOWN_BYTES as SHOWN_BYTES,
         Description as Description,
@@ -26,6 +31,9 @@ if _typing.TYPE_CHECKING:
         LONG_RUN_BYTES as LONG_RUN_BYTES,
         REACH_BYTES as REACH_BYTES,
         Flat as Flat,
+        Indices as Indices,
+        cheapest_runs as cheapest_runs,
+        run_length as run_length,
     )
     from colmajor.storage._identify import (
         UnknownFormatError as UnknownFormatError,
@@ -44,6 +52,7 @@ if _typing.TYPE_CHECKING:
         UnreadableError as UnreadableError,
     )
     from colmajor.storage._runs import (
+        file_size as file_size,
         read_runs as read_runs,
         reserve as reserve,
         start_writeback as start_writeback,

@@ -1,12 +1,30 @@
-"""The codecs: each way in which a file's bytes may be compressed or filtered."""
+"""The codecs: each way in which a file's bytes may be compressed or filtered.
+
+A stream, such as a gzip file, is decoded as it is read. A chunk is decoded whole, by a `Pipeline`.
+Libraries load inside the functions, so that reading one format does not pay for the others.
+"""
 
 import struct
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from colmajor.memory import Array
 
 # The methods that a whole file announces by its first bytes.
 SIGNATURES = {"gzip": b"\x1f\x8b", "xz": b"\xfd7zXZ\0"}
 
 _MAX_WINDOW_BYTES = 512 << 20  # a header may ask liblzma for 4 GiB; `xz -9` needs 65 MiB
+
+DECODED_AT_ONCE = 1 << 20  # a larger chunk is inflated piece by piece, in place
+_PIECE_BYTES = DECODED_AT_ONCE // 4
+
+# Filters go by the numbers under which The HDF Group registers them.
+DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
+
+Settings = tuple[int, ...]
+Filter = tuple[int, Settings]
 
 
 class Decompressor(Protocol):
@@ -49,3 +67,127 @@ def stream_errors() -> tuple[type[Exception], ...]:
     from isal import isal_zlib
 
     return isal_zlib.error, lzma.LZMAError, struct.error, OSError  # type: ignore[return-value]
+
+
+def _deflate(pieces: Iterable[bytes], settings: Settings) -> bytearray:
+    import zlib
+
+    compressor, stored = zlib.compressobj(settings[0]), bytearray()
+    for piece in pieces:
+        stored += compressor.compress(piece)
+    stored += compressor.flush()
+    return stored
+
+
+def _inflate(buffer: memoryview, length: int, size: int, settings: Settings) -> memoryview | None:
+    import deflate
+
+    if size <= DECODED_AT_ONCE:
+        # libdeflate is the fastest, but cannot work in pieces, nor tell long from damaged.
+        with suppress(deflate.DeflateError):
+            return memoryview(deflate.zlib_decompress(buffer[:length], size))
+    with suppress(*stream_errors()):
+        return _decode_in_place(decompressor("zlib"), buffer, length, size)
+    return None
+
+
+def _decode_in_place(
+    stream: Decompressor, buffer: memoryview, length: int, size: int
+) -> memoryview | None:
+    """With the input at the buffer's end, the output can grow from its start.
+
+    It stops one byte past `size`, which is enough to tell that the size is wrong.
+    """
+    taken, filled = len(buffer) - length, 0
+    buffer[taken:] = buffer[:length]
+    while not stream.eof and filled <= size:
+        piece = buffer[taken : taken + _PIECE_BYTES if stream.needs_input else taken]
+        taken += len(piece)
+        output = stream.decompress(piece, min(_PIECE_BYTES, size + 1 - filled))  # type: ignore[arg-type]
+        if not (piece or output or stream.eof) or filled + len(output) > taken:
+            return None  # the input is cut off, or would be overwritten
+        buffer[filled : filled + len(output)] = output
+        filled += len(output)
+    return buffer[:filled]
+
+
+class Compressor(NamedTuple):
+    """One way to compress a chunk.
+
+    `decode(buffer, length, size, settings)` finds `length` stored bytes at the start of a buffer
+    that it may overwrite, and expects them to give `size`. It returns None if they are damaged.
+    """
+
+    encode: Callable[[Iterable[bytes], Settings], bytearray]
+    decode: Callable[[memoryview, int, int, Settings], memoryview | None]
+
+
+COMPRESSORS = {DEFLATE: Compressor(_deflate, _inflate)}
+
+
+class Pipeline(NamedTuple):
+    """The filters on a chunk: a shuffle, a compressor and a checksum, each of them optional."""
+
+    shuffle: bool
+    compressor: Compressor | None
+    settings: Settings
+    checksum: bool
+
+    @classmethod
+    def of(cls, filters: Sequence[Filter], itemsize: int) -> "Pipeline | None":
+        """None if there are other filters, or these in another order."""
+        rest = list(filters)
+        if shuffle := rest[:1] == [(SHUFFLE, (itemsize,))]:
+            del rest[0]
+        if checksum := bool(rest) and rest[-1][0] == FLETCHER32:
+            del rest[-1]
+        if not rest:
+            return cls(shuffle, None, (), checksum)
+        (code, settings), *others = rest
+        if others or code not in COMPRESSORS:
+            return None
+        return cls(shuffle, COMPRESSORS[code], settings, checksum)
+
+    def encode(self, pieces: Callable[[], Iterable["Array"]], itemsize: int) -> bytearray:
+        """Filter the chunk that `pieces()` goes through in row-major order, as often as needed."""
+        # Shuffling takes every item's first byte, then every second byte, and so on.
+        passes = range(itemsize) if self.shuffle else [slice(None)]
+        data = (
+            piece.reshape(-1, 1).view("u1")[:, which].tobytes()
+            for which in passes
+            for piece in pieces()
+        )
+        if self.compressor:
+            stored = self.compressor.encode(data, self.settings)
+        else:
+            stored = bytearray()
+            for part in data:
+                stored += part
+        if self.checksum:
+            stored += _fletcher32(stored)
+        return stored
+
+    def decode(self, buffer: memoryview, length: int, size: int) -> memoryview | None:
+        """Undo all but the shuffle, as a `Compressor` does. The result's size may be wrong."""
+        if self.checksum:
+            length -= 4
+            if length < 0 or _fletcher32(buffer[:length]) != buffer[length : length + 4]:
+                return None
+        if self.compressor:
+            return self.compressor.decode(buffer, length, size, self.settings)
+        return buffer[:length]
+
+    def items(self, decoded: "Array", shape: tuple[int, ...]) -> "Array":
+        """View decoded bytes in the chunk's shape, with one more axis for the bytes of an item.
+
+        A shuffle is a transpose, so a view undoes it, and the copy kernel does the work.
+        """
+        if self.shuffle:
+            return decoded.reshape(-1, *shape).transpose(*range(1, len(shape) + 1), 0)
+        return decoded.reshape(*shape, -1)
+
+
+def _fletcher32(data: memoryview | bytearray) -> bytes:
+    from colmajor.storage._fletcher import fletcher32
+
+    return fletcher32(data).to_bytes(4, "little")

@@ -2,15 +2,17 @@
 
 A box of it lies in the file as a number of equal runs. In C order, a box of 3 rows and 100 columns
 is 3 runs of 100 elements; if those are all the columns, the runs join into one.
+Where the gaps are short, it is sooner to read through them and drop what was not wanted.
 """
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colmajor.memory import (
     BEYOND_CACHE,
@@ -24,7 +26,6 @@ from colmajor.memory import (
     copy_into,
     fastest_first,
     fit_block,
-    offset_of,
     shape_of,
 )
 from colmajor.storage._description import Elements
@@ -41,6 +42,19 @@ PIECE_BYTES = 1 << 20  # about a second-level cache
 LONG_RUN_BYTES = 1 << 18
 REACH_BYTES = 16 << 20  # how far a description unpacks, so that any file is described at once
 _PIECE_DEPTH_BYTES = 256  # of the target's runs, so that a piece fills whole cache lines
+_CALL_BYTES = 8 << 10  # reading this many bytes takes about as long as the call itself
+_OFFSET_BYTES = 24  # of memory, to work out where one run lies
+_BYTE = np.dtype(np.uint8)
+
+Indices = range | NDArray[np.int64]  # what a selection takes along one axis, ascending
+
+
+class Runs(NamedTuple):
+    """How a selection is read: `number` runs of `length` bytes, gaps included."""
+
+    depth: int  # a run goes through this many axes, the fastest ones
+    number: int
+    length: int
 
 
 class Flat(StoredArray):
@@ -61,6 +75,8 @@ class Flat(StoredArray):
         self.source, self.start = source, start
         self.shape, self.dtype, self.order = shape, dtype, order
         self.strides = contiguous_strides(shape, dtype.itemsize, order)
+        # An array in F order is its transpose in C order, so the code below knows C order only.
+        self._steps = self.strides[::-1] if order == "F" else self.strides
         self.nbytes = math.prod(shape) * dtype.itemsize
         self._scratch = Scratch()
 
@@ -92,16 +108,30 @@ class Flat(StoredArray):
         return replace(found, unpacked=bool(self.source.compression))
 
     def read_into(self, out: Array, box: Block) -> None:
-        if not (out.size and self.dtype.itemsize):
+        memory = min(PIECE_BYTES, max(out.nbytes // 3, PIECE_BYTES // 16))
+        axes = [range(side.start, side.stop) for side in box]
+        self.gather(out, axes, memory, stream=out.nbytes > BEYOND_CACHE)
+
+    def gather(self, out: Array, axes: Sequence[Indices], memory: int, stream: bool) -> None:
+        """Fill `out` with a selection that may have steps and lists, through `memory` bytes."""
+        itemsize, strides = self.dtype.itemsize, self._steps
+        if not (out.size and itemsize):
             return
-        if out.dtype == self.dtype and out.flags["F" if self.order == "F" else "C"]:
-            self._read(out, box)
+        if self.order == "F":
+            out, axes = out.T, axes[::-1]
+        runs = cheapest_runs(axes, strides, itemsize, None if self.source.compression else memory)
+        gapless = runs.number * runs.length == out.size * itemsize
+        direct = gapless and out.flags.c_contiguous and out.dtype == self.dtype
+        needed = runs.number * (_OFFSET_BYTES + (0 if direct else runs.length))
+        split = out.ndim - runs.depth
+        if needed <= memory or self.source.compression:  # a stream cannot go back for a piece
+            self._read_piece(out, axes, split, direct, stream)
             return
         # Pieces are small enough to stay in the cache between being read and being rearranged.
-        for piece in blocks(out.shape, self._piece_shape(out), self.order):
-            values = self._scratch.array(shape_of(piece), self.dtype, self.order)
-            self._read(values, _within(box, piece))
-            copy_into(out[piece or ...], values, out.nbytes > BEYOND_CACHE)
+        items = max(out.size * memory // needed, 1)
+        for piece in blocks(out.shape, _piece_shape(out, itemsize, items, split)):
+            taken = [indices[side] for indices, side in zip(axes, piece, strict=True)]
+            self._read_piece(out[piece or ...], taken, split, direct, stream)
 
     def fill(self, source: "Readable", box: Block) -> None:
         """As the target of a transfer: take one box of `source`, and write it."""
@@ -109,46 +139,86 @@ class Flat(StoredArray):
         values = self._scratch.array(shape_of(box), self.dtype, self.order)
         source.read_into(values, box)
         offsets, length = self.runs(box)
-        self.source.write_runs(self._bytes_of(values), offsets, length)
+        self.source.write_runs(values.ravel("K").view(np.uint8), offsets, length)
         # Short runs share pages with boxes still to come, which would be written twice.
         inner_axes = axes_in(self.order, len(box))[:-1]
         ends_a_band = all(box[axis].stop == self.shape[axis] for axis in inner_axes)
         if self.source.lasts and (length >= LONG_RUN_BYTES or ends_a_band):
             start_writeback(self.source.fileno())
 
-    def _read(self, out: Array, box: Block) -> None:
-        offsets, length = self.runs(box)
-        self.source.read_runs(self._bytes_of(out), offsets, length)
+    def runs(self, box: Block) -> tuple["Offsets", int]:
+        """The offsets of a box's runs, rising, and their length."""
+        axes = [range(side.start, side.stop) for side in (box[::-1] if self.order == "F" else box)]
+        depth = cheapest_runs(axes, self._steps, self.dtype.itemsize, None).depth
+        return self._runs(axes, len(axes) - depth)
+
+    def _read_piece(
+        self, out: Array, axes: Sequence[Indices], split: int, direct: bool, stream: bool
+    ) -> None:
+        offsets, length = self._runs(axes, split)
+        if direct:
+            self.source.read_runs(out.reshape(-1).view(np.uint8), offsets, length)
+        else:
+            buffer = self._scratch.array((len(offsets) * length,), _BYTE, "C")
+            self.source.read_runs(buffer, offsets, length)
+            # Within a run the file's own strides apply, times the selection's steps.
+            within = [self._steps[k] * getattr(axes[k], "step", 1) for k in range(split, out.ndim)]
+            strides = (*contiguous_strides(out.shape[:split], length, "C"), *within)
+            copy_into(out, np.ndarray(out.shape, self.dtype, buffer, 0, strides), stream)
         end = self.start + self.nbytes
         if self.source.compression and offsets[-1] + length == end:
             self.source.read(end, 1)  # a stream's checksum comes after its last byte
 
-    def _bytes_of(self, values: Array) -> Array:
-        return values.reshape(-1, order="F" if self.order == "F" else "C").view(np.uint8)
-
-    def _piece_shape(self, out: Array) -> tuple[int, ...]:
-        items = max(min(PIECE_BYTES, out.nbytes // 3) // self.dtype.itemsize, 1)
-        if self.source.compression or out.nbytes <= PIECE_BYTES // 16:
-            items = out.size
-        return fit_block(
-            out.shape,
-            items,
-            (fastest_first(out.strides), max(_PIECE_DEPTH_BYTES // self.dtype.itemsize, 1)),
-            (axes_in(self.order, out.ndim), items),
-            (fastest_first(out.strides), items),
-        )
-
-    def runs(self, box: Block) -> tuple["Offsets", int]:
-        """The offsets of a box's runs, rising, and their length."""
-        sides = shape_of(box)
-        length = run_length(self.shape, sides, self.order) * self.dtype.itemsize
-        first = self.start + offset_of([side.start for side in box], self.strides)
+    def _runs(self, axes: Sequence[Indices], split: int) -> tuple["Offsets", int]:
+        """The rising offsets and the length of runs that go through the axes from `split` on."""
+        first, length = self.start, self.dtype.itemsize
+        for indices, step in zip(axes[split:], self._steps[split:], strict=True):
+            first += indices[0] * step
+            length += (indices[-1] - indices[0]) * step
         offsets = np.array([first], np.int64)
-        for axis in axes_in(self.order, len(self.shape)):
-            if sides[axis] > 1 and self.strides[axis] >= length:  # each step starts a new run
-                steps = np.arange(sides[axis], dtype=np.int64) * self.strides[axis]
-                offsets = np.add.outer(steps, offsets).ravel()
+        for indices, step in zip(axes[:split], self._steps, strict=False):
+            if isinstance(indices, range):
+                indices = np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
+            offsets = (offsets[:, np.newaxis] + indices * step).ravel()
         return offsets, length
+
+
+def _piece_shape(out: Array, itemsize: int, items: int, split: int) -> tuple[int, ...]:
+    return fit_block(
+        out.shape,
+        items,
+        (fastest_first(out.strides), max(_PIECE_DEPTH_BYTES // itemsize, 1)),
+        (axes_in("C", out.ndim), items),
+        (fastest_first(out.strides), items),
+        # A run may be cut along its slowest axis only.
+        unit=[side if axis > split else 1 for axis, side in enumerate(out.shape)],
+    )
+
+
+def cheapest_runs(
+    axes: Sequence[Indices], strides: Sequence[int], itemsize: int, memory: int | None
+) -> Runs:
+    """Few long reads that take in gaps, or many short ones that do not? The array is in C order.
+
+    Gaps take room in a buffer of `memory` bytes. With None, no gap is read.
+
+    >>> cheapest_runs([range(1000), range(1)], (24, 8), 8, 1 << 20)  # one column of three
+    Runs(depth=2, number=1, length=23984)
+    >>> cheapest_runs([range(1000), range(1)], (80_000, 8), 8, 1 << 20)  # one of very many
+    Runs(depth=1, number=1000, length=8)
+    """
+    call = 0 if memory is None else _CALL_BYTES
+    # A piece holds the faster axes of a run whole, and needs room for many of those.
+    widest = math.inf if memory is None else memory // _PIECE_DEPTH_BYTES
+    number, length = math.prod(map(len, axes)), itemsize
+    best = 0, number, length
+    for depth, (indices, stride) in enumerate(zip(axes[::-1], strides[::-1], strict=True), 1):
+        if not isinstance(indices, range) or (depth > 1 and stride > widest):
+            break
+        number, length = number // len(indices), length + (indices[-1] - indices[0]) * stride
+        if number * (length + call) <= best[1] * (best[2] + call):
+            best = depth, number, length
+    return Runs(*best)
 
 
 def run_length(shape: tuple[int, ...], sides: tuple[int, ...], order: str) -> int:
@@ -163,11 +233,3 @@ def run_length(shape: tuple[int, ...], sides: tuple[int, ...], order: str) -> in
         if sides[axis] < shape[axis]:
             break
     return length
-
-
-def _within(box: Block, piece: Block) -> Block:
-    """A piece of a box, as a box of the whole array."""
-    return tuple(
-        slice(outer.start + inner.start, outer.start + inner.stop)
-        for outer, inner in zip(box, piece, strict=True)
-    )

@@ -18,8 +18,11 @@ static int64_t read_at(int fd, void *data, int64_t count, int64_t offset) {
 static int64_t write_at(int fd, void *data, int64_t count, int64_t offset) {
     return _lseeki64(fd, offset, SEEK_SET) < 0 ? -1 : _write(fd, data, CAPPED(count));
 }
+
+static int64_t size_of(int fd) { return _filelengthi64(fd); }
 #else
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static int64_t read_at(int fd, void *data, int64_t count, int64_t offset) {
@@ -28,6 +31,11 @@ static int64_t read_at(int fd, void *data, int64_t count, int64_t offset) {
 
 static int64_t write_at(int fd, void *data, int64_t count, int64_t offset) {
     return pwrite(fd, data, CAPPED(count), offset);
+}
+
+static int64_t size_of(int fd) {
+    struct stat status;
+    return fstat(fd, &status) < 0 ? -1 : status.st_size;
 }
 #endif
 
@@ -40,13 +48,14 @@ static void begin_writeback(int fd) {
 #endif
 }
 
-/* Claim the disk blocks of a whole file at once. Returns ENOSPC if there are too few, or else 0. */
-static int claim_space(int fd, int64_t size) {
+/* Claim the disk blocks of a stretch of file. Returns errno if there is no room, or else 0. */
+static int claim_space(int fd, int64_t start, int64_t size) {
 #ifdef __linux__
     /* Not posix_fallocate, which writes to every block where the file system cannot do this. */
-    return fallocate(fd, 0, 0, size) < 0 && errno == ENOSPC ? ENOSPC : 0;
+    if (fallocate(fd, 0, start, size) < 0 && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+        return errno;
 #else
-    (void)fd, (void)size;
-    return 0;
+    (void)fd, (void)start, (void)size;
 #endif
+    return 0;
 }

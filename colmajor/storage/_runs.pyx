@@ -14,8 +14,9 @@ ctypedef int64_t (*transfer_t)(int fd, void *data, int64_t count, int64_t offset
 cdef extern from "_runs.h" nogil:
     int64_t system_read "read_at"(int fd, void *data, int64_t count, int64_t offset)
     int64_t system_write "write_at"(int fd, void *data, int64_t count, int64_t offset)
+    int64_t size_of(int fd)
     void begin_writeback(int fd)
-    int claim_space(int fd, int64_t size)
+    int claim_space(int fd, int64_t start, int64_t size)
 
 cdef enum:
     END_OF_FILE = -1
@@ -44,11 +45,19 @@ def write_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, in
     transfer_runs(system_write, fd, buffer, offsets, length)
 
 
-def reserve(int fd, int64_t size):
+def file_size(int fd):
+    """What `os.fstat(fd).st_size` gives, soon enough to be asked on every small read."""
+    cdef int64_t size = size_of(fd)
+    if size < 0:
+        raise OSError(errno, os.strerror(errno))
+    return size
+
+
+def reserve(int fd, int64_t size, int64_t start=0):
     """Where the system can, find a full disk before the work, and make later writes cheaper."""
     cdef int failure
     with nogil:
-        failure = claim_space(fd, size)
+        failure = claim_space(fd, start, size)
     if failure:
         raise OSError(failure, os.strerror(failure))
 

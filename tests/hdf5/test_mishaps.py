@@ -121,6 +121,34 @@ def test_a_full_disk_leaves_a_sound_file_and_a_living_process(tmp_path):
     assert done.stdout.count("File too large, so 'x' was not written: 'f.h5'") == 4
 
 
+LIMITED = """
+import itertools, resource, h5py, numpy as np, colmajor as cm
+write, noise = cm.hdf5.write, np.random.default_rng(0).random((700, 900)).T
+words = np.full(3000, "é" * 1000, h5py.string_dtype())
+cases = [(noise, {"chunks": (50, 50)}), (noise, {"chunks": (9, 9), "compression": 1}), (words, {})]
+cases += [(noise, {}), (noise, {"chunks": (900, 700), "compression": 1})]
+for limit, libver in itertools.product([3_000_000, 200_000, 6000], ["earliest", "latest"]):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))  # it is never lifted
+    for array, options in cases:
+        with h5py.File("f.h5", "w", libver=libver, userblock_size=512) as file:
+            file["kept"] = [1, 2]
+            try:
+                write(file, "x", array, memory=500_000, **options)
+            except OSError as error:
+                print(error)
+        with h5py.File("f.h5") as file:
+            assert list(file) == ["kept"] and list(file["kept"]) == [1, 2]
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on file size")
+def test_a_write_past_the_largest_file_leaves_the_rest_readable(tmp_path):
+    line = [sys.executable, "-c", LIMITED]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("File too large, so 'x' was not written: 'f.h5'") == 30
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="open files are not compared there")
 def test_dask_does_not_read_another_file_of_the_same_name(tmp_path, monkeypatch):
     pytest.importorskip("dask.array")

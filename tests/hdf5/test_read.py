@@ -119,6 +119,26 @@ def test_large_reads_on_threads(large, name, order):
         assert_same(got, array[selection], order)
 
 
+@pytest.mark.parametrize(
+    ("shape", "chunks"), [((1024, 512), (1024, 1)), ((256, 32, 64), (256, 1, 2))]
+)
+def test_a_mask_fetches_each_chunk_once(tmp_path, shape, chunks):
+    class Tally(io.FileIO):
+        fetched = 0
+
+        def readinto(self, buffer):
+            self.fetched += len(buffer)
+            return super().readinto(buffer)
+
+    array = np.random.default_rng(0).random(shape)
+    mask = array > 0.7
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("a", data=array, chunks=chunks, compression=1)
+    with Tally(tmp_path / "a.h5") as raw, h5py.File(raw, rdcc_nbytes=0) as file:
+        assert_same(cm.hdf5.read(file["a"], mask, memory=500_000), array[mask])
+    assert raw.fetched < 1.2 * (tmp_path / "a.h5").stat().st_size
+
+
 def test_the_chunk_route_needs_no_help_with_sound_chunks(large, monkeypatch):
     file, array = large
     monkeypatch.delattr(h5py.Dataset, "__getitem__")
@@ -229,6 +249,17 @@ def test_bad_arguments(memory_file, selection, options, error, words):
     memory_file["a"] = np.zeros((4, 5))
     with pytest.raises(error, match=words):
         cm.hdf5.read(memory_file["a"], selection, **options)
+
+
+def test_blocks_take_a_mask_on_one_axis_only(memory_file):
+    array = memory_file["line"] = numbered((50,), "i2,f4")
+    mask = np.arange(50) % 3 > 0
+    pieces = list(cm.hdf5.iter_blocks(memory_file["line"], (mask, "f1"), memory=40))
+    assert [index for index, _ in pieces] == [(slice(n, min(n + 10, 33)),) for n in (0, 10, 20, 30)]
+    assert_same(np.concatenate([block for _, block in pieces]), array["f1"][mask])
+    memory_file["grid"] = np.eye(3)
+    with pytest.raises(ValueError, match="several axes"):
+        cm.hdf5.iter_blocks(memory_file["grid"], np.eye(3, dtype=bool))
 
 
 def test_what_is_no_open_dataset(memory_file):

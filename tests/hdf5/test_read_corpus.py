@@ -28,10 +28,15 @@ def test_every_dataset(path, monkeypatch):
     names = []
     with file:
         h5py.h5o.visit(file.id, names.append)
+        names = [n for n in names if h5py.h5o.get_info(file.id, n).type == h5py.h5o.TYPE_DATASET]
         for name in names:
-            if h5py.h5o.get_info(file.id, name).type == h5py.h5o.TYPE_DATASET:
-                with contextlib.suppress(KeyError):  # h5py cannot even open it
-                    compare(file[name], path)
+            try:
+                dataset = file[name]
+            except KeyError:  # h5py cannot even open it
+                with pytest.raises(cm.FormatError, match=path.name):
+                    cm.hdf5.read_direct_fortran(path, name.decode(), np.empty((1, 1)))
+            else:
+                compare(dataset, path)
 
 
 def compare(dataset, path):
@@ -43,7 +48,7 @@ def compare(dataset, path):
     for selection in selections:
         try:
             expected = dataset[selection]
-        except (OSError, ValueError):
+        except (OSError, ValueError, KeyError):  # KeyError is h5py's for VAX floats
             with pytest.raises((OSError, cm.FormatError), match=path.name):
                 cm.hdf5.read(dataset, selection)
             continue

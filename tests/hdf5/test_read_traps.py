@@ -195,6 +195,54 @@ def test_a_file_that_is_replaced_or_cut_while_open(path, tmp_path):
             cm.hdf5.read(dataset, threads=2)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be cut")
+@SMALL_OR_PLANNED
+@pytest.mark.parametrize("mode", ["r", "r+"])
+@pytest.mark.parametrize("read_before", [False, True])
+@pytest.mark.parametrize(
+    "storage",
+    [
+        {},
+        {"chunks": (10, 100)},
+        {"chunks": (500, 100)},
+        {"chunks": (10, 100), "shuffle": True},
+        {"chunks": (10, 100), "compression": "gzip"},
+        {"chunks": (10, 100), "compression": "lzf"},
+    ],
+)
+def test_no_route_reads_zeros_from_a_cut_file(path, storage, read_before, mode, options):
+    array = np.random.default_rng(0).random((2000, 100))
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("a", data=array, **storage)
+    with h5py.File(path, mode) as file:
+        dataset = file["a"]
+        if read_before:
+            assert_same(cm.hdf5.read(dataset, np.s_[0, :3]), array[0, :3])
+        os.truncate(path, path.stat().st_size // 2)
+        region = h5py.MultiBlockSlice(1900, 2, 3), slice(None)
+        for selection in [np.s_[1900, :3], np.s_[1900:, [1, 5]], array > 0.5, region, ...]:
+            with pytest.raises(cm.FormatError, match=r"据\.h5: cut off.*'/a'"):
+                cm.hdf5.read(dataset, selection, **options)
+        with pytest.raises(cm.FormatError, match="cut off"):
+            list(cm.hdf5.iter_blocks(dataset))
+        with pytest.raises(cm.FormatError, match="cut off"):
+            cm.hdf5.read_row_by_row(path, "a", np.empty((2, 2), order="F"), 1900)
+
+
+def test_an_external_file_that_ends_early_warns(path, tmp_path):
+    parts = [tmp_path / "top.bin", tmp_path / "bottom.bin"]
+    external = [(str(part), 4, GRID.nbytes // 2) for part in parts]
+    with h5py.File(path, "w") as file:
+        file.create_dataset("a", data=GRID, external=external)
+    with h5py.File(path) as file, warnings.catch_warnings(action="error"):
+        dataset = file["a"]
+        os.truncate(parts[0], 4 + GRID[:20].nbytes)
+        for rows in [np.s_[:20], np.s_[30:]]:
+            assert_same(cm.hdf5.read(dataset, rows), GRID[rows])
+        with pytest.warns(RuntimeWarning, match=r"top\.bin', which is cut off"):
+            assert cm.hdf5.read(dataset, (20, 0)) == 0
+
+
 def test_virtual_dataset_warns_of_a_missing_source(path, tmp_path):
     layout = h5py.VirtualLayout(GRID.shape, "i4")
     for name, rows in [("top.h5", slice(30)), ("bottom.h5", slice(30, 60))]:
@@ -204,7 +252,11 @@ def test_virtual_dataset_warns_of_a_missing_source(path, tmp_path):
     with h5py.File(path, "w") as file:
         file.create_virtual_dataset("a", layout, fillvalue=-1)
     with h5py.File(path) as file, warnings.catch_warnings(action="error"):
-        check(file["a"], GRID, "library")
+        dataset = file["a"]
+        check(dataset, GRID, "library")
+        os.truncate(tmp_path / "bottom.h5", 3000)  # HDF5 has it open, and does not look again
+        with pytest.warns(RuntimeWarning, match=r"part in bottom\.h5"):
+            cm.hdf5.read(dataset, (59, 0))
     (tmp_path / "bottom.h5").unlink()
     with h5py.File(path) as file, warnings.catch_warnings(action="error"):
         assert_same(cm.hdf5.read(file["a"], np.s_[:30]), GRID[:30])

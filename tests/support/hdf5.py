@@ -57,7 +57,7 @@ def selections(draw, array, masks=True):
             basic.append(None)
         if axis == listed:
             mask = rng.random(length) < draw(st.sampled_from([0.1, 0.7]))
-            as_mask = array.ndim > 1 and draw(st.booleans())
+            as_mask = draw(st.booleans())
             entries.append(mask if as_mask else np.flatnonzero(mask).tolist())
             # h5py leaves a listed axis in its place, where NumPy may move it to the front.
             picked = picked.compress(mask, axis)
