@@ -233,6 +233,17 @@ def test_one_command_writes_it_all(week):
     assert [path.name for path in (week / "pages").iterdir()] == ["7.html"]
 
 
+def test_a_file_that_is_no_notebook_is_pointed_out(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/Student A_01-bytes.ipynb").write_text("%PDF")
+    assert main(["grade", "in", "--feedback", "pages", "--report", "report.html"]) == 0
+    assert "Not graded:\n  Student A: the file is not a Jupyter" in capsys.readouterr().out
+    page = parsed((tmp_path / "pages/Student A.html").read_bytes())
+    assert page.text.count("Not graded: the file is not a Jupyter notebook") == 1
+    assert "could be graded" in (tmp_path / "report.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

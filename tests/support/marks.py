@@ -22,7 +22,7 @@ def passing(student, count):
 
 def absent(student):
     verdict = Verdict("", "no notebook was handed in")
-    return [Mark(student, Attempt(""), "", verdict, counts=False)]
+    return [Mark(student, Attempt(""), "", verdict, counts=False, was_run=False)]
 
 
 def grades(*marks):

@@ -28,6 +28,7 @@ class Mark:
     verdict: Verdict  # with its picture
     source: str = ""  # the cell that holds the student's answer
     counts: bool = True  # of a student's attempts at a lesson, exactly one does
+    was_run: bool = True  # if not, the verdict says what is wrong with the file
 
     @property
     def exercise(self) -> str:
@@ -79,7 +80,14 @@ def grade(
     chosen = {id(entry) for entry, _ in choices.values()}
     marks = [mark for entry in entries for mark in entry.marks(counts=id(entry) in chosen)]
     marks += [
-        Mark(one.student, one.attempt, "", Verdict("", one.content.fault), counts=False)
+        Mark(
+            one.student,
+            one.attempt,
+            "",
+            Verdict("", one.content.fault),
+            counts=False,
+            was_run=False,
+        )
         for one in submissions
         if not one.content.lessons
     ]
@@ -114,8 +122,9 @@ class _Entry(NamedTuple):
 
     def marks(self, *, counts: bool) -> Iterator[Mark]:
         student, attempt = self.submission.student, self.submission.attempt
+        was_run = not self.submission.content.fault
         for verdict, source in self.outcomes:
-            yield Mark(student, attempt, self.lesson.name, verdict, source, counts)
+            yield Mark(student, attempt, self.lesson.name, verdict, source, counts, was_run)
 
 
 def _choose(attempts: list[_Entry], points: Mapping[str, Decimal]) -> tuple[_Entry, str]:

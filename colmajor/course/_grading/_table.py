@@ -80,6 +80,8 @@ def summary(grades: Grades) -> Iterator[str]:
     for rule, why in (("latest", ""), ("best", ", as the names do not tell which is the latest")):
         repeats = [f"{name}: {lesson}" for name, lesson, used in grades.repeats if used == rule]
         yield from listed(f"Handed in more than once. The {rule} attempt counts{why}:", repeats)
+    faults = (f"{m.student.name}: {m.verdict.headline}" for m in marks if not m.was_run)
+    yield from listed("Not graded:", list(dict.fromkeys(faults)))
     yield from listed("Passed over, as no notebook of a lesson to be graded:", grades.passed_over)
     if mistakes := commonest_mistakes(marks):
         yield "\nThe most common mistakes, by number of students:"

@@ -73,9 +73,7 @@ def _lesson(marks: list[Mark], score: Score) -> Iterator[str]:
     if not marks:
         yield "<p>Not handed in.</p>"
         return
-    headlines = {mark.verdict.headline for mark in marks}
-    is_bare = not any(mark.source or mark.verdict.detail or mark.verdict.passed for mark in marks)
-    if is_bare and len(headlines) == 1 and headlines != {UNANSWERED}:  # the file itself is at fault
+    if not marks[0].was_run:
         yield _fault(marks[0])
         return
     late = ", handed in late" if marks[0].attempt.is_late else ""

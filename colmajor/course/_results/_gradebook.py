@@ -181,25 +181,31 @@ def _moodle(rows: list[_Row], name: str | None) -> _Layout | None:
     body = [row for row in rows if row.number > header.number]
     found = ((_PARTICIPANT.fullmatch(row[ids]), row) for row in body)
     students = [(match[1].lstrip("0"), row) for match, row in found if match]
+    if not students:
+        return None
     is_english = "grade" in header.words
     if is_english and _plain(name or "grade") != "grade":
         raise ValueError(f"is Moodle's, which takes marks in Grade, not in {name!r}")
     column = _column(header, "Grade" if is_english else name, header.cells)
     beside = header.words.index("maximum grade") if "maximum grade" in header.words else column + 1
-    maxima = {_number(row[beside]) or row[beside]: row[beside] for _, row in students}
-    if len(maxima) > 1 or any(row[column] and _number(row[column]) is None for _, row in students):
-        raise ValueError(f"{header[column]!r} is no column of points, with one maximum beside it")
-    return _Layout("Moodle", header, students, column, maxima.popitem()[1])
+    possible = students[0][1][beside]
+    for _, row in students:
+        if row[column] and _number(row[column]) is None:
+            raise ValueError(f"row {row.number}: {header[column]!r} is {row[column]!r}, no number")
+        if _number(row[beside]) != _number(possible):
+            raise ValueError(f"row {row.number}: the maximum is {row[beside]!r}, not {possible!r}")
+    return _Layout("Moodle", header, students, column, possible)
 
 
 def _moodle_headers(rows: list[_Row]) -> Iterator[tuple[_Row, int]]:
-    """Yield each row of titles that has a participant right below it, with that column."""
+    """Yield the row of titles and the column of ids: in English, or else above a participant."""
+    for header in rows:
+        if "identifier" in header.words:
+            yield header, header.words.index("identifier")
     for header, first in itertools.pairwise(rows):
         titles = [at for at, title in enumerate(header.words) if title]
-        if len(titles) >= 3:
-            ids = header.words.index("identifier") if "identifier" in header.words else titles[0]
-            if _PARTICIPANT.fullmatch(first[ids]):
-                yield header, ids
+        if len(titles) >= 3 and _PARTICIPANT.fullmatch(first[titles[0]]):
+            yield header, titles[0]
 
 
 def _column(header: _Row, name: str | None, choices: list[str]) -> int:
@@ -228,15 +234,16 @@ def _maximum(layout: _Layout) -> Decimal:
 def _number(text: str) -> Decimal | None:
     """Read a number with either decimal sign, unless that sign may as well mark thousands.
 
-    >>> print(*map(_number, ["7,5", "10.00000", "1.000,00", "1,000", "EX"]))
-    7.5 10.00000 1000.00 None None
+    >>> print(*map(_number, ["7,5", "10.00000", "1.000,00", "2.0E+01", "1,000", "EX"]))
+    7.5 10.00000 1000.00 20 None None
     """
     text = "".join(text.split())
     if grouped := re.fullmatch(r"(\d{1,3})([.,])(\d{3}(?!\2)[.,]\d+)", text):
         text = grouped[1] + grouped[3]
     elif re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
         return None
-    return Decimal(text.replace(",", ".")) if re.fullmatch(r"\d{1,9}([.,]\d+)?", text) else None
+    is_number = re.fullmatch(r"\d{1,9}([.,]\d+)?([Ee][+-]?0?\d)?", text)
+    return Decimal(text.replace(",", ".")) if is_number else None
 
 
 def _plain(text: str) -> str:

@@ -13,6 +13,7 @@ from colmajor.course._results._anonymous import MASK, Censor
 from colmajor.course._results._page import code, page, text
 from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
 
+_TITLE = "How the class did"
 _STYLE = """
 body { font-size: clamp(16px, 1.7vw, 30px) }
 .rates { width: 100% }
@@ -33,10 +34,12 @@ _STATES = {"passed": "passed", "wrong": "wrong", "untried": "not tried", "unchec
 
 
 def report_page(grades: Grades, course: Course) -> bytes:
-    marks = [mark for mark in grades.counted if mark.attempt.notebook]
+    marks = [mark for mark in grades.counted if mark.was_run]
     by_lesson = defaultdict(list)
     for mark in marks:
         by_lesson[mark.lesson].append(mark)
+    if not marks:
+        return page(_TITLE, "<p>No notebook of these lessons could be graded.</p>")
     states = set(map(_state, marks))
     key = (
         f'<span class="{name}">{words}</span>' for name, words in _STATES.items() if name in states
@@ -48,7 +51,7 @@ def report_page(grades: Grades, course: Course) -> bytes:
     if mistakes := commonest_mistakes(mark for mark in marks if mark.source):
         censor = Censor(grades.students, course)
         parts += ["<h2>The commonest mistakes</h2>", *(_mistake(one, censor) for one in mistakes)]
-    return page("How the class did", "\n".join(parts), _STYLE)
+    return page(_TITLE, "\n".join(parts), _STYLE)
 
 
 def _state(mark: Mark) -> str:
