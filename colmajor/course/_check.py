@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,14 @@ from colmajor.course._exercise import Exercise
 from colmajor.course._folders import scratch
 from colmajor.course._lessons import all_exercises, find_exercise
 from colmajor.course._magic import NOT_COMPILED, uncompiled
-from colmajor.course._trial import seeded
+from colmajor.course._trial import plain_name, seeded
 from colmajor.course._verdict import UNANSWERED, Hints, Verdict
+
+_PLACEHOLDER = "your name"
+_NOT_NAMED = (
+    'STUDENT is still "Your Name", so this is not your own file. Put your name there, and run the '
+    "cells below it again."
+)
 
 _hints_asked: Counter[str] = Counter()
 ticked: dict[str, object] = {}  # each answer whose last check passed, for `recap`
@@ -61,7 +68,10 @@ def judge(exercise: Exercise, answer: object, notebook: Mapping[str, object]) ->
             return Verdict(exercise.name, NOT_COMPILED, uncompiled[exercise.name])
         detail = f"There is no function `{exercise.name}`. Run the cell that defines it."
         return Verdict(exercise.name, UNANSWERED, detail)
-    verdict = exercise.judge(answer, str(notebook.get("STUDENT", "")))
+    student = str(notebook.get("STUDENT", ""))
+    verdict = exercise.judge(answer, student)
+    if exercise.mystery and plain_name(student) == _PLACEHOLDER:
+        verdict = replace(verdict, warning=_NOT_NAMED)
     ticked[exercise.name] = answer if verdict else None
     return verdict
 
@@ -102,7 +112,8 @@ def mystery(name: str, student: str) -> Path:
     name : str
         An exercise of the last lesson.
     student : str
-        The student's name. The same name always gives the same file.
+        The student's name. The same name always gives the same file. The lesson's placeholder
+        gives one too, and a reminder to replace it.
 
     Raises
     ------
@@ -119,6 +130,8 @@ def mystery(name: str, student: str) -> Path:
     if exercise is None or exercise.mystery is None:
         names = [other.name for other in all_exercises() if other.mystery]
         raise KeyError(f"no mystery is called {name!r}; {close_names(name, names)}")
+    if plain_name(str(student)) == _PLACEHOLDER:
+        print(_NOT_NAMED)
     return exercise.mystery(seeded(name, str(student)), scratch())[0]
 
 

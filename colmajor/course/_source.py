@@ -9,6 +9,7 @@ import linecache
 import re
 import traceback
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -24,7 +25,11 @@ def is_compiled(answer: Callable[..., Any]) -> bool:
 
 def cython_source(answer: Callable[..., Any]) -> str | None:
     """Return the text of the `%%cython` cell that defined the answer, if one did."""
-    source = getattr(answer, "__globals__", {}).get("__source__")
+    module = getattr(answer, "__globals__", {})
+    if (name := str(module.get("__name__"))).startswith("_cython_magic_"):
+        with contextlib.suppress(OSError):  # Cython's own magic leaves the text beside the module
+            return "\n" + Path(module["__file__"]).with_name(f"{name}.pyx").read_text("utf-8")
+    source = module.get("__source__")
     return source if isinstance(source, str) else None
 
 
@@ -177,13 +182,14 @@ def explain_exception(name: str, answer: Callable[..., Any], error: BaseExceptio
 
 
 def _last_own_line(answer: Callable[..., Any], error: BaseException) -> tuple[str, int, str]:
-    home = getattr(inspect.unwrap(answer), "__globals__", None)
+    home = getattr(inspect.unwrap(answer), "__globals__", {})
     for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frame.f_globals is not home:
             continue
         if source := cython_source(answer):
             if not frame.f_code.co_filename.endswith(".pyx"):
                 continue  # Cython's own support code
+            number += "__source__" not in home  # Cython's own magic does not count `%%cython`
             line = "".join(source.splitlines()[number - 1 : number])
         else:
             line = linecache.getline(frame.f_code.co_filename, number)

@@ -44,10 +44,14 @@ class _Enough(BaseException):
     """Every input of a loop has been tried, and some have failed."""
 
 
+def plain_name(student: str) -> str:
+    """Spell a name in one way, whatever its case or spacing."""
+    return " ".join(unicodedata.normalize("NFKC", student).casefold().split())
+
+
 def seeded(exercise: str, student: str = "") -> np.random.Generator:
-    """Return a generator that depends on these names alone, whatever their case or spacing."""
-    name = " ".join(unicodedata.normalize("NFKC", student).casefold().split())
-    digest = hashlib.sha256(f"{exercise}/{name}".encode(errors="replace")).digest()
+    """Return a generator that depends on these names alone."""
+    digest = hashlib.sha256(f"{exercise}/{plain_name(student)}".encode(errors="replace")).digest()
     return np.random.default_rng(list(digest))
 
 

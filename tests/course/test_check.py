@@ -149,6 +149,20 @@ def test_mystery_follows_the_name_and_the_checker_agrees(monkeypatch):
     assert not _check.judge(unscramble, lambda path: ada[::-1], {"STUDENT": "Bo"})
 
 
+@pytest.mark.parametrize(("student", "warns"), [("Your Name", 1), (" your name", 1), ("Bo", 0)])
+def test_mystery_and_its_check_warn_of_the_placeholder(student, warns, monkeypatch, capsys):
+    monkeypatch.setattr(_check, "find_exercise", lambda name: unscramble)
+    mystery("unscramble", student)
+    assert capsys.readouterr().out.count("Put your name") == warns
+    for step in (-1, 1):
+        verdict = _check.judge(
+            unscramble, lambda path, step=step: path.read_bytes()[::step], {"STUDENT": student}
+        )
+        assert verdict.passed == (step == -1)
+        assert repr(verdict).count("Put your name") == warns
+    assert not _check.judge(transposed, np.transpose, {"STUDENT": student}).warning
+
+
 def test_missing_part_is_announced(monkeypatch, capsys, request):
     request.addfinalizer(_parts.is_present.cache_clear)
     _parts.is_present.cache_clear()
