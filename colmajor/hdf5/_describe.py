@@ -21,7 +21,7 @@ from colmajor.hdf5._describe_data import (
     shape_words,
     storage_words,
 )
-from colmajor.hdf5._guards import GuardedFile, ObjectID, name_of, open_object
+from colmajor.hdf5._guards import GuardedFile, ObjectID, name_of
 from colmajor.hdf5._open import H5PY_ERRORS, decoded
 from colmajor.hdf5._storage import Storage
 from colmajor.hdf5._superblock import user_block
@@ -46,9 +46,10 @@ def describe(file: GuardedFile, name: str | None = None) -> Description:
     if not file.superblock.complete:
         return _description(file)
     try:
-        root = open_object(file.root.id, b"/")
-    except H5PY_ERRORS as error:
-        file.superblock.mark("root group", f"the root group cannot be read: {file.explain(error)}")
+        root = find(file, "/")
+    except FormatError as error:
+        cause = error.cause.removeprefix("damaged HDF5 file: ")
+        file.superblock.mark("root group", f"the root group cannot be read: {cause}")
         return _description(file)
     try:
         found = root if name is None else find(file, name)

@@ -221,7 +221,8 @@ def other_files(storage: Storage, limit: int = _OTHER_FILES_SHOWN) -> Table | No
             source = virtual.source(mapping)
             missing = virtual.missing_from(source)
             state = f"lacks {missing[0]}" if missing else "found"
-            state = "missing" if missing == [source] else state
+            if source in missing:
+                source, state = missing[0], "missing"
             rows.append((str(source), virtual.region(mapping, storage.shape), state))
     else:
         return None

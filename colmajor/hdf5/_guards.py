@@ -85,7 +85,9 @@ class GuardedFile:
         access.set_fileobj_driver(h5py.h5fd.fileobj_driver, self._reader)
         with damage_reported(self.path, "damaged HDF5 file", self.explain):
             identifier = h5f.open(os.fsencode(self.path), h5f.ACC_RDONLY, access)
-            return self._resources.enter_context(h5py.File(identifier))
+            root = self._resources.enter_context(h5py.File(identifier))
+            open_object(root.id, b"/")  # HDF5 can open a file whose root group is damaged
+        return root
 
     @cached_property
     def plain(self) -> h5py.File:

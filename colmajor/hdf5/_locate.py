@@ -114,8 +114,9 @@ def _in_source(storage: Storage, index: Shape) -> Location:
     if origin is None:
         raise _NoBytes("has no bytes: no source supplies it, so it reads as the fill value")
     source = origin.source
-    if source.path is None or virtual.missing_from(source) == [source]:
-        raise _NoBytes(f"has no bytes: its source, {source}, is missing")
+    missing = virtual.missing_from(source)
+    if source.path is None or source in missing:
+        raise _NoBytes(f"has no bytes: its source, {missing[0]}, is missing")
     with closing(GuardedFile(source.path)) as file:
         inner = Storage(*file.home_of(find(file, source.dataset)))
         place = origin.index_in(inner.shape)

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -61,15 +62,18 @@ def segments(dataset: h5d.DatasetID) -> Iterator[Segment]:
         left -= min(length, left)
 
 
-class VirtualSource(NamedTuple):
+@dataclass(frozen=True)
+class VirtualSource:
     """A dataset that supplies part of a virtual one."""
 
     file_name: str
     dataset: str
     path: Path | None  # None if there is no such file
+    fault: str = field(default="", compare=False)  # of a file that is there, but will not open
 
     def __str__(self) -> str:
-        return f"{self.dataset} in {'this file' if self.file_name == '.' else self.file_name}"
+        place = "this file" if self.file_name == "." else self.file_name
+        return f"{self.dataset} in {place}" + (f" ({self.fault})" if self.fault else "")
 
 
 class VirtualDataset:
@@ -142,16 +146,12 @@ class VirtualDataset:
             raise FormatError(self._path, "its virtual sources go round in a circle")
         if source not in self._checked:
             with ExitStack() as stack:
-                dataset = self._open(source, stack)
-                missing = [] if isinstance(dataset, h5d.DatasetID) else [source]
-                if not missing and is_virtual(dataset):
-                    missing = VirtualDataset(dataset, self, guard=self._guard).missing()
-            self._checked[source] = missing
+                self._checked[source] = self._look_into(source, stack)
         return self._checked[source]
 
-    def _open(self, source: VirtualSource, stack: ExitStack) -> object:
+    def _look_into(self, source: VirtualSource, stack: ExitStack) -> list[VirtualSource]:
         if source.path is None:
-            return None
+            return [source]
         try:
             if source.file_name == ".":
                 root = h5i.get_file_id(self._dataset)
@@ -160,9 +160,14 @@ class VirtualDataset:
                 file = stack.enter_context(open_source(source.path))
                 check_length(file)  # HDF5 does not look again at a source that it has open
                 root = file.id
-            return open_object(root, source.dataset.encode("utf-8", "surrogateescape"))
-        except H5PY_ERRORS:
-            return None
+            dataset = open_object(root, source.dataset.encode("utf-8", "surrogateescape"))
+        except H5PY_ERRORS as error:
+            return [replace(source, fault=error.cause if isinstance(error, FormatError) else "")]
+        if not isinstance(dataset, h5d.DatasetID):
+            return [source]
+        if not is_virtual(dataset):
+            return []
+        return VirtualDataset(dataset, self, guard=self._guard).missing()
 
     def region(self, mapping: int, shape: Shape) -> str:
         """The box around all that one source supplies, as slices."""

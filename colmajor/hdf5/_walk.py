@@ -16,7 +16,7 @@ from colmajor._limits import MAX_NESTING
 from colmajor._text import close_names
 from colmajor.errors import FormatError
 from colmajor.hdf5._guards import GuardedFile, ObjectID, address_of, open_object
-from colmajor.hdf5._open import H5PY_ERRORS, Explain, decoded, reason
+from colmajor.hdf5._open import H5PY_ERRORS, Explain, damage_reported, decoded, reason
 
 _NAMES_SORTED = 20_000  # in a bounded walk, by all the groups of one level
 _NAMES_SEARCHED = 2000  # for a hint
@@ -151,7 +151,9 @@ def _member(group: Node, name: bytes, seen: dict[int, str], explain: Explain) ->
 
 def dataset_names(group: h5py.Group) -> list[str]:
     """The datasets nearest to a group."""
-    return [node.path for node in walk(group.id, limit=_NAMES_SEARCHED) if node.kind == "dataset"]
+    with damage_reported(group.file.filename):
+        nodes = walk(group.id, limit=_NAMES_SEARCHED)
+        return [node.path for node in nodes if node.kind == "dataset"]
 
 
 def find(file: GuardedFile, name: str) -> ObjectID:

@@ -279,6 +279,24 @@ def test_one_bad_dataset_does_not_stop_the_walk(path, libver):
         open_dataset(file, "b")
 
 
+@LIBVERS
+def test_a_damaged_root_group(path, libver):
+    with h5py.File(path, "w", libver=libver) as file:
+        file["x"] = VALUES
+        address = h5py.h5o.get_info(file["/"].id).addr
+    with open(path, "r+b") as file:
+        file.seek(address + 16)
+        file.write(b"\0\0\xff")
+    assert describe(path).problems[0].startswith("the root group cannot be read")
+    for call in (
+        lambda: cm.locate(path, (0, 0)),
+        lambda: cm.diff(path, path),
+        lambda: cm.hdf5.read_direct_fortran(path, "x", np.zeros((1, 1))),
+    ):
+        with pytest.raises(cm.FormatError, match=r"数 据\.h5: damaged"):
+            call()
+
+
 def test_a_heap_on_which_the_library_would_spin_for_ever(path):
     with h5py.File(path, "w") as file:
         file.attrs["unit"] = "m"

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -53,6 +54,22 @@ def test_a_source_that_is_a_group_is_missing():
     write_file("part.h5", **{"x/y": VALUES})
     write_virtual("top.h5", "part.h5")
     assert "missing: x in part.h5" in str(cm.inspect("top.h5"))
+
+
+def test_a_source_that_is_a_git_lfs_pointer_is_named():
+    Path("part.h5").write_text("version https://git-lfs.github.com/spec/v1\n")
+    write_virtual("top.h5", "part.h5")
+    assert "Git LFS" in str(cm.inspect("top.h5"))
+    assert "Git LFS" in str(cm.diff("top.h5", "top.h5"))
+    with pytest.raises(ValueError, match="Git LFS"):
+        cm.locate("top.h5", 0)
+    with (
+        h5py.File("top.h5") as file,
+        pytest.warns(RuntimeWarning, match="Git LFS"),
+        suppress(OSError),
+    ):
+        # HDF5 itself may then fail, or go on with fill values
+        cm.hdf5.read(file["x"])
 
 
 def test_sources_that_go_round_in_a_circle():
