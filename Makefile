@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILED := pyproject.toml setup.py $(wildcard colmajor/*/*.pyx colmajor/*/*.h) colmajor/memory/_avx2.c
+ORACLES ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/colmajor
 
-.PHONY: lab test lint sanitize mutants notebooks bench clean
+.PHONY: lab test lint sanitize oracles mutants notebooks bench clean
 
 lab: $(VENV)/with-lab  ## start JupyterLab on your own copy of the lessons; ARGS="--port 9000"
 	$(BIN)/colmajor lab $(ARGS)
@@ -26,6 +27,13 @@ sanitize: $(VENV)/with-test  ## the compiled modules' tests under AddressSanitiz
 mutants: $(VENV)/with-test  ## try slips in every model answer on its check; ARGS="04 swap32"
 	$(BIN)/python tools/mutants.py $(ARGS)
 
+oracles: $(VENV)/with-test $(ORACLES)/keras/installed $(ORACLES)/keras-2.13/installed  ## compare with real Keras
+	rm -rf $(ORACLES)/zoo
+	$(ORACLES)/keras/bin/python tests/support/keras_zoo.py keras $(ORACLES)/zoo/keras
+	$(ORACLES)/keras/bin/python tests/support/keras_zoo.py tf_keras $(ORACLES)/zoo/tf_keras
+	$(ORACLES)/keras-2.13/bin/python tests/support/keras_zoo.py keras $(ORACLES)/zoo/keras-2.13
+	COLMAJOR_KERAS_ZOO=$(ORACLES)/zoo $(BIN)/python -m pytest tests/keras/test_against_keras.py
+
 notebooks: $(VENV)/with-test  ## re-execute the lessons and save their outputs
 	$(BIN)/python tools/notebooks.py run $(ARGS)
 
@@ -38,6 +46,13 @@ clean:
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("colmajor needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
+
+$(ORACLES)/keras/installed: PACKAGES = tensorflow-cpu tf-keras scipy
+$(ORACLES)/keras-2.13/installed: PACKAGES = tensorflow-cpu==2.13.1  # whose last Python is 3.11
+$(ORACLES)/%/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(PACKAGES)
+	@touch $@
 
 $(VENV)/with-lint: $(VENV)/with-test
 	$(BIN)/python -m pip install --quiet ruff cython-lint mypy types-tqdm

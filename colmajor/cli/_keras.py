@@ -15,7 +15,7 @@ def add_commands(commands: Commands) -> None:
         help="list or export a Keras model's weights, without Keras",
         description="List a Keras model's weights, or export one flat float32 vector a layer.",
     )
-    weights.add_argument("file", help="a .h5, .weights.h5 or .keras file")
+    weights.add_argument("file", help="a .h5, .weights.h5, .weights.json or .keras file")
     weights.add_argument(
         "-l",
         "--layer",
@@ -50,10 +50,9 @@ def _weights(arguments: argparse.Namespace) -> int:
 
 
 def _list(arguments: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
-    from colmajor.keras import listing, open_catalogue
+    from colmajor.keras import list_weights
 
-    with open_catalogue(as_path(arguments.file)) as catalogue:
-        table = listing(catalogue, catalogue.select(arguments.layer))
+    table = list_weights(arguments.file, arguments.layer)
     lines = _rows(table, "dtype", "count")
     if not table["ordered"]:
         lines.append("The file does not record the order of its layers.")

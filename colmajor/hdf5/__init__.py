@@ -12,6 +12,7 @@ import typing as _typing
 from colmajor._lazy import lazy_exports as _lazy_exports
 
 if _typing.TYPE_CHECKING:
+    from colmajor.hdf5._attributes import read_attribute as read_attribute
     from colmajor.hdf5._document import Hdf5Array as Hdf5Array, Hdf5Document as Hdf5Document
     from colmajor.hdf5._explain import explain
     from colmajor.hdf5._format import FORMAT as FORMAT

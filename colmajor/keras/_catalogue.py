@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from h5py import h5s
+from numpy.typing import NDArray
 
+from colmajor import hdf5
 from colmajor._limits import MAX_NESTING
 from colmajor._text import close_names
 from colmajor.errors import FormatError
 
 # Keras's own name for the weights that belong to a model itself and to none of its layers.
 MODEL_WEIGHTS = "top_level_model_weights"
+BFLOAT16 = np.dtype("V2")  # HDF5 has no such type, so Keras stores it as two opaque bytes
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,13 @@ class Weight:
     """One array of a layer, still in the file."""
 
     name: str  # relative to the layer
-    dataset: Any  # an h5py.Dataset
+    document: hdf5.Hdf5Document
+    dataset: Any  # h5py's identifier
     location: str  # its path in the HDF5 file
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    chunked: bool
+    stored_bytes: int
     decoded_bytes: int  # what reading it takes: all of its chunks, if it has chunks
 
     @property
@@ -32,13 +39,24 @@ class Weight:
         return prod(self.shape)
 
     @property
-    def is_bfloat16(self) -> bool:
-        """HDF5 has no such type, so Keras stores it as two opaque bytes."""
-        return self.dtype == np.dtype("V2")
-
-    @property
     def dtype_name(self) -> str:
-        return "bfloat16" if self.is_bfloat16 else self.dtype.name
+        return "bfloat16" if self.dtype == BFLOAT16 else self.dtype.name
+
+    def read(self) -> NDArray[Any]:
+        """The values. bfloat16, the upper half of a float32, is widened."""
+        file, array = self.document.file, np.empty(self.shape, self.dtype)
+        if self.chunked:  # then it may have filters, and need their plugins
+            label = f"{self.document.path.name}[{self.location!r}]"
+            whole = tuple(slice(0, length) for length in self.shape)
+            hdf5.Hdf5Array(label, file, self.dataset).read_into(array, whole)
+        elif array.size:
+            with hdf5.damage_reported(self.document.path):
+                self.dataset.read(h5s.ALL, h5s.ALL, array)
+        if self.dtype != BFLOAT16:
+            return array
+        wide = array.view("<u2").astype(np.uint32)
+        wide <<= 16
+        return wide.view(np.float32)
 
 
 @dataclass(frozen=True)
@@ -55,6 +73,7 @@ class Catalogue:
     """A whole file. The readers fill it in as they go, so a damaged file leaves part of one."""
 
     path: Path
+    files: list[Path] = field(default_factory=list)  # all that the model is kept in
     format: str = "Keras file"
     keras_version: str | None = None
     backend: str | None = None

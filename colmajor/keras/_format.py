@@ -1,36 +1,43 @@
-"""Keras's files as a format."""
+"""Tell Keras's files from other HDF5 files, archives, folders and JSON."""
 
-from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from colmajor import hdf5
-from colmajor.storage import Document, Format, by_content, is_zip
+from colmajor.errors import FormatError
+from colmajor.storage import Archive, Document, File, Format, Source, is_zip
+
+METADATA, CONFIG, WEIGHTS = MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
+SHARD_INDEX = "model.weights.json"
+
+
+def is_shard_index(source: Source) -> bool:
+    start = source.read(0, 4096)
+    return b'"weight_map"' in start and b'.h5"' in start and b"\0" not in start
 
 
 def _recognises(path: Path) -> bool:
-    if not (by_content(is_zip)(path) or hdf5.FORMAT.recognises(path)):
+    if not path.is_file():
+        return (path / WEIGHTS).is_file() or (path / SHARD_INDEX).is_file()
+    with File.open(path) as file:
+        if is_zip(file):  # one that is cut off is known by the members that are left
+            archive = Archive(file)
+            names = {member.name.rpartition("/")[2] for member in archive.members}
+            return not names.isdisjoint(MEMBERS if archive.damage else [WEIGHTS])
+        if is_shard_index(file):
+            return True
+    if not hdf5.FORMAT.recognises(path):
         return False
-    from colmajor.keras._describe import recognises
+    from colmajor.keras._groups import looks_like_keras
 
-    return recognises(path)
+    try:
+        with hdf5.open_guarded(path) as root, hdf5.damage_reported(path):
+            return looks_like_keras(root.id)
+    except FormatError:
+        return False  # the description of HDF5 can say more about it
 
 
 def _open(path: Path) -> Document:
-    from colmajor.keras._describe import describe
-    from colmajor.storage import Description, Entry, StoredArray
-
-    class KerasDocument(Document):
-        def describe(self, name: str | None = None) -> Description:
-            return describe(path) if name is None else self._inner().describe(name)
-
-        def array(self, name: str | None = None) -> StoredArray:
-            return self._inner().array(name)
-
-        def entries(self) -> Mapping[str, Callable[[], Entry]]:
-            return self._inner().entries()
-
-        def _inner(self) -> Document:
-            return self.resources.enter_context(hdf5.FORMAT.open(path))
+    from colmajor.keras._document import KerasDocument
 
     return KerasDocument(path)
 

@@ -1,13 +1,13 @@
 """Work out which layer each group of the current format holds, and in what order they come."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from colmajor.hdf5 import Node
 from colmajor.keras._config import LayerConfig
-from colmajor.keras._tree import MODEL_LISTS, Node, natural
+from colmajor.keras._groups import MODEL_LISTS, Groups, natural
 
 _PARTS = ("forward_layer", "backward_layer", "cell", "layer")  # of Keras's own wrappers
 _CELL_OF_RNN = {"lstm": "lstm_cell", "gru": "gru_cell", "simple_rnn": "simple_rnn_cell"} | {
@@ -24,11 +24,25 @@ _PROJECTIONS = {
 }
 
 
+@dataclass
+class Branch:
+    """The group of a layer, an optimizer, a metric, or a list of them."""
+
+    location: str
+    name: str | None = None
+    variables: list[tuple[Groups, Node]] = field(default_factory=list)  # its `vars`, by shard
+    children: dict[str, "Branch"] = field(default_factory=dict)
+
+    @property
+    def is_list(self) -> bool:
+        return not self.variables and "layers" not in self.children
+
+
 @dataclass(frozen=True)
 class Identity:
     """All that is certain about a layer."""
 
-    node: Node | None  # None for a layer that is configured here, but shared and stored elsewhere
+    node: Branch | None  # None for a layer that is configured here, but shared and stored elsewhere
     label: str  # what to call it if its name is unknown
     name: str | None = None
     kind: str | None = None  # its class in snake case, unless that is unknown or the user's own
@@ -38,7 +52,7 @@ class Identity:
 
 
 def configured(
-    node: Node | None, label: str, config: LayerConfig, position: int | None = None
+    node: Branch | None, label: str, config: LayerConfig, position: int | None = None
 ) -> Identity:
     name = (node and node.name) or config.name
     kind = config.kind if config.built_in else None
@@ -61,7 +75,7 @@ class Identifier:
             seen.add((config.class_name, config.name))
             pending += reversed(list(_mentioned(config)))
 
-    def sublayers(self, parent: Identity, node: Node) -> list[Identity]:
+    def sublayers(self, parent: Identity, node: Branch) -> list[Identity]:
         """The layers directly within `parent`: in its order as far as known, then by name."""
         mentioned: dict[str | None, list[LayerConfig]] = {}
         for config in _mentioned(parent.config) if parent.config else ():
@@ -75,7 +89,7 @@ class Identifier:
             else:
                 found.append(self._attribute(parent, attribute, child))
         if not any(key in node.children for key in MODEL_LISTS):
-            found += self._listed(parent, "layers", Node(""))  # every one of them is shared
+            found += self._listed(parent, "layers", Branch(""))  # every one of them is shared
         wrapped = parent.config.one("layer") if parent.config else None
         if wrapped and parent.kind == "time_distributed" and "layer" not in node.children:
             found.append(configured(None, "layer", wrapped))
@@ -85,7 +99,7 @@ class Identifier:
                 found[n] = configured(sub.node, sub.label, mentioned[sub.name][0], sub.position)
         return sorted(found, key=lambda sub: (sub.position is None, sub.position or 0))
 
-    def _listed(self, parent: Identity, key: str, container: Node) -> list[Identity]:
+    def _listed(self, parent: Identity, key: str, container: Branch) -> list[Identity]:
         """Pair a list's groups with the layers that the configuration lists."""
         owner = parent.config
         trusted = owner and (owner.built_in or "input_layers" in owner.options)
@@ -106,22 +120,28 @@ class Identifier:
     def _group_names(
         self, configs: list[LayerConfig], members: dict[str, Identity]
     ) -> dict[LayerConfig, str]:
-        """Number the layers of each class as Keras does: dense, dense_1, dense_2..."""
+        """Find each layer's group. Those of one class are numbered: dense, dense_1, dense_2..."""
         by_kind: dict[str, list[LayerConfig]] = {}
         for config in configs:
             by_kind.setdefault(config.kind, []).append(config)
-        stored = Counter(sub.kind for sub in members.values())
-        names = {}
+        stored: dict[str | None, list[str]] = {}
+        for label, sub in members.items():
+            stored.setdefault(sub.kind, []).append(label)
+        names: dict[LayerConfig, str] = {}
         for kind, alike in by_kind.items():
-            # Keras 3 leaves a gap for a shared layer that it has saved already. Keras 2 closes it.
-            if self._keras_2 and len(alike) != stored[kind]:
-                alike = [config for config in alike if id(config.options) not in self._repeats]
-                if len(alike) != stored[kind]:
-                    continue
-            names.update({config: f"{kind}_{n}" if n else kind for n, config in enumerate(alike)})
+            # Keras 3 counts every layer, and leaves a gap for one that it has saved already.
+            labels = [f"{kind}_{n}" if n else kind for n in range(len(alike))]
+            if self._keras_2:
+                # From 2.14 on, that gap is closed. Before, a layer with weights was counted twice:
+                # dense, dense_2, dense_4. So the numbers vary, but their order is the layers'.
+                labels = stored.get(kind, [])
+                if len(alike) != len(labels):
+                    alike = [config for config in alike if id(config.options) not in self._repeats]
+            if len(alike) == len(labels):
+                names.update(zip(alike, labels, strict=True))
         return names
 
-    def _attribute(self, parent: Identity, attribute: str, node: Node) -> Identity:
+    def _attribute(self, parent: Identity, attribute: str, node: Branch) -> Identity:
         """An attribute's name says nothing of its class, except in Keras's own layers."""
         plain = Identity(node, attribute, node.name)
         owner = parent.config if parent.kind else None
@@ -148,11 +168,11 @@ class Identifier:
         return plain
 
 
-def _in_order(node: Node) -> list[tuple[str, Node]]:
+def _in_order(node: Branch) -> list[tuple[str, Branch]]:
     return sorted(node.children.items(), key=lambda item: natural(item[0]))
 
 
-def _members(container: Node, prefix: str) -> list[Identity]:
+def _members(container: Branch, prefix: str) -> list[Identity]:
     """The layers in a list. Their groups are named after their classes."""
     found = []
     for group, node in _in_order(container):

@@ -11,121 +11,101 @@ HDF5 lists a group alphabetically, so only the two attributes know the order. A 
 one attribute is split into layer_names0, layer_names1, and so on.
 """
 
-import json
 import re
+from contextlib import suppress
+from dataclasses import replace
 from itertools import count, takewhile
-from pathlib import Path
-from typing import Any
 
+import h5py
 import numpy as np
 
 from colmajor.errors import FormatError
+from colmajor.hdf5 import Node
 from colmajor.keras._catalogue import MODEL_WEIGHTS, Catalogue, Layer, unused
 from colmajor.keras._config import LayerConfig, layer_config
-from colmajor.keras._names import holds_own_weights
-from colmajor.keras._safety import (
-    MAX_CONFIG_BYTES,
+from colmajor.keras._files import parse_json
+from colmajor.keras._groups import (
+    Groups,
+    attribute,
     check_count,
     check_depth,
-    checked_weight,
-    descend,
-    holds_text,
-    is_crowded,
-    is_group,
-    member,
+    lists_layers,
     text,
     text_attribute,
 )
+from colmajor.keras._names import holds_own_weights
 
 
-def layers_group(path: Path, root: Any) -> Any:
+def layers_group(groups: Groups) -> Node | None:
     """The group that lists the layers, or None if the file is not in this format."""
-
-    def lists_layers(group: Any) -> bool:
-        return is_group(group) and ("layer_names" in group.attrs or "layer_names0" in group.attrs)
-
-    if lists_layers(root):
-        return root
-    group = member(path, root, "model_weights")
-    return group if lists_layers(group) else None
+    if lists_layers(groups.root.id):
+        return groups.root
+    group = groups.find(groups.root, "model_weights")
+    return group if group and group.kind == "group" and lists_layers(group.id) else None
 
 
-def fill(catalogue: Catalogue, root: Any, group: Any) -> None:
-    """List the layers in `group`, as `layers_group` found it."""
-    path, whole_model = catalogue.path, group is not root
-    catalogue.format = "Keras legacy HDF5, " + ("whole model" if whole_model else "weights only")
+def fill(catalogue: Catalogue, groups: Groups, top: Node) -> None:
+    """List the layers in `top`, as `layers_group` found it."""
+    path, root = catalogue.path, groups.root
+    catalogue.format = "Keras legacy HDF5, " + ("weights only" if top is root else "whole model")
     catalogue.keras_version = text_attribute(root, "keras_version")
     catalogue.backend = text_attribute(root, "backend")
-    if whole_model and "optimizer_weights" in list(root):
+    if top is not root and "optimizer_weights" in groups.names(root):
         catalogue.left_out.append(("optimizer_weights", "optimizer state"))
-    model = _model_config(root)
+    model = None
+    if config_text := text_attribute(root, "model_config"):
+        with suppress(FormatError):  # names and order are recorded elsewhere
+            model = layer_config(parse_json(path, "", config_text.encode(errors="replace")))
     catalogue.model_name = model.name if model else None
     configs = {config.name: config for config in model.several("layers")} if model else {}
 
-    names = _listed(path, group, "layer_names")
-    if MODEL_WEIGHTS not in names and member(path, group, MODEL_WEIGHTS) is not None:
+    names = _listed(groups, top, "layer_names")
+    if MODEL_WEIGHTS not in names and groups.find(top, MODEL_WEIGHTS):
         names.append(MODEL_WEIGHTS)
-    visited = set()
-    total = 0
+    visited, total = set(), 0
     for name in names:
-        holder = descend(path, group, name)
-        if not is_group(holder):
+        group = groups.find(top, name)
+        if group is None or group.kind != "group":
             catalogue.problems.append(FormatError(path, f"layer {name!r} is listed but missing"))
             continue
-        if holder.id in visited:
-            raise FormatError(path, f"the group of layer {name!r} is listed or linked twice")
-        visited.add(holder.id)
-        stored = _listed(path, holder, "weight_names")
+        if group in visited:
+            raise FormatError(path, f"the group of layer {name!r} is listed twice")
+        visited.add(group)
+        stored = _listed(groups, group, "weight_names")
         total += len(stored)
         check_count(path, total)
         check_depth(path, max((full.count("/") for full in stored), default=0))
         if len(set(stored)) < len(stored):
             raise FormatError(path, f"layer {name!r} lists a weight twice")
-        config = configs.get(name)
-        weights = []
+        config, weights = configs.get(name), []
         relative = _relative_names(stored, name, config, catalogue.model_name)
-        for short, full in zip(relative, stored, strict=True):
-            location = f"{'model_weights/' if whole_model else ''}{name}/{full}"
-            try:
-                weights.append(checked_weight(path, short, descend(path, holder, full), location))
-            except FormatError as problem:
-                catalogue.problems.append(problem)
-                break
+        try:
+            for short, full in zip(relative, stored, strict=True):
+                weights.append(replace(groups.weight(group, full), name=short))
+        except FormatError as problem:
+            catalogue.problems.append(problem)
         if weights or name != MODEL_WEIGHTS:
             class_name = config.class_name if config else None
             catalogue.layers.append(Layer(name, class_name, tuple(weights)))
 
 
-def _model_config(root: Any) -> LayerConfig | None:
-    """Names and order are recorded elsewhere, so a file can be read without its configuration."""
-    document = text_attribute(root, "model_config")
-    if document is None or len(document) > MAX_CONFIG_BYTES:
-        return None
-    if is_crowded(document.encode(errors="replace")):
-        return None
-    try:
-        return layer_config(json.loads(document))
-    except (ValueError, RecursionError):
-        return None
-
-
-def _listed(path: Path, group: Any, key: str) -> list[str]:
+def _listed(groups: Groups, group: Node, key: str) -> list[str]:
     """The names in an attribute, or in its numbered pieces."""
-    attributes = group.attrs
-    numbered = takewhile(attributes.__contains__, (f"{key}{n}" for n in count()))
-    pieces = [key] if key in attributes else list(numbered)
-    if sum(bool(re.fullmatch(rf"{key}\d+", text(name))) for name in attributes) > len(pieces):
-        raise FormatError(path, f"a piece of the attribute {key} of {group.name!r} is missing")
-    if not pieces and len(group):
-        raise FormatError(path, f"{group.name!r} has members, but no attribute {key} to list them")
-    names: list[str] = []
-    for piece in pieces:
-        if not attributes.get_id(piece).get_space().get_simple_extent_npoints():
-            continue  # an empty list was saved as an empty array of floats
-        if not holds_text(group, piece):
-            raise FormatError(path, f"the attribute {key} of {group.name!r} is not a list of names")
-        names += map(text, np.ravel(attributes[piece]))
-    return names
+    present = set(map(text, h5py.Group(group.id).attrs))
+    numbered = takewhile(present.__contains__, (f"{key}{n}" for n in count()))
+    pieces = [key] if key in present else list(numbered)
+    subject = f"the attribute {key} of {'/' + group.path!r}"
+    if sum(bool(re.fullmatch(rf"{key}\d+", name)) for name in present) > len(pieces):
+        raise FormatError(groups.path, f"a piece of {subject} is missing")
+    if not pieces and groups.names(group):
+        cause = f"{group.path!r} has members, but no attribute {key} to list them"
+        raise FormatError(groups.path, cause)
+    # An empty list was saved as an empty array of floats.
+    values = (attribute(group, piece) for piece in pieces)
+    names = [name for v in values if not isinstance(v, h5py.Empty) for name in np.ravel(v)]
+    if not all(isinstance(name, str | bytes) for name in names):
+        raise FormatError(groups.path, f"{subject} is not a list of names")
+    return list(map(text, names))
 
 
 def _relative_names(

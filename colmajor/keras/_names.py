@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from colmajor.keras._catalogue import Weight
+from colmajor.keras._catalogue import BFLOAT16, Weight
 
 Options = Mapping[str, Any]
 
@@ -88,7 +88,7 @@ def weight_names(
         return numbers
     known = {**(options or {}), **({"rms_scaling": False} if keras_2 else {})}
     candidates = list(_possible_sets(_layout(kind) or (), known))
-    if weights[0].dtype.kind != "f" and not weights[0].is_bfloat16:
+    if weights[0].dtype.kind != "f" and weights[0].dtype != BFLOAT16:
         # Of the quantised layouts only the simplest has stayed the same from version to version.
         if weights[0].dtype != "int8" or kind not in _QUANTISED_TO_INT8:
             return numbers

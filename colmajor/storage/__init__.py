@@ -67,7 +67,11 @@ if _typing.TYPE_CHECKING:
         by_content as by_content,
         read_twice as read_twice,
     )
-    from colmajor.storage._staging import last_whole as last_whole, staged as staged
+    from colmajor.storage._staging import (
+        last_whole as last_whole,
+        staged as staged,
+        staged_pair as staged_pair,
+    )
     from colmajor.storage._transfer import (
         Advance as Advance,
         InMemory as InMemory,

@@ -65,6 +65,32 @@ def staged(
             _clear(workshop, place)
 
 
+@contextmanager
+def staged_pair(data: Path, table: Path, *, overwrite: bool) -> Iterator[tuple[Path, Path]]:
+    """Stage a file and a table that describes it, so that no table is ever beside the wrong data.
+
+    Two names cannot change at once. The old table leaves first and the new one arrives last, so a
+    run that is killed in between leaves whole data with no table.
+    """
+    place = Path(os.path.realpath(table))
+    with staged(table, overwrite=overwrite) as table_draft:
+        aside = table_draft.with_name(os.urandom(8).hex())
+        former = data.stat() if data.exists() else None
+        try:
+            with staged(data, overwrite=overwrite) as draft:
+                yield draft, table_draft
+                _sync_tree(draft)  # the slow part, while the old pair still stands
+                _sync_tree(table_draft)
+                if overwrite and place.is_file():
+                    _keep_mode(table_draft, place)
+                    place.rename(aside)
+                    _sync_folder(place.parent)
+        except BaseException:
+            if aside.exists() and former and os.path.samestat(former, data.stat()):
+                aside.rename(place)
+            raise
+
+
 def last_whole(target: Path) -> Path:
     """`target`, or its former self if a run was killed between the two renames of a swap."""
     old = _workshop_of(Path(os.path.realpath(target))) / "old"
@@ -173,13 +199,17 @@ def _replace(draft: Path, place: Path, aside: Path) -> None:
     if draft.is_dir() != place.is_dir():
         code = errno.EISDIR if place.is_dir() else errno.ENOTDIR
         raise OSError(code, os.strerror(code), str(draft))
-    with suppress(OSError):  # what was private stays private; not every file system has modes
-        os.chmod(draft, place.stat().st_mode & 0o777 | (0o700 if draft.is_dir() else 0))
+    _keep_mode(draft, place)
     if not draft.is_dir():
         os.replace(draft, place)
     elif not _rename_atomically(draft, place, exchange=True):
         place.rename(aside)
         draft.rename(place)
+
+
+def _keep_mode(draft: Path, place: Path) -> None:
+    with suppress(OSError):  # what was private stays private; not every file system has modes
+        os.chmod(draft, place.stat().st_mode & 0o777 | (0o700 if draft.is_dir() else 0))
 
 
 def _rename_to_free_name(draft: Path, place: Path) -> None:

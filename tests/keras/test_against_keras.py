@@ -1,13 +1,12 @@
-"""Compare with real Keras on a zoo of models. Slow, so it runs only on request:
+"""Compare with real Keras on a zoo of models. Slow, so it runs only on request: `make oracles`.
 
-    COLMAJOR_KERAS_PYTHON=keras-env/bin/python pytest tests/keras/test_against_keras.py
-
-That interpreter needs tensorflow-cpu and tf-keras; its Keras 3 may be of any version.
-COLMAJOR_KERAS_ZOO names a folder that tests/support/keras_zoo.py has filled already.
+COLMAJOR_KERAS_ZOO names a folder of folders that tests/support/keras_zoo.py has filled, one for
+each Keras. Or COLMAJOR_KERAS_PYTHON names an interpreter with tensorflow-cpu and tf-keras.
 """
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -23,14 +22,22 @@ ZOO_SCRIPT = Path(__file__).parents[1] / "support" / "keras_zoo.py"
 UNLIKE_KERAS = {"custom", "subclassed", "int4", "float8", "int8", "spectral"}
 
 
-@pytest.fixture(scope="module", params=["keras", "tf_keras"])
-def zoo(request, tmp_path_factory):
+def sources():
+    """Each Keras to try: a folder that it has filled, or an interpreter and its name there."""
     if ready := os.environ.get("COLMAJOR_KERAS_ZOO"):
-        return Path(ready) / request.param
-    if not (python := os.environ.get("COLMAJOR_KERAS_PYTHON")):
-        pytest.skip("COLMAJOR_KERAS_PYTHON is not set")
-    folder = tmp_path_factory.mktemp(request.param)
-    subprocess.run([python, ZOO_SCRIPT, request.param, folder], check=True)
+        return [pytest.param(folder, id=folder.name) for folder in sorted(Path(ready).glob("*/"))]
+    python = os.environ.get("COLMAJOR_KERAS_PYTHON")
+    unset = pytest.mark.skipif(not python, reason="COLMAJOR_KERAS_PYTHON is not set")
+    return [pytest.param((python, name), id=name, marks=unset) for name in ("keras", "tf_keras")]
+
+
+@pytest.fixture(scope="module", params=sources())
+def zoo(request, tmp_path_factory):
+    if isinstance(request.param, Path):
+        return request.param
+    python, name = request.param
+    folder = tmp_path_factory.mktemp(name)
+    subprocess.run([python, ZOO_SCRIPT, name, folder], check=True)
     return folder
 
 
@@ -47,6 +54,8 @@ def same(a, b):
 
 
 def has_layer_names(path):
+    if path.suffix == ".json":
+        return True
     if path.suffixes != [".weights", ".h5"]:
         return path.stem != "subclassed" or has_layer_names(path.with_suffix(".weights.h5"))
     with h5py.File(path) as file:
@@ -78,6 +87,7 @@ def faults(path):
 
     if path.suffix == ".keras" and model not in UNLIKE_KERAS:
         ours, theirs = [row[:2] for row in rows], [row[:2] for row in truth]
+        theirs = list(dict.fromkeys(theirs))  # a Sequential model may list one layer twice
         # Keras 3.2 leaves out the option that would tell a lone gamma from a lone beta.
         excused = {layer for layer, name in ours if name == "0" and "layer_normal" in layer}
         if [r for r in ours if r[0] not in excused] != [r for r in theirs if r[0] not in excused]:
@@ -86,8 +96,11 @@ def faults(path):
         yield f"the layers are out of order: {list(read)}"
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".weights.h5", ".h5"])
+@pytest.mark.parametrize("suffix", [".keras", ".weights.h5", ".weights.json", ".h5"])
 def test_every_weight_is_there_and_no_name_is_wrong(zoo, suffix):
     paths = [path for path in sorted(zoo.iterdir()) if "".join(path.suffixes) == suffix]
+    paths = [path for path in paths if not re.search(r"_\d{5}\.", path.name)]  # not the shards
+    if suffix == ".weights.json" and not has_layer_names(zoo / "nested.weights.h5"):
+        pytest.skip("this Keras is too old to write shards")
     assert len(paths) >= 12
     assert [f"{path.name}: {fault}" for path in paths for fault in faults(path)] == []

@@ -1,6 +1,7 @@
 """Damaged and hostile files: FormatError from the reader, and a problem from the inspector."""
 
 import io
+import re
 import struct
 import subprocess
 import sys
@@ -11,11 +12,19 @@ import h5py
 import numpy as np
 import pytest
 from hypothesis import example, given, settings, strategies as st
-from support.keras_files import layer, model, write_archive, write_current, write_legacy
+from support.keras_files import (
+    describe,
+    layer,
+    model,
+    recognises,
+    write_archive,
+    write_current,
+    write_legacy,
+    write_shards,
+)
 
 import colmajor as cm
-from colmajor.keras import _safety, read_weights
-from colmajor.keras._describe import describe, recognises
+from colmajor.keras import _files, _groups, read_weights
 
 DATA = Path(__file__).parents[2] / "data"
 GROUPS = {"layers/dense": [(2, 3), (3,)]}
@@ -179,7 +188,7 @@ def test_bad_lists(tmp_path, group, key, names, cause):
 
 
 def test_too_many_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(_safety, "MAX_WEIGHTS", 1)
+    monkeypatch.setattr(_groups, "MAX_WEIGHTS", 1)
     assert_refused(write_current(tmp_path / "a.h5", GROUPS), "too many")
     assert_refused(write_legacy(tmp_path / "b.h5", {"d": ["v", "w"]}), "too many")
 
@@ -248,9 +257,45 @@ def test_bombs_are_refused_before_any_large_allocation(bombs):
 
 
 def test_unusual_packing(tmp_path):
-    with zipfile.ZipFile(tmp_path / "m.keras", "w", zipfile.ZIP_BZIP2) as archive:
+    with zipfile.ZipFile(tmp_path / "m.keras", "w") as archive:
         archive.writestr("model.weights.h5", b"")
-    assert_refused(tmp_path / "m.keras", "unusual method")
+        archive.filelist[0].compress_type = 98
+    assert_refused(tmp_path / "m.keras", "zip method 98")
+
+
+@pytest.mark.parametrize("name", ["model.weights.h5", "model.weights.json", "config.json"])
+def test_a_git_lfs_pointer_is_named(tmp_path, name):
+    if name == "config.json":
+        write_current(tmp_path / "model.weights.h5", GROUPS)
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
+    assert_refused(tmp_path / name, "Git LFS")
+    assert_refused(tmp_path, f"{name}.*Git LFS")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda shard: shard.unlink(), "shard 'm_00001.weights.h5' is missing"),
+        (lambda shard: shard.write_bytes(shard.read_bytes()[:-9]), "m_00001.*cut off"),
+        (lambda shard: shard.write_text("version https://git-lfs"), "m_00001.*Git LFS"),
+        (lambda shard: write_current(shard, {"layers/other": [(1,)]}), "another save"),
+        (lambda shard: write_current(shard, GROUPS), "two shards hold"),
+    ],
+)
+def test_bad_shards(tmp_path, spoil, cause):
+    shards = [{"layers/dense": {n: np.ones(2)}} for n in range(2)]
+    path = write_shards(tmp_path / "m.weights.json", *shards)
+    spoil(tmp_path / "m_00001.weights.h5")
+    with pytest.raises(cm.FormatError, match=cause):
+        read_weights(path)
+    assert re.search(cause, describe(path).problems[0])
+
+
+def test_a_shard_lies_beside_its_index(tmp_path):
+    write_current(tmp_path / "m.weights.h5", GROUPS)
+    (path := tmp_path / "inner" / "m.weights.json").parent.mkdir()
+    path.write_text('{"weight_map": {"/layers/dense/vars": "../m.weights.h5"}}')
+    assert_refused(path, "not in the index's folder")
 
 
 _WORDS = "class_name config name layers layer cell cells module use_bias scale backward_layer"
@@ -300,5 +345,5 @@ def test_damage_to_the_zip_structure_is_refused_or_harmless(tmp_path, small_weig
 
 
 def test_a_small_configuration_of_too_many_values(tmp_path):
-    path = write_archive(tmp_path / "m.keras", [[]] * _safety.MAX_CONFIG_VALUES, GROUPS)
+    path = write_archive(tmp_path / "m.keras", [[]] * _files.MAX_JSON_VALUES, GROUPS)
     assert_refused(path, "config.json is too large")

@@ -6,10 +6,9 @@ import zipfile
 import h5py
 import pytest
 from support import corpus_files
-from support.keras_files import outline
+from support.keras_files import describe, outline, recognises
 
 from colmajor.keras import read_weights
-from colmajor.keras._describe import describe, recognises
 
 
 def fingerprints(arrays):

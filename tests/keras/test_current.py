@@ -1,12 +1,22 @@
 """`.weights.h5` files and `.keras` archives."""
 
+import io
+import shutil
 import tempfile
 import zipfile
 
 import h5py
 import numpy as np
 import pytest
-from support.keras_files import layer, model, outline, values, write_archive, write_current
+from support.keras_files import (
+    layer,
+    model,
+    outline,
+    values,
+    write_archive,
+    write_current,
+    write_shards,
+)
 
 from colmajor.keras import read_weights
 
@@ -55,6 +65,40 @@ def test_an_archive_saved_as_a_folder(tmp_path):
     with zipfile.ZipFile(path) as archive:
         archive.extractall(tmp_path / "unzipped")
     np.testing.assert_equal(read_weights(tmp_path / "unzipped"), read_weights(path))
+    again = shutil.make_archive(tmp_path / "again", "zip", tmp_path, "unzipped")
+    np.testing.assert_equal(read_weights(again), read_weights(path))
+
+
+@pytest.mark.parametrize(
+    ("version", "numbers"),
+    [("2.13.1", (0, 2, 3, 7)), ("2.14.0", (0, 1, 2, 3)), ("unknown", (0, 2, 3, 7))],
+)
+def test_keras_2_12_and_2_13_count_a_layer_with_weights_twice(archived, version, numbers):
+    """They count a shared layer again, too. Here the second layer has no weights."""
+    a, bare, b, c = (layer("LayerNormalization", name) for name in ("a", "bare", "b", "c"))
+    groups = [
+        "_layer_checkpoint_dependencies/layer_normalization" + (f"_{n}" if n else "")
+        for n in numbers
+    ]
+    stored = {group: [] if group is groups[1] else [(3,), (3,)] for group in groups}
+    weights = archived(model(a, bare, b, a, c), stored, version=version)
+    assert list(weights) == ["a", "b", "c"]
+    for name, group in zip(weights, [groups[0], *groups[2:]], strict=True):
+        np.testing.assert_equal(weights[name]["beta"], values((group, 1), (3,)))
+
+
+def test_shards_may_divide_a_layer(tmp_path):
+    gamma, beta, mean, variance, kernel = *values(0, (4, 3)), values(1, (3, 2))
+    norm = "layers/batch_normalization"
+    shards = [{norm: {0: gamma, 1: beta}}, {norm: {2: mean}}]
+    shards.append({norm: {3: variance}, "layers/dense": {0: kernel}, "optimizer": {0: 7}})
+    path = write_shards(tmp_path / "model.weights.json", *shards, names={norm: "even"})
+    expected = {
+        "even": {"gamma": gamma, "beta": beta, "moving_mean": mean, "moving_variance": variance},
+        "dense": {"kernel": kernel},
+    }
+    np.testing.assert_equal(read_weights(path), expected)
+    np.testing.assert_equal(read_weights(tmp_path), expected)
 
 
 @pytest.mark.parametrize(
@@ -219,6 +263,15 @@ def test_a_file_that_was_repacked_with_compression(tmp_path):
     with h5py.File(path, "r+") as file:
         file.create_dataset("layers/dense/vars/0", data=np.eye(99), chunks=(50, 50), compression=9)
     np.testing.assert_equal(read_weights(path), {"dense": {"kernel": np.eye(99)}})
+
+
+def test_a_filter_plugin_is_loaded_when_it_is_needed(tmp_path, command):
+    zstd = pytest.importorskip("hdf5plugin").Zstd()
+    with h5py.File(packed := io.BytesIO(), "w") as file:
+        file.create_dataset("layers/dense/vars/0", data=np.eye(40, dtype="f4"), **zstd)
+    path = write_archive(tmp_path / "m.keras", model(layer("Dense", "d")), packed.getvalue())
+    assert command("weights", path, "-o", tmp_path / "out.bin").stderr == ""  # a fresh process
+    np.testing.assert_equal(np.fromfile(tmp_path / "out.bin", "<f4"), np.eye(40).ravel())
 
 
 def test_nothing_in_a_file_is_imported_or_run(archived, tmp_path, monkeypatch):

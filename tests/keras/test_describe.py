@@ -1,12 +1,23 @@
 """What the inspector shows of a Keras file."""
 
+import shutil
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
-from support.keras_files import layer, model, write_archive, write_current
+from support.keras_files import (
+    describe,
+    layer,
+    model,
+    values,
+    write_archive,
+    write_current,
+    write_legacy,
+    write_shards,
+)
 
 import colmajor as cm
-from colmajor.keras._describe import describe
 
 DATA = Path(__file__).parents[2] / "data"
 
@@ -55,3 +66,67 @@ def test_inspect_recognises_by_content_and_keeps_names_as_text(tmp_path):
     assert "<b>全</b>" in str(view)
     assert "<b>全" not in view._repr_html_()
     assert str(tmp_path) not in str(view) + view._repr_html_()
+
+
+KERNEL = values(0, (3, 4))
+KINDS = ["legacy", "bare", "archive", "deflated", "folder", "shards"]
+
+
+def write_kind(kind, folder, kernel=KERNEL):
+    """A model whose layer `d` has this kernel. Returns its path, and the file with the kernel."""
+    folder.mkdir()
+    groups, names = {"layers/dense": [kernel, (4,)]}, {"layers/dense": "d"}
+    if kind == "legacy":
+        with h5py.File(write_legacy(folder / "m", {"d": ["d/kernel:0"]}), "r+") as file:
+            del file["d/d/kernel:0"]
+            file["d/d/kernel:0"] = kernel
+    elif kind == "bare":
+        write_current(folder / "m", groups, names)
+    elif kind == "shards":
+        shards = {"layers/dense": {1: np.ones(4)}}, {"layers/dense": {0: kernel}}
+        return write_shards(folder / "m", *shards, names=names), folder / "m_00001.weights.h5"
+    else:
+        config = model(layer("Dense", "d"))
+        write_archive(folder / "m", config, groups, deflate=kind == "deflated")
+    if kind == "folder":
+        shutil.unpack_archive(folder / "m", folder / "unzipped", "zip")
+        return folder / "unzipped", folder / "unzipped" / "model.weights.h5"
+    return folder / "m", folder / "m"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_inspect_and_locate_find_a_weight_by_either_name(tmp_path, kind):
+    path, holder = write_kind(kind, tmp_path / "a")
+    assert "kernel" in str(cm.inspect(path))
+    for name in ("d/kernel", describe(path).sections[0].rows[1][-1]):
+        view = str(cm.inspect(path, dataset=name))
+        assert "(3, 4)" in view
+        assert str(tmp_path) not in view
+        place = cm.locate(path, (2, 1), dataset=name)
+        assert place.exact == (kind in ("legacy", "bare", "archive"))
+        if kind != "deflated":
+            assert holder.read_bytes()[place.offset :][: place.length] == KERNEL[2, 1].tobytes()
+        assert holder == path or holder.name in place.note
+    with pytest.raises(KeyError, match="no dataset 'd/kernal'"):
+        cm.locate(path, 0, dataset="d/kernal")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_diff_finds_the_one_changed_number(tmp_path, kind):
+    changed = KERNEL.copy()
+    changed[1, 3] = 0
+    (a, _), (same, _) = (write_kind(kind, tmp_path / name) for name in ("a", "same"))
+    b, _ = write_kind(kind, tmp_path / "b", changed)
+    assert cm.diff(a, same).values_equal
+    found = cm.diff(a, b)
+    assert found.values_equal is False
+    assert [member.first_index for member in found.members.values()] == [(1, 3)]
+    assert cm.diff(a, write_kind("legacy", tmp_path / "c")[0], dataset="d/kernel").values_equal
+
+
+def test_diff_tells_of_another_configuration(tmp_path):
+    a, b = (
+        write_archive(tmp_path / name, model(layer("Dense", name)), {"layers/dense": [KERNEL]})
+        for name in "ab"
+    )
+    assert list(cm.diff(a, b).members) == ["config.json"]

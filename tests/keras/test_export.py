@@ -1,13 +1,16 @@
 """The flat export, the command, and the C++ program that reads the export."""
 
+import itertools
 import json
+import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.keras_files import write_current, write_legacy
+from support.keras_files import write_current, write_legacy, write_shards
 
 from colmajor.cli import main
 from colmajor.keras import export_weights, read_weights
@@ -54,6 +57,41 @@ def test_a_failed_export_leaves_the_earlier_one(tmp_path, array, cause):
     with pytest.raises(ValueError, match=f"layer 'x' .*{cause}"):
         export_weights(path, tmp_path / "out.bin", overwrite=True)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_an_interrupted_export_leaves_no_table_beside_other_numbers(tmp_path, monkeypatch, killed):
+    old, new = (write_current(tmp_path / f"{n}.h5", {"layers/x": [(n,)]}) for n in (2, 5))
+    numbers, table = tmp_path / "out.bin", tmp_path / "out.json"
+
+    def interrupted(step):
+        def call(*arguments):
+            nonlocal steps_left
+            steps_left -= 1
+            if steps_left == -1 or (killed and steps_left < 0):  # the dead do not tidy up
+                raise KeyboardInterrupt
+            return step(*arguments)
+
+        return call
+
+    outcomes = set()
+    for steps in itertools.count():
+        export_weights(old, numbers, overwrite=True)
+        steps_left = steps
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            for name in ("rename", "replace", "fsync"):
+                patch.setattr(os, name, interrupted(getattr(os, name)))
+            export_weights(new, numbers, overwrite=True)
+            break
+        count = json.loads(table.read_bytes())["count"] if table.exists() else None
+        outcomes.add((numbers.stat().st_size // 4, count))
+    assert outcomes == {(2, 2), (5, None), (5, 5)} | ({(2, None)} if killed else set())
+
+
+def test_the_table_does_not_replace_the_models_own_json(tmp_path):
+    write_shards(tmp_path / "model.weights.json", {"layers/x": {0: [1.0]}})
+    with pytest.raises(ValueError, match="model itself"):
+        export_weights(tmp_path, tmp_path / "model.weights.bin", overwrite=True)
 
 
 def test_awkward_layer_names_get_safe_keys(tmp_path):

@@ -8,6 +8,15 @@ import zlib
 import h5py
 import numpy as np
 
+from colmajor.keras import FORMAT
+
+recognises = FORMAT.recognises
+
+
+def describe(path):
+    with FORMAT.open(path) as document:
+        return document.describe()
+
 
 def values(seed, shape=(2,), dtype="f4"):
     """An array that differs for every seed, which may be a name."""
@@ -61,6 +70,23 @@ def write_archive(path, config, groups, names=None, *, version="3.2.1", deflate=
         file.writestr("metadata.json", json.dumps({"keras_version": version}))
         file.writestr("config.json", config if isinstance(config, str) else json.dumps(config))
         file.writestr("model.weights.h5", groups)
+    return path
+
+
+def write_shards(path, *shards, names=None):
+    """Each shard maps groups to their weights, by number. `path` is that of the index."""
+    weight_map = {}
+    for number, groups in enumerate(shards):
+        name = f"{path.name.removesuffix('.weights.json')}_{number:05}.weights.h5"
+        with h5py.File(path.with_name(name), "w") as file:
+            for location, weights in groups.items():
+                group = file.create_group(f"{location}/vars")
+                group.update({str(n): weight for n, weight in weights.items()})
+                if names and location in names:
+                    group.attrs["name"] = names[location]
+                earlier = weight_map.get(group.name)
+                weight_map[group.name] = [*np.ravel(earlier), name] if earlier else name
+    path.write_text(json.dumps({"metadata": {"total_size": 0}, "weight_map": weight_map}))
     return path
 
 

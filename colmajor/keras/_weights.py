@@ -1,9 +1,10 @@
-"""Flatten a model's weights for a program that has no HDF5 library."""
+"""Read a model's weights, list them, or flatten them for a program that has no HDF5 library."""
 
 import json
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,12 +13,107 @@ from numpy.typing import NDArray
 
 from colmajor._paths import StrPath, as_path
 from colmajor.keras._catalogue import Catalogue, Layer, unused
-from colmajor.keras._read import load, open_catalogue
+from colmajor.keras._document import KerasDocument
 from colmajor.memory import check_order, copy_into
-from colmajor.storage import staged
+from colmajor.storage import staged, staged_pair
 
 _TABLE_KEY = "__table__"
 _FLOAT32 = np.dtype("<f4")
+
+
+def read_weights(
+    path: StrPath, layers: str | Iterable[str] | None = None
+) -> dict[str, dict[str, NDArray[Any]]]:
+    """Read a Keras model's weights as plain arrays, without Keras.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        A `.h5`, `.weights.h5` or `.keras` file, an unzipped `.keras`, or the `.weights.json`
+        that lists a model's shards. It is recognised by its content.
+    layers : str or iterable of str, optional
+        Read only these layers. A nested layer goes by its path, such as ``"encoder/dense"``.
+
+    Returns
+    -------
+    dict of str to dict of str to numpy.ndarray
+        ``{layer: {weight: array}}`` for the layers that have weights, in the model's order, with
+        no optimizer state. Weight names are relative to the layer: ``kernel``, ``gamma``,
+        ``forward_lstm/lstm_cell/kernel``. Weights of the model itself come last, under
+        ``top_level_model_weights``. Arrays have the stored dtype, except that bfloat16, which
+        NumPy lacks, is widened exactly to float32.
+
+    Raises
+    ------
+    KeyError
+        If there is no such layer. The message lists the close names.
+    FormatError
+        If the file is not Keras's, is damaged or cut off, or refers to other files.
+
+    Notes
+    -----
+    Keras 3 stores weights by number. They are named from the layer's class and options, and keep
+    their numbers (``"0"``, ``"1"``) wherever the file leaves a doubt, as it does for a class of
+    the user's own. A bare `.weights.h5` does not record the order of the layers, so they come
+    sorted by their groups; an older one has no layer names either, so the groups' names stand in.
+
+    Examples
+    --------
+    HDF5 lists `bias` before `kernel`, but Keras recorded the true order:
+
+    >>> import h5py
+    >>> import colmajor as cm
+    >>> with h5py.File("model.h5", "w") as file:
+    ...     file["out/out/kernel:0"], file["out/out/bias:0"] = [[1.0, 2.0]], [0.5, 0.5]
+    ...     file.attrs["layer_names"] = ["out"]
+    ...     file["out"].attrs["weight_names"] = ["out/kernel:0", "out/bias:0"]
+    >>> cm.keras.read_weights("model.h5")
+    {'out': {'kernel': array([[1., 2.]]), 'bias': array([0.5, 0.5])}}
+    """
+    with _open_catalogue(as_path(path), verify=layers is None) as catalogue:
+        return {
+            layer.name: {weight.name: weight.read() for weight in layer.weights}
+            for layer in catalogue.select(layers)
+        }
+
+
+@contextmanager
+def _open_catalogue(path: Path, *, verify: bool = False) -> Iterator[Catalogue]:
+    """List a sound file's weights, which can be loaded until the block ends."""
+    with KerasDocument(path, verify=verify) as document:
+        if document.catalogue.problems:
+            raise document.catalogue.problems[0]
+        yield document.catalogue
+
+
+def list_weights(path: StrPath, names: Iterable[str] | None) -> dict[str, Any]:
+    """Every weight of these layers, for `colmajor weights`. Unlike a description, it is whole."""
+    with _open_catalogue(as_path(path)) as catalogue:
+        layers = catalogue.select(names)
+    return {
+        "source": catalogue.path.name,
+        "format": catalogue.format,
+        "keras_version": catalogue.keras_version,
+        "ordered": catalogue.ordered,
+        "count": sum(weight.count for layer in layers for weight in layer.weights),
+        "layers": [
+            {
+                "name": layer.name,
+                "class": layer.class_name,
+                "weights": [
+                    {
+                        "name": weight.name,
+                        "shape": list(weight.shape),
+                        "dtype": weight.dtype_name,
+                        "count": weight.count,
+                        "stored_as": weight.location,
+                    }
+                    for weight in layer.weights
+                ],
+            }
+            for layer in layers
+        ],
+    }
 
 
 def export_weights(
@@ -83,10 +179,11 @@ def export_weights(
     for output in outputs:
         if output.is_dir():
             raise ValueError(f"{output}: is a folder; name a file to write")
-        if output.exists() and output.samefile(source):
-            raise ValueError(f"{output}: the export would replace the model itself")
 
-    with open_catalogue(source, verify=layers is None) as catalogue:
+    with _open_catalogue(source, verify=layers is None) as catalogue:
+        for output in filter(Path.exists, outputs):
+            if any(map(output.samefile, catalogue.files)):
+                raise ValueError(f"{output}: the export would replace the model itself")
         chosen = catalogue.select(layers)
         table = _table(catalogue, chosen, order, raw=len(outputs) == 2)
         vectors = (_flatten(source, layer, order) for layer in chosen)  # one in memory at a time
@@ -94,11 +191,7 @@ def export_weights(
             with staged(target, overwrite=overwrite) as draft:
                 _write_npz(draft, table, vectors)
         else:
-            # The table lands last, so that it never describes numbers that are not there yet.
-            with (
-                staged(outputs[1], overwrite=overwrite) as table_draft,
-                staged(target, overwrite=overwrite) as draft,
-            ):
+            with staged_pair(target, outputs[1], overwrite=overwrite) as (draft, table_draft):
                 # Python's escape for a lone surrogate is also JSON's.
                 table_draft.write_bytes(_as_json(table).encode(errors="backslashreplace"))
                 with draft.open("wb") as file:
@@ -146,7 +239,7 @@ def _flatten(path: Path, layer: Layer, order: Literal["C", "F"]) -> NDArray[np.f
     vector = np.empty(sum(weight.count for weight in layer.weights), _FLOAT32)
     offset = 0
     for weight in layer.weights:
-        array = load(path, weight)
+        array = weight.read()
         subject = f"{path}: the weight {weight.name!r} of layer {layer.name!r}"
         if array.dtype.kind not in "biuf":
             raise ValueError(f"{subject} is {weight.dtype_name}, which float32 cannot hold")

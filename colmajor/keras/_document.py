@@ -1,0 +1,253 @@
+"""A model as a document: its HDF5 datasets, which also go by the names of layer and weight."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+
+from colmajor import hdf5
+from colmajor._text import byte_size, counted
+from colmajor.errors import FormatError, without_file
+from colmajor.keras import _current, _legacy
+from colmajor.keras._catalogue import Catalogue, Layer, Weight
+from colmajor.keras._files import ModelFiles, check_expansion
+from colmajor.keras._format import CONFIG, METADATA, WEIGHTS
+from colmajor.keras._groups import Groups, looks_like_keras
+from colmajor.storage import (
+    Archive,
+    Description,
+    Document,
+    Entry,
+    Fields,
+    File,
+    Location,
+    SourceFile,
+    Span,
+    StoredArray,
+    Table,
+    is_zip,
+)
+
+_SHOWN_ROWS = 200
+_SHOWN_OTHERS = 20
+_SHOWN_BYTES = 16
+_MEANINGS = {
+    METADATA: "the version of Keras, and the date",
+    CONFIG: "each layer's class, name and options, in order",
+    WEIGHTS: "an HDF5 file of the weights, by number",
+}
+
+
+class KerasDocument(Document):
+    """Any kind of Keras file. With `verify`, even a large archive's checksum is compared."""
+
+    def __init__(self, path: Path, *, verify: bool = False) -> None:
+        super().__init__(path)
+        self._verify = verify
+
+    @cached_property
+    def _files(self) -> ModelFiles:
+        return ModelFiles(self.path, self.resources, verify=self._verify)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        """As much as could be listed. Whatever went wrong is in its `problems`."""
+        catalogue = Catalogue(self.path)
+        try:
+            files = self._files
+            catalogue.files = files.paths
+            with hdf5.damage_reported(self.path):
+                _fill(catalogue, files)
+            _check_sizes(catalogue, files)
+        except FormatError as problem:
+            catalogue.problems.append(problem)
+        return catalogue
+
+    def array(self, name: str | None = None) -> StoredArray:
+        part, location = self._find(name)
+        return part.array(location)
+
+    def _find(self, name: str | None) -> tuple[hdf5.Hdf5Document, str | None]:
+        """A name is a path in the HDF5 file, or else a layer's and a weight's: `hidden/kernel`."""
+        parts = self._files.parts
+        if name is None and len(parts) > 1:
+            raise ValueError(f"{self.path}: say which weight, with `dataset`")
+        for part in parts:
+            with suppress(KeyError):
+                if name is not None:
+                    part.array(name)
+                return part, name
+        for layer in self.catalogue.layers:
+            for weight in layer.weights:
+                if name == f"{layer.name}/{weight.name}":
+                    return weight.document, weight.location
+        return parts[0], name  # it may be a group; if not, this part says what there is
+
+    def entries(self) -> Mapping[str, Callable[[], Entry]]:
+        found = {n: entry for part in self._files.parts for n, entry in part.entries().items()}
+        return found | {name: partial(self._other_file, name) for name in self._files.others}
+
+    def _other_file(self, name: str) -> Entry:
+        with self._files.others[name]() as source:
+            check_expansion(self.path, name, source.size or 0, self._files.size_on_disk)
+            digest = hashlib.file_digest(SourceFile(source), "sha256").hexdigest()[:16]
+            content = f"{counted(source.size or 0, 'byte')} with the digest {digest}"
+        return Entry(f"{self.path.name}[{name!r}]", {"content": content})
+
+    def unread(self) -> Sequence[str]:
+        files = self._files
+        # Shards that do not fit together may hide each other's arrays.
+        misfits = map(without_file, self.catalogue.problems if files.index else ())
+        return [*files.unread, *misfits, *(what for part in files.parts for what in part.unread())]
+
+    def elsewhere(self) -> Sequence[str]:
+        if self._files.index:
+            return list(self.entries())
+        return self._files.parts[0].elsewhere()
+
+    def describe(self, name: str | None = None) -> Description:
+        if name is not None:
+            part, location = self._find(name)
+            inner = part.describe(location)
+            origin = {"offsets": self._files.offsets} if self._files.offsets else {}
+            return replace(inner, facts={**inner.facts, **origin})
+        catalogue = self.catalogue
+        archive = _archive_members(self.path)
+        tables = _weights_table(catalogue.select(None)) + _left_out(catalogue)
+        problems = [self._in_words(problem) for problem in catalogue.problems]
+        if len(problems) > _SHOWN_OTHERS:
+            problems[_SHOWN_OTHERS:] = [counted(len(problems) - _SHOWN_OTHERS, "more problem")]
+        kind = "Keras archive (.keras)" if archive else catalogue.format
+        title = self.path.name or self.path.resolve().name
+        return Description(title, kind, _facts(catalogue), (*tables, *archive), tuple(problems))
+
+    def _in_words(self, problem: FormatError) -> str:
+        within = Path(problem.file).name.removeprefix(self.path.name).removeprefix(", ")
+        return f"in {within}: {without_file(problem)}" if within else without_file(problem)
+
+
+def _fill(catalogue: Catalogue, files: ModelFiles) -> None:
+    parts = [Groups(files.path, document) for document in files.parts]
+    if not files.index and (top := _legacy.layers_group(parts[0])):
+        _legacy.fill(catalogue, parts[0], top)
+    elif files.kind or looks_like_keras(parts[0].root.id):
+        _current.fill(catalogue, files, parts)
+    else:
+        expected = "an attribute layer_names, or groups called vars"
+        raise FormatError(files.path, "an HDF5 file, but not Keras's", expected=expected)
+
+
+def _check_sizes(catalogue: Catalogue, files: ModelFiles) -> None:
+    weights = [weight for layer in catalogue.layers for weight in layer.weights]
+    stored = sum({weight.location: weight.stored_bytes for weight in weights}.values())
+    size = sum(part.file.superblock.file_size for part in files.parts)
+    if stored > size:
+        sizes = byte_size(stored), byte_size(size)
+        raise FormatError(files.path, "the weights declare more than the file holds", None, *sizes)
+    needed = sum(weight.decoded_bytes for weight in weights)
+    if needed > 2 * size:  # compressed, or shared many times over
+        check_expansion(files.path, "the weights", needed, files.size_on_disk)
+
+
+def _facts(catalogue: Catalogue) -> dict[str, str]:
+    found = {"size": byte_size(catalogue.path.stat().st_size)} if catalogue.path.is_file() else {}
+    if catalogue.model_name:
+        found["model"] = catalogue.model_name
+    if catalogue.keras_version:
+        backend = f", on {catalogue.backend}" if catalogue.backend else ""
+        found["written by"] = f"Keras {catalogue.keras_version}{backend}"
+    if not catalogue.layers:
+        return found
+    layers = catalogue.select(None)
+    # A shared layer is listed wherever it is used, and counted once.
+    weights = {w.location: w for layer in layers for w in layer.weights}.values()
+    numbers = counted(sum(weight.count for weight in weights), "number")
+    size = byte_size(sum(weight.count * weight.dtype.itemsize for weight in weights))
+    found["weights"] = f"{numbers} in {counted(len(weights), 'array')}, {size}"
+    found["layers"] = f"{len(layers):,} with weights, " + (
+        "in the model's order" if catalogue.ordered else "in an order that may not be the model's"
+    )
+    if numbered := sum(weight.name.rpartition("/")[2].isdigit() for weight in weights):
+        found["unnamed"] = f"{counted(numbered, 'array')}, for which the file has only a number"
+    return found
+
+
+def _weights_table(layers: list[Layer]) -> list[Table]:
+    def rows() -> Iterator[tuple[int, tuple[str, ...]]]:
+        for layer in layers:
+            yield 0, (layer.name, layer.class_name or "", "", "", "", "")
+            for weight in layer.weights:
+                place = _offset(weight), weight.location
+                yield 1, (weight.name, "", str(weight.shape), weight.dtype_name, *place)
+
+    if not layers:
+        return []
+    depths, shown = zip(*islice(rows(), _SHOWN_ROWS), strict=True)
+    hidden = sum(1 + len(layer.weights) for layer in layers) - len(shown)
+    omitted = f"{counted(hidden, 'more row')}; `colmajor weights` lists them all" if hidden else ""
+    columns = ("layer and weight", "class", "shape", "dtype", "at byte", "stored as")
+    return [Table("Weights", columns, shown, depths, omitted)]
+
+
+def _offset(weight: Weight) -> str:
+    """Where a weight's bytes begin in the file on disk, if they lie there in one piece."""
+    offset = None
+    with suppress(*hdf5.H5PY_ERRORS):
+        offset = weight.dataset.get_offset()
+    if offset is None or not weight.count or weight.dtype.hasobject:
+        return ""
+    place = weight.document.file.in_file(Location(offset, weight.stored_bytes))
+    return str(place.offset) if place.exact else ""
+
+
+def _left_out(catalogue: Catalogue) -> list[Table]:
+    rows = list(catalogue.left_out)
+    if not catalogue.problems:  # or the layer may have weights that could not be read
+        for layer in catalogue.layers:
+            if not layer.weights:
+                rows.append((layer.name, "a layer with no weights"))
+    hidden = len(rows) - _SHOWN_OTHERS
+    omitted = counted(hidden, "more row") if hidden > 0 else ""
+    shown = tuple(rows[:_SHOWN_OTHERS])
+    return [Table("Left out", ("name", "what it is"), shown, omitted=omitted)] if rows else []
+
+
+def _archive_members(path: Path) -> list[Fields]:
+    """A map of the archive, if it is one, which goes as far as its headers can be followed."""
+    if not path.is_file():
+        return []
+    spans: list[Span] = []
+
+    def add(end: int, name: str, meaning: str, *, damaged: bool = False) -> None:
+        start = spans[-1].offset + spans[-1].length if spans else 0
+        held = max(min(end, file.size) - start, 0)
+        if end > file.size:
+            meaning, damaged = f"cut off: {byte_size(held)} of {byte_size(end - start)}", True
+        data = file.read(start, min(held, _SHOWN_BYTES))
+        if not (spans and spans[-1].damaged):
+            spans.append(Span(start, held, name, meaning, data, damaged=damaged))
+
+    with File.open(path) as file:
+        if not is_zip(file):
+            return []
+        archive = Archive(file)
+        members = sorted(archive.members, key=lambda member: member.offset)
+        try:
+            for member in members[:_SHOWN_OTHERS]:
+                start = archive.data_offset(member)
+                add(start, "zip header", f"of {member.name}")
+                meaning = _MEANINGS.get(Path(member.name).name, "not needed for the weights")
+                packed = "" if member.method == "stored" else ", compressed"
+                add(start + member.packed_size, member.name, meaning + packed)
+            if archive.damage:
+                raise archive.damage
+        except FormatError:
+            add(file.size, "the rest", "cut off or damaged", damaged=True)
+        if len(members) > _SHOWN_OTHERS:
+            add(file.size, "the rest", "more members, and the zip directory")
+        else:
+            add(file.size, "zip directory", "lists the members again")
+    return [Fields("Archive", tuple(spans))]

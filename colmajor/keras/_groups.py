@@ -1,0 +1,183 @@
+"""The groups and datasets of a model's HDF5 file, as far as Keras could have written them.
+
+HDF5 can do much that Keras never asks of it: link to other files, keep a dataset's bytes in any
+file on the machine, or declare a terabyte and store nothing. All of that is refused here.
+"""
+
+import re
+from collections import defaultdict
+from itertools import count
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from colmajor import hdf5
+from colmajor._limits import MAX_NESTING
+from colmajor._text import byte_size
+from colmajor.errors import FormatError
+from colmajor.hdf5 import Node
+from colmajor.keras._catalogue import BFLOAT16, Weight
+
+MAX_WEIGHTS = 200_000  # arrays in one model
+_MEMBERS_TRIED = 16
+MODEL_LISTS = ("layers", "_layer_checkpoint_dependencies")  # the second is Keras 2.12 to 2.14's
+
+
+class Groups:
+    """One HDF5 file of the model at `path`, walked once."""
+
+    def __init__(self, path: Path, document: hdf5.Hdf5Document) -> None:
+        self.path, self.document = path, document
+        self._members: dict[Node, dict[str, Node]] = defaultdict(dict)
+        document.file.check()
+        nodes = hdf5.walk(document.file.root.id, explain=document.file.explain)
+        self.root, arrays = next(nodes), 0
+        for node in nodes:
+            assert node.parent is not None
+            self._members[node.parent][text(node.name)] = node
+            arrays += node.kind == "dataset"
+            check_count(path, arrays)
+            check_depth(path, node.parent.depth)
+
+    def names(self, group: Node) -> list[str]:
+        if group.problem:
+            raise self._damaged(group)
+        return sorted(self._members[group], key=natural)
+
+    def find(self, group: Node, name: str) -> Node | None:
+        """Follow no link. A name may hold slashes, each of which HDF5 took for a step down."""
+        steps = [step for step in name.split("/") if step not in ("", ".")]
+        check_depth(self.path, len(steps))
+        node = self.root if name.startswith("/") else group
+        for step in steps:
+            found = self._members[node].get(step)
+            if found is None:
+                if node.problem:
+                    raise self._damaged(node)
+                return None
+            node = self._checked(found)
+        return node
+
+    def _checked(self, node: Node) -> Node:
+        if node.kind == "hard link":  # as a tool leaves that merges equal arrays
+            node.id = node.follow()
+            if not isinstance(node.id, h5py.h5d.DatasetID):
+                raise FormatError(self.path, f"{node.path!r} is linked twice, or in a cycle")
+        elif node.kind == "damaged":
+            raise self._damaged(node)
+        elif node.id is None:
+            target = "another place in the file" if node.kind == "soft link" else "another file"
+            cause = f"{node.path!r} is a link to {target}, which Keras never writes"
+            raise FormatError(self.path, cause)
+        return node
+
+    def _damaged(self, node: Node) -> FormatError:
+        return FormatError(self.path, f"damaged HDF5 data: {node.path or '/'!r} {node.problem}")
+
+    def weight(self, group: Node, name: str) -> Weight:
+        """Make sure that a member of `group` is an array whose every byte is in this file."""
+        node = self.find(group, name)
+        location = node.path if node else f"{group.path}/{name}"
+
+        def refuse(cause: str, *contrast: str | None) -> FormatError:
+            return FormatError(self.path, f"the weight {location!r} {cause}", None, *contrast)
+
+        if node is None:
+            raise refuse("is listed but missing")
+        if not isinstance(dataset := node.id, h5py.h5d.DatasetID):
+            raise refuse("is not an array")
+        # This comes first: merely asking a virtual dataset for its shape can open its sources.
+        creation = dataset.get_create_plist()
+        layout = creation.get_layout()
+        if layout == h5py.h5d.VIRTUAL or creation.get_external_count():
+            raise refuse("is stored outside the file, which Keras never does")
+        shape, dtype = dataset.shape, dataset.dtype
+        if shape is None:
+            raise refuse("is not an array")
+        if not (dtype.kind in "biufc" or dtype == BFLOAT16 or h5py.check_string_dtype(dtype)):
+            raise refuse("is of no type that Keras writes", None, str(dtype))
+        needed, stored = prod(shape) * dtype.itemsize, dataset.get_storage_size()
+        whole = stored >= needed
+        if chunked := layout == h5py.h5d.CHUNKED:  # Keras writes no chunks, but h5repack does
+            chunk = creation.get_chunk()
+            chunks = prod(-(-length // step) for length, step in zip(shape, chunk, strict=True))
+            needed = chunks * prod(chunk) * dtype.itemsize
+            whole = dataset.get_num_chunks() >= chunks
+        if not whole:
+            raise refuse("declares more than the file holds", byte_size(needed), byte_size(stored))
+        return Weight(name, self.document, dataset, location, shape, dtype, chunked, stored, needed)
+
+
+def looks_like_keras(root: h5py.h5g.GroupID) -> bool:
+    """Is there a list of layers, or a group `vars` where Keras puts one? It tries a few groups."""
+    own, whole_model = (_subgroup(root, name) for name in (b"vars", b"model_weights"))
+    if lists_layers(root) or (whole_model and lists_layers(whole_model)):
+        return True
+    if own and (h5py.h5a.exists(own, b"name") or own.links.exists(b"0")):
+        return True
+    # In a large file of another kind, even a short walk takes long.
+    if not (own or any(_subgroup(root, n.encode()) for n in MODEL_LISTS)) and _is_crowded(root):
+        return False
+    for node in hdf5.walk(root, limit=_MEMBERS_TRIED**2, per_group=_MEMBERS_TRIED):
+        *above, last = re.split(r"[/\\]", node.path)
+        listed = not set(above).isdisjoint(MODEL_LISTS)
+        if node.kind == "group" and last == "vars" and above and (listed or own):
+            return True
+    return False
+
+
+def _is_crowded(group: h5py.h5g.GroupID) -> bool:
+    """`len` would visit every member."""
+    seen = count(1)
+    stop, _ = group.links.iterate(
+        lambda _: next(seen) > _MEMBERS_TRIED or None, order=h5py.h5.ITER_NATIVE
+    )
+    return bool(stop)
+
+
+def _subgroup(group: h5py.h5g.GroupID, name: bytes) -> Any:
+    if group.links.exists(name) and group.links.get_info(name).type == h5py.h5l.TYPE_HARD:
+        member = h5py.h5o.open(group, name)
+        return member if isinstance(member, h5py.h5g.GroupID) else None
+    return None
+
+
+def lists_layers(group: h5py.h5g.GroupID) -> bool:
+    return any(h5py.h5a.exists(group, name) for name in (b"layer_names", b"layer_names0"))
+
+
+def attribute(group: Node, name: str) -> Any:
+    key = name.encode()
+    return hdf5.read_attribute(group.id, key) if h5py.h5a.exists(group.id, key) else None
+
+
+def text_attribute(group: Node, name: str) -> str | None:
+    value = attribute(group, name)
+    return text(value) if isinstance(value, str | bytes) else None
+
+
+def text(value: object) -> str:
+    """Keras wrote names as bytes or as strings, according to its version and h5py's."""
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+def natural(name: str) -> list[str | tuple[int, str]]:
+    """A key that sorts numbers by their values.
+
+    >>> sorted(["dense_10", "dense_2", "dense"], key=natural)
+    ['dense', 'dense_2', 'dense_10']
+    """
+    pieces = re.split(r"([0-9]+)", name)
+    return [(len(piece), piece) if n % 2 else piece for n, piece in enumerate(pieces)]
+
+
+def check_depth(path: Path, depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise FormatError(path, "nested too deeply", expected=f"at most {MAX_NESTING} levels")
+
+
+def check_count(path: Path, arrays: int) -> None:
+    if arrays > MAX_WEIGHTS:
+        raise FormatError(path, "too many weights", expected=f"at most {MAX_WEIGHTS:,} arrays")
