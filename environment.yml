@@ -13,6 +13,7 @@ dependencies:
   - h5py>=3.11
   - python-lmdb>=1.8.1
   - python-isal>=1.6
+  - ml_dtypes>=0.5
   - tqdm>=4.66
   - pooch>=1.8
   - jupyterlab>=4.2
@@ -35,6 +36,7 @@ dependencies:
   - beautifulsoup4
   - hypothesis
   - protobuf>=5
+  - safetensors>=0.5
   - pip
   - pip:
       - --editable .

@@ -13,8 +13,9 @@ from colmajor.errors import FormatError
 
 if _typing.TYPE_CHECKING:
     from colmajor import caffe, course, hdf5, idx, keras, npy, views
-    from colmajor.memory import copy, diagnose
-    from colmajor.tools import diff, locate
+    from colmajor.memory import copy
+    from colmajor.raw import Raw
+    from colmajor.tools import convert, diagnose, diff, locate
     from colmajor.views import hexdump, inspect
 else:
     # Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
@@ -24,7 +25,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "FormatError",
+    "Raw",
     "caffe",
+    "convert",
     "copy",
     "course",
     "diagnose",

@@ -30,7 +30,7 @@ LAYERS = [
     {""},
     {"memory"},
     {"storage"},
-    {"npy", "idx", "hdf5"},
+    {"npy", "idx", "hdf5", "raw", "safetensors"},
     {"keras", "caffe"},
     {"tools"},
     {"views"},
@@ -41,12 +41,13 @@ RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 
 HEAVY = {
     *("Cython", "IPython", "PIL", "dask", "h5py", "hdf5plugin", "ipywidgets", "jupyterlab"),
-    *("lmdb", "matplotlib", "nbformat", "plyvel", "pooch"),
+    *("lmdb", "matplotlib", "nbformat", "ml_dtypes", "plyvel", "pooch", "zarr"),
 }
 
 # People's code depends on these. Add names and optional arguments; change and remove nothing.
 FROZEN = """
 FormatError(file, cause, offset=None, expected=None, found=None)
+Raw(path, dtype, shape, *, order="C", offset=0)
 caffe.Database(db)
 caffe.Datum(*, channels=None, height=None, width=None, data=None, label=None, float_data=None,
     encoded=None)
@@ -64,8 +65,10 @@ course.progress(folder=".")
 course.recap(lesson)
 course.sample(name)
 course.scratch()
-diagnose(got, expected)
-diff(path_a, path_b, *, dataset=None)
+convert(source, dst, *, dataset=None, axes=None, order=None, dtype=None, chunks=None,
+    compression=None, labels=None, memory=None, overwrite=False)
+diagnose(got, expected, *, dataset=None, rtol=0, atol=0)
+diff(path_a, path_b, *, dataset=None, rtol=0, atol=0)
 hdf5.dask_array(dataset, *, order="F", dtype=None, axis=None, memory=None)
 hdf5.explain(dataset, selection=..., *, order="F", dtype=None, memory=None, threads=None)
 hdf5.iter_blocks(dataset, selection=..., *, order="F", dtype=None, axis=None, memory=None,
@@ -120,13 +123,14 @@ def imports_of(source):
 
 def part_of(dotted):
     name = [*dotted.split("."), ""][1]
-    if name in cm.__all__ and inspect.isfunction(getattr(cm, name)):
+    if name in cm.__all__ and callable(getattr(cm, name)):
         return part_of(getattr(cm, name).__module__)
     return name if name in RANK else ""
 
 
 def test_every_folder_has_a_layer():
-    assert {part_of(name) for name in PACKAGES} == set(RANK)
+    modules = [f"colmajor.{source.stem}" for source in PACKAGE.glob("[a-z]*.py")]
+    assert set(map(part_of, PACKAGES + modules)) == set(RANK)
     assert {name.split(".")[1] for name in PACKAGES if "." in name} <= set(RANK)
 
 
@@ -205,7 +209,10 @@ def test_nothing_is_public_by_accident(name):
 
 
 def test_modules_are_private():
-    assert [source.name for source in SOURCES if not source.name.startswith("_")] == ["errors.py"]
+    named = [source for source in SOURCES if not source.name.startswith("_")]
+    assert {source.parent for source in named} == {PACKAGE}  # errors.py, and formats of one file
+    exports = [importlib.import_module(f"colmajor.{source.stem}").__all__ for source in named]
+    assert [name for names in exports for name in names] == ["FormatError"]
 
 
 def test_signatures_are_frozen():

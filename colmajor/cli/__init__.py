@@ -7,11 +7,12 @@ command runs, so that start-up stays quick.
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from colmajor import __version__
 from colmajor._text import printable
-from colmajor.cli import _caffe, _course, _files, _keras
+from colmajor.cli import _caffe, _convert, _course, _files, _keras
 
 __all__ = ["main"]
 
@@ -27,13 +28,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"colmajor {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for area in (_files, _keras, _caffe, _course):
+    for area in (_files, _convert, _keras, _caffe, _course):
         area.add_commands(commands)
     arguments = parser.parse_args(argv)
     if hasattr(sys.stdout, "reconfigure"):  # a name that the terminal cannot spell is no failure
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code: int = arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            code: int = arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes stdout again as it exits; give that somewhere to go.
@@ -45,6 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"colmajor: {printable(_one_line(error))}", file=sys.stderr)
         return _TROUBLE
     return code
+
+
+def _show_warning(message: Warning | str, *where: object, **options: object) -> None:
+    print(f"colmajor: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _one_line(error: Exception) -> str:

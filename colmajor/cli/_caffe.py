@@ -1,8 +1,6 @@
 """`colmajor convert-mnist` and `colmajor fetch`."""
 
 import argparse
-import sys
-import warnings
 
 from colmajor._text import counted, printable
 from colmajor.cli._types import Commands
@@ -55,17 +53,14 @@ def add_commands(commands: Commands) -> None:
 def _convert(arguments: argparse.Namespace) -> int:
     from colmajor.caffe import convert_mnist
 
-    with warnings.catch_warnings(record=True) as remarks:
-        count = convert_mnist(
-            arguments.images,
-            arguments.labels,
-            arguments.db,
-            backend=arguments.backend,
-            transpose=arguments.transpose,
-            overwrite=arguments.overwrite,
-        )
-    for remark in remarks:
-        print(f"colmajor: warning: {printable(str(remark.message))}", file=sys.stderr)
+    count = convert_mnist(
+        arguments.images,
+        arguments.labels,
+        arguments.db,
+        backend=arguments.backend,
+        transpose=arguments.transpose,
+        overwrite=arguments.overwrite,
+    )
     print(f"{printable(arguments.db)}: {counted(count, 'record')}")
     return 0
 

@@ -4,31 +4,30 @@ import argparse
 import json
 import os
 import sys
+from functools import partial
+from typing import Any
 
 from colmajor._paths import as_path
 from colmajor._text import counted
-from colmajor.cli._types import Commands, byte_count
+from colmajor.cli._types import Commands, add_command, add_raw, byte_count, integers, subject
 from colmajor.errors import FormatError
 
 
 def add_commands(commands: Commands) -> None:
-    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
-        description = f"{summary[0].upper()}{summary[1:]}."
-        return commands.add_parser(name, help=summary, description=description, epilog=epilog)
-
+    command = partial(add_command, commands)
     inspect = command("inspect", "show what the bytes of a file mean")
-    inspect.add_argument("file", help=".npy, .npz, IDX, HDF5, a Keras file or a Caffe database")
-    inspect.add_argument("-d", "--dataset", metavar="NAME", help="one array of an HDF5 or .npz")
+    inspect.add_argument("file", help="a file or folder of any known format")
+    inspect.add_argument("-d", "--dataset", metavar="NAME", help="one array, to look at closely")
     inspect.set_defaults(run=_inspect)
 
     locate = command("locate", "find the bytes of one element")
-    locate.add_argument("file", help=".npy, .npz, IDX, HDF5 or a Keras file")
+    locate.add_argument("file", help="a file or folder of any known format")
     # With nargs="*", argparse would settle for no index as soon as an option follows the file.
     index = locate.add_argument(
-        "index", nargs="+", default=[], type=_positions, help="such as 2 3, or 2,3"
+        "index", nargs="+", default=[], type=integers, help="such as 2 3, or 2,3"
     )
     index.required = False  # a scalar has none
-    locate.add_argument("-d", "--dataset", metavar="NAME", help="which array of an HDF5 or .npz")
+    locate.add_argument("-d", "--dataset", metavar="NAME", help="which array, if there are several")
     locate.set_defaults(run=_locate)
 
     sizes = "Numbers may be decimal, hexadecimal (0x80), octal (0200) or have a unit (4K, 2MiB)."
@@ -48,19 +47,16 @@ def add_commands(commands: Commands) -> None:
 
     codes = "Exits with 0 if the files are the same, 1 if they differ, and 2 on trouble."
     diff = command("diff", "say how two files differ, and whether their arrays are equal", codes)
-    diff.add_argument("file_a")
-    diff.add_argument("file_b")
-    diff.add_argument(
-        "-d",
-        "--dataset",
-        action="append",
-        metavar="NAME",
-        help="compare only this array of an HDF5 or .npz; give it twice if the names differ",
-    )
+    _add_pair(diff, "file_a", "file_b")
     diff.add_argument(
         "--values", action="store_true", help="exit with 0 if the arrays are equal, however stored"
     )
     diff.set_defaults(run=_diff)
+
+    codes = "Exits with 0 if the arrays are equal, 1 if they are not, and 2 on trouble."
+    diagnose = command("diagnose", "name the layout mistake that scrambled an array", codes)
+    _add_pair(diagnose, "got", "expected")
+    diagnose.set_defaults(run=_diagnose)
 
     reorder = command("reorder", "rewrite a .npy with its payload in C or Fortran order")
     reorder.add_argument("src", help="a .npy file")
@@ -76,15 +72,52 @@ def add_commands(commands: Commands) -> None:
     reorder.add_argument("--overwrite", action="store_true", help="replace dst if it exists")
     reorder.set_defaults(run=_reorder)
 
-    for parser in (inspect, locate, hexdump, diff, reorder):
+    for parser in (inspect, locate, hexdump, diff, diagnose, reorder):
         parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    add_raw(inspect)
+    add_raw(locate)
+
+
+def _add_pair(parser: argparse.ArgumentParser, first: str, second: str) -> None:
+    parser.add_argument("file_a", metavar=first)
+    parser.add_argument("file_b", metavar=second)
+    parser.add_argument(
+        "-d",
+        "--dataset",
+        action="append",
+        metavar="NAME",
+        help="compare only this array; give it twice if the names differ",
+    )
+    add_raw(parser, for_two=True)
+    parser.add_argument("--rtol", type=float, default=0, help="tolerance, relative to the second")
+    parser.add_argument("--atol", type=float, default=0, help="absolute tolerance")
+
+
+def _pair(arguments: argparse.Namespace) -> tuple[list[object], dict[str, Any]]:
+    """The two files and the options, as `diff` and `diagnose` take them."""
+    from colmajor.tools import has_header
+
+    files, names, raws = (
+        (arguments.file_a, arguments.file_b),
+        arguments.dataset or [None],
+        arguments.raw,
+    )
+    if len(names) > 2 or len(raws or ()) > 2:
+        raise ValueError("give --dataset and --raw once, or once for each file")
+    if raws and len(raws) == 1:
+        raws = [None if has_header(as_path(file)) else raws[0] for file in files]
+        if not any(raws):
+            raise ValueError("both files have a header: to overrule them, give --raw twice")
+    dataset = names[0] if len(names) == 1 else tuple(names)
+    options = {"dataset": dataset, "rtol": arguments.rtol, "atol": arguments.atol}
+    return list(map(subject, files, raws or (None, None))), options
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
     from colmajor.tools import describe
     from colmajor.views import description_json, render
 
-    description = describe(arguments.file, dataset=arguments.dataset)
+    description = describe(subject(arguments.file, arguments.raw), dataset=arguments.dataset)
     if arguments.json:
         _print_json(description_json(description))
     else:
@@ -101,7 +134,7 @@ def _locate(arguments: argparse.Namespace) -> int:
     from colmajor.tools import locate
 
     index = tuple(position for group in arguments.index for position in group)
-    location = locate(arguments.file, index, dataset=arguments.dataset)
+    location = locate(subject(arguments.file, arguments.raw), index, dataset=arguments.dataset)
     if arguments.json:
         _print_json(vars(location))
     else:
@@ -128,16 +161,26 @@ def _hexdump(arguments: argparse.Namespace) -> int:
 def _diff(arguments: argparse.Namespace) -> int:
     from colmajor.tools import diff, difference_json
 
-    names = arguments.dataset or [None]
-    if len(names) > 2:
-        raise ValueError("give --dataset once, or once for each file")
-    dataset = names[0] if len(names) == 1 else tuple(names)
-    difference = diff(arguments.file_a, arguments.file_b, dataset=dataset)
+    (a, b), options = _pair(arguments)
+    difference = diff(a, b, **options)
     if arguments.json:
         _print_json(difference_json(difference))
     else:
         print(difference)
     return 0 if difference.identical or (arguments.values and difference.values_equal) else 1
+
+
+def _diagnose(arguments: argparse.Namespace) -> int:
+    from colmajor.tools import diagnose
+
+    (got, expected), options = _pair(arguments)
+    diagnosis = diagnose(got, expected, **options)
+    if arguments.json:
+        found = {key: value for key, value in vars(diagnosis).items() if not key.startswith("_")}
+        _print_json(found | {"text": str(diagnosis)})
+    else:
+        print(diagnosis)
+    return 0 if diagnosis.equal else 1
 
 
 def _reorder(arguments: argparse.Namespace) -> int:
@@ -152,16 +195,10 @@ def _reorder(arguments: argparse.Namespace) -> int:
 
 
 def _print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    # JSON has no infinity, so a first pass spells that as text.
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=2))
 
 
 def _wants_colour() -> bool:
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return sys.stdout.isatty() and not plain
-
-
-def _positions(text: str) -> list[int]:
-    try:
-        return [int(part) for part in text.strip("[]()").replace(",", " ").split()]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is no index, such as 2,3") from None

@@ -27,3 +27,41 @@ def byte_count(text: str) -> int:
     if count > sys.maxsize:
         raise argparse.ArgumentTypeError(f"{text!r} is more bytes than any file holds")
     return count
+
+
+def integers(text: str) -> list[int]:
+    """Read an index, a shape or a list of axes.
+
+    >>> integers("2,0,1"), integers("(4, -1)")
+    ([2, 0, 1], [4, -1])
+    """
+    try:
+        return [int(part) for part in text.strip("[]()").replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no list of integers, such as 2,3") from None
+
+
+def add_command(
+    commands: Commands, name: str, summary: str, epilog: str | None = None
+) -> argparse.ArgumentParser:
+    description = f"{summary[0].upper()}{summary[1:]}."
+    return commands.add_parser(name, help=summary, description=description, epilog=epilog)
+
+
+def add_raw(parser: argparse.ArgumentParser, *, for_two: bool = False) -> None:
+    which = "of no known format; give it twice for two" if for_two else "that has no header"
+    parser.add_argument(
+        "--raw",
+        action="append" if for_two else "store",
+        metavar="DTYPE:SHAPE[:ORDER][@OFFSET]",
+        help=f"what is in a file {which}, such as '>f4:360,180:F@16'",
+    )
+
+
+def subject(file: str, raw: str | None) -> object:
+    """The file as the library takes it: a path or, with `--raw`, a `Raw`."""
+    if raw is None:
+        return file
+    from colmajor.raw import raw_from_option
+
+    return raw_from_option(file, raw)

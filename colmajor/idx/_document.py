@@ -9,11 +9,13 @@ from colmajor._limits import MAX_RANK
 from colmajor._text import byte_size, counted
 from colmajor.errors import FormatError, without_file
 from colmajor.idx._format import (
+    CODES,
     MAGIC_BYTES,
     TYPES,
     Header,
     check_promise,
     check_size,
+    header_for,
     is_magic,
     read_header,
 )
@@ -26,10 +28,12 @@ from colmajor.storage import (
     Format,
     Histogram,
     Images,
+    Job,
     Section,
     Source,
     Span,
     Unpacked,
+    Writer,
     open_unpacked,
 )
 
@@ -53,11 +57,10 @@ class IdxFile(Document):
         return self._payload(header)
 
     def _payload(self, header: Header) -> Flat:
-        dtype = np.dtype(header.dtype)
-        fields = {"format": "IDX", "descr": repr(dtype.str), "shape": str(header.shape)}
-        fields |= {"fortran_order": "False", "packing": self._source.compression or "none"}
-        start, name = header.data_offset, self.path.name
-        return Flat(self._source, start, header.shape, dtype, label=name, fields=fields)
+        layout = header.data_offset, header.shape, np.dtype(header.dtype), "C"
+        array = Flat.described(self._source, *layout, self.path.name, "IDX")
+        array.fields = {**array.fields, "packing": self._source.compression or "none"}
+        return array
 
     def describe(self, name: str | None = None) -> Description:
         """Describe as much as can be read, in a time that does not depend on the file's size."""
@@ -111,7 +114,14 @@ def _recognises(path: Path) -> bool:
     return is_magic(magic) or (is_magic(magic[::-1]) and 1 <= magic[0] <= 4)
 
 
-FORMAT = Format("an IDX file", _recognises, IdxFile)
+def _write(job: Job) -> None:
+    (array,) = job.arrays
+    job.drop_attributes()
+    job.write_flat(header_for(array.dtype.name, array.shape).to_bytes(), job.arrays, ">")
+
+
+_WRITER = Writer((".idx",), _write, lambda dtype: dtype.name in CODES)
+FORMAT = Format("an IDX file", _recognises, IdxFile, writer=_WRITER)
 
 
 def _survey(source: Source) -> tuple[bytes, int | None, FormatError | None]:

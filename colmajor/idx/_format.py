@@ -47,6 +47,7 @@ TYPES = {
     0x0D: ElementType("float32", 4, "f"),
     0x0E: ElementType("float64", 8, "d"),
 }
+CODES = {element.name: code for code, element in TYPES.items()}
 
 
 class Header(NamedTuple):
@@ -76,6 +77,15 @@ class Header(NamedTuple):
 
     def to_bytes(self) -> bytes:
         return struct.pack(f">2xBB{len(self.shape)}I", self.code, len(self.shape), *self.shape)
+
+
+def header_for(type_name: str, shape: tuple[int, ...]) -> Header:
+    if type_name not in CODES:
+        known = ", ".join(CODES)
+        raise ValueError(f"IDX cannot hold {type_name}; use .astype() to choose one of {known}")
+    if any(length > MAX_LENGTH for length in shape):
+        raise ValueError(f"an axis of shape {shape} is too long for IDX's 32 bits")
+    return Header(CODES[type_name], shape)
 
 
 def is_magic(magic: bytes) -> bool:

@@ -5,13 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from colmajor._paths import StrPath, as_path
-from colmajor.idx._format import MAX_LENGTH, TYPES, Header
+from colmajor.idx._format import header_for
 from colmajor.storage import staged
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_CODE_OF_TYPE = {element.name: code for code, element in TYPES.items()}
 _BLOCK_ELEMENTS = 1 << 18
 
 
@@ -45,14 +44,10 @@ def write(path: StrPath, array: "ArrayLike", *, overwrite: bool = False) -> None
     import numpy as np
 
     target, array = as_path(path), np.asarray(array)
-    if array.dtype.name not in _CODE_OF_TYPE:
-        known = ", ".join(_CODE_OF_TYPE)
-        raise ValueError(
-            f"{target}: IDX cannot hold {array.dtype}; use .astype() to choose one of {known}"
-        )
-    if any(length > MAX_LENGTH for length in array.shape):
-        raise ValueError(f"{target}: an axis of shape {array.shape} is too long for IDX's 32 bits")
-    header = Header(_CODE_OF_TYPE[array.dtype.name], array.shape)
+    try:
+        header = header_for(array.dtype.name, array.shape)
+    except ValueError as error:
+        raise ValueError(f"{target}: {error}") from None
     # The iterator reorders and swaps a block at a time, so the array is never copied whole.
     blocks = np.nditer(
         array,

@@ -24,8 +24,21 @@ if _typing.TYPE_CHECKING:
         copy_into as copy_into,
         unmask as unmask,
     )
-    from colmajor.memory._diagnose import diagnose as diagnose
-    from colmajor.memory._equality import comparable as comparable, unequal as unequal
+    from colmajor.memory._diagnose import Diagnosis as Diagnosis, diagnose as diagnose
+    from colmajor.memory._dtypes import (
+        DType as DType,
+        as_dtype as as_dtype,
+        dtype_code as dtype_code,
+        is_added as is_added,
+        is_number as is_number,
+        widened as widened,
+    )
+    from colmajor.memory._equality import (
+        Tolerance as Tolerance,
+        comparable as comparable,
+        largest_error as largest_error,
+        unequal as unequal,
+    )
     from colmajor.memory._kernel import strided_copy as strided_copy
     from colmajor.memory._strides import (
         Index as Index,

@@ -80,6 +80,8 @@ def fastest_first(strides: Sequence[int]) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: (abs(strides[axis]), -axis))
 
 
-def axes_in(order: str, rank: int) -> range:
-    """The axes of an array of `order`, from the fastest to the slowest."""
+def axes_in(order: str | tuple[int, ...], rank: int) -> Sequence[int]:
+    """The axes of an array of `order`, from the fastest to the slowest. It may be that already."""
+    if isinstance(order, tuple):
+        return order
     return range(rank) if order == "F" else range(rank)[::-1]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from colmajor.memory._diagnose_search import Search
 from colmajor.memory._diagnose_steps import Array, applied, line_of
 from colmajor.memory._diagnose_theory import Cure, Theory
 from colmajor.memory._diagnose_values import evidence, same
+from colmajor.memory._equality import EXACT, Tolerance, largest_error
 
 # Bits of evidence that a theory needs. The more freedom it has, the more easily it fits by chance.
 _FOR_TWO_MOVES = 8
@@ -37,7 +38,7 @@ class Diagnosis:
     Attributes
     ----------
     equal : bool
-        True if shapes and values agree already.
+        True if shapes and values agree already, within any tolerance.
     mistakes : tuple of str
         In the order in which the cure undoes them: "axes", "order", "shape", "byteswap",
         "dtype", "flip", "shift", "length" or "padding". Empty if equal, or if nothing fits.
@@ -45,6 +46,11 @@ class Diagnosis:
         An expression in `got` and `np` that gives `expected`; None if there are no `mistakes`.
     lost : int
         How many elements the cure leaves wrong, because they were never read.
+    max_error : float or None
+        The greatest distance between two numbers, after the cure if there is one. None if the
+        shapes differ, if elements are lost, or if no numbers differ.
+    max_error_index : tuple of int or None
+        Its place in `expected`.
     """
 
     equal: bool
@@ -52,63 +58,43 @@ class Diagnosis:
     cure: str | None
     lost: int
     _lines: tuple[str, ...]
+    max_error: float | None = None
+    max_error_index: tuple[int, ...] | None = None
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self._lines))
 
 
-def diagnose(got: ArrayLike, expected: ArrayLike) -> Diagnosis:
-    """Name the layout mistake that turned `expected` into `got`, and the line that cures it.
-
-    It knows permuted axes (a transpose, CHW and HWC), C and Fortran order mixed up, a wrong
-    shape, swapped bytes, the wrong dtype, a shifted start and flipped axes (BGR), alone or in
-    pairs; and, by itself, padding at the end of each row. The simplest explanation wins, and its
-    cure has been checked on every element.
-
-    Parameters
-    ----------
-    got : array_like
-        The scrambled array.
-    expected : array_like
-        What it should be. Values must match exactly; NaN matches NaN.
-
-    Returns
-    -------
-    Diagnosis
-        With `equal`, `mistakes`, `cure` and `lost`. Print it to read it.
-
-    Notes
-    -----
-    A shift is reported only if half of the data or more is there, and is varied enough to rule
-    out chance. It is looked for within 4 MiB, or less beside another mistake.
-    Above six axes, only the likelier permutations and flips are tried.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import colmajor as cm
-    >>> expected = np.arange(12).reshape(3, 4)
-    >>> got = np.frombuffer(expected.tobytes(order="F"), expected.dtype).reshape(3, 4)
-    >>> cm.diagnose(got, expected)
-    Data in Fortran order (first index fastest) was read in C order (last index fastest).
-    Cure: got.ravel().reshape(3, 4, order="F")
-    >>> cm.diagnose(expected.T[::-1], expected).mistakes
-    ('axes', 'flip')
-    """
+def diagnose(got: ArrayLike, expected: ArrayLike, tolerance: Tolerance = EXACT) -> Diagnosis:
+    """`cm.diagnose`, for two arrays in memory."""
     got, expected = np.asarray(got), np.asarray(expected)
     # Misread bytes make signalling NaNs and huge numbers, which are no news here.
     with np.errstate(all="ignore"):
-        if got.shape == expected.shape and (got.size == 0 or same(got, expected).all()):
-            return Diagnosis(True, (), None, 0, _words_for_equal(got, expected))
+        if got.shape == expected.shape and (got.size == 0 or same(got, expected, tolerance).all()):
+            equal = Diagnosis(True, (), None, 0, _words_for_equal(got, expected, tolerance))
+            return _with_error(equal, got, expected, tolerance)
         if got.nbytes and expected.nbytes:
-            search = Search(got, expected)
+            search = Search(got, expected, tolerance)
             if diagnosis := (
-                _simplest_proven(search.unshifted(), got, expected)
-                or _proven_padding(got, expected)
-                or _simplest_proven(search.shifted(), got, expected)
+                _simplest_proven(search.unshifted(), got, expected, tolerance)
+                or _proven_padding(got, expected, tolerance)
+                or _simplest_proven(search.shifted(), got, expected, tolerance)
             ):
                 return diagnosis
-        return Diagnosis(False, (), None, 0, _words_for_no_fit(got, expected))
+        no_fit = Diagnosis(False, (), None, 0, _words_for_no_fit(got, expected, tolerance))
+        return _with_error(no_fit, got, expected, tolerance)
+
+
+def _with_error(found: Diagnosis, got: Array, expected: Array, tolerance: Tolerance) -> Diagnosis:
+    """Add the largest error. It is worded only for someone who has given a tolerance."""
+    is_exact = not tolerance and (found.equal or found.cure)
+    if is_exact or found.lost or got.shape != expected.shape:
+        return found
+    if not (largest := largest_error(got, expected)):
+        return found
+    error, index = largest
+    words = [f"The largest error is {error:.3g}, at {list(index)}."] * bool(tolerance)
+    return replace(found, max_error=error, max_error_index=index, _lines=(*found._lines, *words))
 
 
 def _complexity(cure: Cure) -> tuple[object, ...]:
@@ -127,14 +113,16 @@ def _complexity(cure: Cure) -> tuple[object, ...]:
     )
 
 
-def _simplest_proven(theories: Iterable[Theory], got: Array, expected: Array) -> Diagnosis | None:
+def _simplest_proven(
+    theories: Iterable[Theory], got: Array, expected: Array, tolerance: Tolerance
+) -> Diagnosis | None:
     """The simplest cure that restores everything or, failing that, all that was read."""
     cures = [Cure(theory, got, expected) for theory in itertools.islice(theories, _THEORIES_RANKED)]
     cures = sorted((cure for cure in cures if cure.mistakes), key=_complexity)
     proofs = min(_MAX_PROOFS, max(3, _PROOF_BYTES // expected.nbytes))
     partial = None
     for cure in cures[:proofs]:
-        diagnosis = _prove(cure, got, expected)
+        diagnosis = _prove(cure, got, expected, tolerance)
         if diagnosis and not diagnosis.lost:
             return diagnosis
         partial = partial or diagnosis
@@ -150,7 +138,7 @@ def _evidence_needed(cure: Cure) -> int:
     return _FOR_TWO_MOVES if theory.source.cost + theory.target.cost > 1 else 0
 
 
-def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
+def _prove(cure: Cure, got: Array, expected: Array, tolerance: Tolerance) -> Diagnosis | None:
     """Run the cure on the whole array, and word the result if it holds."""
     theory = cure.theory
     cured = applied(cure.steps, got)
@@ -158,7 +146,7 @@ def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
         # NumPy compares arrays of different layouts more slowly than we can copy one.
         order: Literal["C", "F"] = "C" if expected.flags.c_contiguous else "F"
         cured = cured if cured.flags[order] else copy(cured, order)
-    right = same(cured, expected)
+    right = same(cured, expected, tolerance)
     lost = right.size - int(np.count_nonzero(right))
     start, stop = theory.overlap(got, expected)
     if lost > expected.size - (stop - start):
@@ -184,12 +172,14 @@ def _prove(cure: Cure, got: Array, expected: Array) -> Diagnosis | None:
         lines.append("The values are so much alike that another mistake could look the same.")
     if cured.dtype.name != expected.dtype.name:
         lines.append(f"The values then agree, as {cured.dtype} where {expected.dtype} is expected.")
-    return Diagnosis(False, kinds, line, lost, tuple(lines))
+    found = Diagnosis(False, kinds, line, lost, tuple(lines))
+    return _with_error(found, cured, expected, tolerance)
 
 
-def _proven_padding(got: Array, expected: Array) -> Diagnosis | None:
-    for words, steps in itertools.islice(padding_cures(got, expected), _PADDINGS_TRIED):
-        right = same(applied(steps, got), expected)
+def _proven_padding(got: Array, expected: Array, tolerance: Tolerance) -> Diagnosis | None:
+    for words, steps in itertools.islice(padding_cures(got, expected, tolerance), _PADDINGS_TRIED):
+        cured = applied(steps, got)
+        right = same(cured, expected, tolerance)
         was_read = applied(steps, np.ones(got.shape, bool))
         count = int(np.count_nonzero(was_read))
         if 2 * count < expected.size or not right[was_read].all():
@@ -197,7 +187,8 @@ def _proven_padding(got: Array, expected: Array) -> Diagnosis | None:
         if evidence(expected[was_read], 0, count) >= _FOR_A_SHIFT:
             line, lost = line_of(steps), right.size - int(np.count_nonzero(right))
             lines = [words, f"Cure: {line}", *[_words_for_loss(lost, expected)] * bool(lost)]
-            return Diagnosis(False, ("padding",), line, lost, tuple(lines))
+            found = Diagnosis(False, ("padding",), line, lost, tuple(lines))
+            return _with_error(found, cured, expected, tolerance)
     return None
 
 
@@ -214,8 +205,8 @@ def _layout(array: Array) -> str:
     return "in Fortran order" if array.flags.f_contiguous else "not contiguous"
 
 
-def _words_for_equal(got: Array, expected: Array) -> tuple[str, ...]:
-    lines = ["The arrays are already equal."]
+def _words_for_equal(got: Array, expected: Array, tolerance: Tolerance) -> tuple[str, ...]:
+    lines = [f"The arrays are already equal{', within the tolerance' * bool(tolerance)}."]
     if got.dtype != expected.dtype:
         lines.append(f"The dtype differs: got is {got.dtype}, expected is {expected.dtype}.")
     if _layout(got) != _layout(expected):
@@ -239,7 +230,7 @@ def _constant_difference(got: Array, expected: Array) -> str | None:
     return f"every value is off by {differences[0]:+g}"
 
 
-def _words_for_no_fit(got: Array, expected: Array) -> tuple[str, ...]:
+def _words_for_no_fit(got: Array, expected: Array, tolerance: Tolerance) -> tuple[str, ...]:
     verdict = "Nothing fits: no layout mistake, nor any pair of them, explains the difference."
     if got.shape != expected.shape:
         sides = (
@@ -248,7 +239,7 @@ def _words_for_no_fit(got: Array, expected: Array) -> tuple[str, ...]:
             for name, array in (("got", got), ("expected", expected))
         )
         return verdict, "; ".join(sides) + "."
-    right = same(got, expected)
+    right = same(got, expected, tolerance)
     first = tuple(int(i) for i in np.unravel_index(right.argmin(), right.shape))
     lines = [
         verdict,

@@ -10,19 +10,23 @@ from collections.abc import Iterator
 from colmajor._text import counted
 from colmajor.memory._diagnose_steps import Array, Cut, Function, Method, Step, reshape
 from colmajor.memory._diagnose_values import same, telling_positions
+from colmajor.memory._equality import Tolerance
 
 _ALIGNMENTS = [2**power for power in range(1, 13)]  # in bytes
 _MAX_ODD_PADDING = 16  # in elements, where the pitch is not a round number
 
 
-def padding_cures(got: Array, expected: Array) -> Iterator[tuple[str, list[Step]]]:
+def padding_cures(
+    got: Array, expected: Array, tolerance: Tolerance
+) -> Iterator[tuple[str, list[Step]]]:
     """Each pitch that fits a few probed elements: the mistake in words, and its cure."""
     probes = telling_positions(expected)
     values = expected.flat[probes]
 
     def fits(places: Array, present: Array) -> bool:
         present = present & (places < got.size)
-        return bool(present.any() and same(got.flat[places[present]], values[present]).all())
+        found = got.flat[places[present]]
+        return bool(present.any() and same(found, values[present], tolerance).all())
 
     for axis in range(1, expected.ndim):
         rows, width = math.prod(expected.shape[:axis]), math.prod(expected.shape[axis:])

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from colmajor.memory._diagnose_steps import Array
 from colmajor.memory._diagnose_theory import Reading, Shape, Theory, Walk
 from colmajor.memory._diagnose_values import same, telling_positions
+from colmajor.memory._equality import Tolerance
 
 Positions = NDArray[np.int64]
 
@@ -127,8 +128,8 @@ def _fetch(stream: Array, reading: Reading, steps: Positions, shift: int = 0) ->
 class Search:
     """The walks, readings and probes for one pair of arrays, neither of them empty."""
 
-    def __init__(self, got: Array, expected: Array) -> None:
-        self.got, self.expected = got, expected
+    def __init__(self, got: Array, expected: Array, tolerance: Tolerance) -> None:
+        self.got, self.expected, self.tolerance = got, expected, tolerance
         self.readings = _readings(got.dtype, expected.dtype)
         self.sources = _walks(got.shape, expected.shape)
         self.targets = _walks(expected.shape, got.shape)
@@ -164,7 +165,7 @@ class Search:
                     steps = self.steps[alive, probes]
                     if steps.size:
                         found = _fetch(stream, reading, steps.ravel()).reshape(steps.shape)
-                        alive = alive[same(found, self.values[probes]).all(axis=1)]
+                        alive = alive[same(found, self.values[probes], self.tolerance).all(axis=1)]
                 for target in alive:
                     yield Theory(source, reading, self.targets[target])
 
@@ -238,4 +239,4 @@ class Search:
             return False
         inside = (start <= steps) & (steps < stop)
         found = _fetch(stream, theory.reading, steps[inside], theory.shift or 0)
-        return bool(same(found, self.values[inside]).all())
+        return bool(same(found, self.values[inside], self.tolerance).all())

@@ -6,17 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colmajor.memory._diagnose_steps import Array
-from colmajor.memory._equality import unequal
+from colmajor.memory._equality import EXACT, Tolerance
 
 _PROBES = 32  # of each sort
 _PLENTY = 32  # so many uncommon elements do not fall into place by chance
 _BLOCK = 1 << 16
 
 
-def same(a: Array, b: Array) -> NDArray[np.bool_]:
+def same(a: Array, b: Array, tolerance: Tolerance = EXACT) -> NDArray[np.bool_]:
     """Which elements are equal. What cannot be compared is not."""
     try:
-        return ~unequal(a, b)
+        return ~tolerance.exceeded(a, b)
     except (TypeError, ValueError):
         return np.zeros(np.broadcast_shapes(a.shape, b.shape), bool)
 

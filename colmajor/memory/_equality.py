@@ -1,18 +1,68 @@
 """When two elements are equal: when they stand for the same value, however each is stored."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colmajor.memory._copy import Array
+from colmajor.memory._dtypes import is_number, widened
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """As in `np.isclose`: `a` may lie within `atol + rtol * abs(b)` of `b`. False if it is zero."""
+
+    rtol: float = 0
+    atol: float = 0
+
+    def __post_init__(self) -> None:
+        if not (self.rtol >= 0 and self.atol >= 0):
+            raise ValueError(f"rtol and atol must be 0 or more, not {self.rtol} and {self.atol}")
+
+    def __bool__(self) -> bool:
+        return bool(self.rtol or self.atol)
+
+    def exceeded(self, a: Array, b: Array) -> NDArray[np.bool_]:
+        """Like `unequal`, but numbers may be this far apart."""
+        found = unequal(a, b)
+        if self and is_number(a.dtype) and is_number(b.dtype) and found.any():
+            with np.errstate(all="ignore"):
+                error = distance(a, b)
+                allowed = self.atol + self.rtol * distance(b, np.zeros((), b.dtype))
+                found &= ~((error <= allowed) & np.isfinite(error))
+        return found
+
+
+EXACT = Tolerance()
+
+
+def distance(a: Array, b: Array) -> Array:
+    """`abs(a - b)` of numbers, without wrapping or cancelling. It is infinite beside a NaN."""
+    with np.errstate(all="ignore"):
+        if a.dtype.kind in "iu" and np.result_type(a, b).kind in "iu":  # exact up to 2**64
+            high, low = (pick(a, b).astype(np.uint64) for pick in (np.maximum, np.minimum))
+            return np.asarray(high - low, np.float64)
+        common = np.result_type(widened(a.dtype), widened(b.dtype), np.float64)
+        error = np.abs(a.astype(common) - b.astype(common))
+        return np.where(np.isnan(error), np.inf, error)
+
+
+def largest_error(a: Array, b: Array) -> tuple[float, tuple[int, ...]] | None:
+    """The greatest `distance` between unequal numbers, and its index. None if there are none."""
+    if not (is_number(a.dtype) and is_number(b.dtype) and (wrong := unequal(a, b)).any()):
+        return None
+    errors = np.where(wrong, distance(a, b), -1)
+    index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+    return float(errors[index]), index
 
 
 def comparable(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
     """Can an element of one be equal to an element of the other?"""
     if a.shape != b.shape:
         return False
-    a, b = a.base, b.base
+    a, b = widened(a.base), widened(b.base)
     if a.names is not None or b.names is not None:
         return a.names == b.names and all(comparable(a[name], b[name]) for name in a.names or ())
     kinds = {a.kind, b.kind}
@@ -39,6 +89,7 @@ def unequal(a: Array, b: Array) -> NDArray[np.bool_]:
                 inner = unequal(a[name], b[name])
                 found |= inner.any(axis=tuple(range(len(shape), inner.ndim)))
         return found
+    a, b = (array.astype(widened(array.dtype), copy=False) for array in (a, b))
     kinds = {a.dtype.kind, b.dtype.kind}
     if "O" in kinds:
         pairs = (_objects_unequal(*pair) for pair in np.broadcast(a, b))

@@ -12,7 +12,15 @@ import numpy as np
 
 from colmajor._text import byte_size, counted
 from colmajor.errors import FormatError, without_file
-from colmajor.npy._format import MAGIC, begins_as_npy, check_payload, parse_header, payload_of
+from colmajor.npy._format import (
+    MAGIC,
+    begins_as_npy,
+    can_save,
+    check_payload,
+    encode_header,
+    parse_header,
+    payload_of,
+)
 from colmajor.storage import (
     REACH_BYTES,
     SHOWN_BYTES,
@@ -22,12 +30,15 @@ from colmajor.storage import (
     File,
     Flat,
     Format,
+    Job,
     Section,
     Source,
     Span,
     Table,
+    Writer,
     by_content,
     dtype_in_words,
+    flat_facts,
 )
 
 _MAX_FIELDS = 40
@@ -48,7 +59,14 @@ class NpyFile(Document):
         return describe_npy(self._file, self.path.name)
 
 
-FORMAT = Format("a .npy file", by_content(begins_as_npy), NpyFile)
+def _write(job: Job) -> None:
+    (array,) = job.arrays
+    job.drop_attributes()
+    job.write_flat(encode_header(array.dtype, array.shape, job.order == "F"), job.arrays)
+
+
+_WRITER = Writer((".npy",), _write, can_save, takes={"order"})
+FORMAT = Format("a .npy file", by_content(begins_as_npy), NpyFile, writer=_WRITER)
 
 
 def describe_npy(source: Source, name: str) -> Description:
@@ -61,7 +79,7 @@ def describe_npy(source: Source, name: str) -> Description:
         header = parse_header(source, spans)
         kind += ", version {}.{}".format(*header.version)
         array = payload_of(header, source)
-        facts = _facts(array) | facts
+        facts = flat_facts(array) | facts
         if held := array.payload().size:
             data = array.payload().read(0, SHOWN_BYTES)
             spans.append(Span(array.start, held, "payload", _payload_in_words(array, data), data))
@@ -97,22 +115,6 @@ def _mark(spans: list[Span], damage: Span) -> None:
     data = damage.data[: end - damage.offset]
     parts.append(dataclasses.replace(damage, length=len(data), data=data))
     spans[-1] = dataclasses.replace(spans[-1], children=tuple(parts))
-
-
-def dtype_name(dtype: np.dtype[Any]) -> str:
-    """A dtype in a few characters."""
-    return dtype.str if dtype.names is None else dtype_in_words(dtype)
-
-
-def _facts(array: Flat) -> dict[str, str]:
-    facts = {
-        "shape": str(array.shape),
-        "dtype": dtype_name(array.dtype),
-        "order": "F (column-major)" if array.order == "F" else "C (row-major)",
-    }
-    if not array.dtype.hasobject:
-        facts["strides"] = str(array.strides)
-    return facts
 
 
 def _payload_in_words(array: Flat, data: bytes) -> str:

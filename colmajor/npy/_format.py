@@ -41,7 +41,7 @@ from colmajor._limits import MAX_HEADER_BYTES
 from colmajor._paths import StrPath, as_path
 from colmajor._text import counted
 from colmajor.errors import FormatError
-from colmajor.memory import Array, Block, Index
+from colmajor.memory import Array, Block, Index, is_added
 from colmajor.npy._literal import Literal, Parser, dtype_of, shape_of
 from colmajor.storage import (
     SHOWN_BYTES,
@@ -232,15 +232,14 @@ def payload_of(header: Header, source: Source, label: str = "") -> Flat:
     """The array that follows a header."""
     kind = _Pickle if header.dtype.hasobject else Flat
     order = "F" if header.fortran_order else "C"
-    array = kind(source, header.data_offset, header.shape, header.dtype, order, label=label)
+    array = kind.described(
+        source, header.data_offset, header.shape, header.dtype, order, label, ".npy"
+    )
     if header.dtype.hasobject:  # a pickle does not say how long it is, so it gets the rest
         array.nbytes = max((source.size or 0) - header.data_offset, 0)
     array.fields = {
-        "format": ".npy",
         "version": "{}.{}".format(*header.version),
-        "descr": repr(header.dtype.descr if header.dtype.names else header.dtype.str),
-        "fortran_order": str(header.fortran_order),
-        "shape": str(header.shape),
+        **array.fields,
         "data_offset": str(header.data_offset),
         "spare bytes": str(array.spare().size),
     }
@@ -270,9 +269,16 @@ class _Pickle(Flat):
         raise UnreadableError(self.source.name, cause)
 
 
+def can_save(dtype: np.dtype[Any]) -> bool:
+    """Objects would take a pickle, and bfloat16 would come back as two raw bytes."""
+    return not (dtype.hasobject or is_added(dtype))
+
+
 def encode_header(dtype: np.dtype[Any], shape: tuple[int, ...], fortran_order: bool) -> bytes:
     """All that goes before the payload, exactly as `np.save` writes it."""
-    descr = np.lib.format.dtype_to_descr(dtype)
+    descr = np.lib.format.dtype_to_descr(np.lib.format.drop_metadata(dtype))
+    # Without two axes longer than 1, both orders are the same.
+    fortran_order = fortran_order and sum(side > 1 for side in shape) > 1 and 0 not in shape
     text = f"{{'descr': {descr!r}, 'fortran_order': {fortran_order}, 'shape': {shape}, }}"
     if shape:
         text += " " * (_ROOM_TO_GROW - len(str(shape[-1 if fortran_order else 0])))

@@ -2,41 +2,53 @@
 
 import dataclasses
 import hashlib
+import zipfile
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from colmajor._text import byte_size, close_names, counted
+from colmajor._text import byte_size, counted
 from colmajor.errors import FormatError, without_file
-from colmajor.npy._document import describe_npy, dtype_name
-from colmajor.npy._format import MAGIC, check_payload, parse_header, payload_of
+from colmajor.npy._document import describe_npy
+from colmajor.npy._format import (
+    MAGIC,
+    can_save,
+    check_payload,
+    encode_header,
+    parse_header,
+    payload_of,
+)
 from colmajor.storage import (
     REACH_BYTES,
     SHOWN_BYTES,
     Archive,
     Description,
     Document,
-    Elements,
     Entry,
     Fields,
     File,
     Flat,
     Format,
+    Job,
     Member,
     MemberSource,
     SourceFile,
     Span,
     Table,
+    Writer,
     by_content,
+    chosen_name,
+    dtype_name,
     is_zip,
+    shifted,
 )
 
 _MAX_ROWS = 50
 _MAX_SPANS = 6
-_MAX_NAMES = 2000  # to search for a close one
 _MAX_HEADER_BYTES = 1 << 19  # parsed in all, so that any archive is described at once
+_METHODS = {None: zipfile.ZIP_STORED} | dict.fromkeys(("gzip", "deflate"), zipfile.ZIP_DEFLATED)
 _COLUMNS = ("array", "shape", "dtype", "order", "storage", "offset", "bytes")
 
 
@@ -78,7 +90,7 @@ class NpzFile(Document):
         if source.compression:
             facts["offsets"] = f"in the unpacked member; packed, it begins at byte {start}"
         else:
-            inner = _shifted(inner, start)
+            inner = shifted(inner, start)
             facts["offsets"] = f"in the archive, where the member begins at byte {start}"
         problems = inner.problems
         try:
@@ -91,17 +103,13 @@ class NpzFile(Document):
         return Description(inner.name, kind, {**inner.facts, **facts}, inner.sections, problems)
 
     def _find(self, name: str | None) -> Member:
-        members, names = self._archive.members, list(self._by_name)[:_MAX_NAMES]
-        if name is None and len(members) == 1:
-            return members[0]
-        by_either_name = self._by_name | {member.name: member for member in members}
-        if name is not None and name in by_either_name:
-            return by_either_name[name]
-        if self._archive.damage:
-            raise self._archive.damage
-        if name is None:
-            raise ValueError(f"{self.path}: name an array with `dataset`; {close_names('', names)}")
-        raise KeyError(f"{self.path}: no array named {name!r}; {close_names(name, names)}")
+        by_file_name = {member.name: member for member in self._archive.members}
+        if name in by_file_name:
+            return by_file_name[name]
+        try:
+            return self._by_name[chosen_name(self.path, name, self._by_name)]
+        except (KeyError, ValueError) as error:
+            raise self._archive.damage or error from None
 
     def _open(self, member: Member) -> MemberSource:
         self._archive.check_whole(member)
@@ -131,7 +139,21 @@ def _is_npz(file: File) -> bool:
     return any(m.name.endswith(".npy") for m in members) or not (members or archive.damage)
 
 
-NPZ_FORMAT = Format("a .npz archive", by_content(_is_npz), NpzFile)
+def _write(job: Job) -> None:
+    if job.compression not in _METHODS:
+        raise ValueError(f"a .npz is compressed with 'gzip', not with {job.compression!r}")
+    job.drop_attributes()
+    with zipfile.ZipFile(job.draft, "w") as archive:
+        for array in job.arrays:
+            member = zipfile.ZipInfo(f"{array.name}.npy")  # with no date, as `np.savez` has it
+            member.compress_type = _METHODS[job.compression]
+            with archive.open(member, "w", force_zip64=True) as file:
+                file.write(encode_header(array.dtype, array.shape, job.order == "F"))
+                job.stream(array, file)
+
+
+_WRITER = Writer((".npz",), _write, can_save, takes={"names", "order", "compression"})
+NPZ_FORMAT = Format("a .npz archive", by_content(_is_npz), NpzFile, writer=_WRITER)
 
 
 def _array_name(member: Member) -> str:
@@ -140,26 +162,6 @@ def _array_name(member: Member) -> str:
 
 def _holds_array(source: MemberSource) -> bool:
     return source.member.name.endswith(".npy") or source.read(0, len(MAGIC)) == MAGIC
-
-
-def _shifted(description: Description, by: int) -> Description:
-    """Turn offsets in a stored member into offsets in its archive."""
-
-    def shift(spans: tuple[Span, ...]) -> tuple[Span, ...]:
-        return tuple(
-            dataclasses.replace(span, offset=span.offset + by, children=shift(span.children))
-            for span in spans
-        )
-
-    sections = []
-    for section in description.sections:
-        if isinstance(section, Fields):
-            section = dataclasses.replace(section, spans=shift(section.spans))
-        elif isinstance(section, Elements):
-            moved = [dataclasses.replace(one, offset=one.offset + by) for one in section.elements]
-            section = dataclasses.replace(section, start=section.start + by, elements=(*moved,))
-        sections.append(section)
-    return dataclasses.replace(description, sections=tuple(sections))
 
 
 def _storage(member: Member) -> str:

@@ -10,6 +10,12 @@ if _typing.TYPE_CHECKING:
         Filter as Filter,
         Pipeline as Pipeline,
     )
+    from colmajor.storage._describe_flat import (
+        describe_flat as describe_flat,
+        dtype_name as dtype_name,
+        flat_facts as flat_facts,
+        shifted as shifted,
+    )
     from colmajor.storage._description import (
         SHOWN_BYTES as SHOWN_BYTES,
         Description as Description,
@@ -44,12 +50,15 @@ if _typing.TYPE_CHECKING:
         Document as Document,
         Entry as Entry,
         Format as Format,
+        Group as Group,
         Link as Link,
         Location as Location,
         Record as Record,
         RecordStore as RecordStore,
         StoredArray as StoredArray,
         UnreadableError as UnreadableError,
+        Writer as Writer,
+        chosen_name as chosen_name,
     )
     from colmajor.storage._runs import (
         file_size as file_size,
@@ -60,6 +69,7 @@ if _typing.TYPE_CHECKING:
     )
     from colmajor.storage._source import (
         STEP_BYTES as STEP_BYTES,
+        Elsewhere as Elsewhere,
         File as File,
         Source as Source,
         SourceFile as SourceFile,
@@ -75,6 +85,7 @@ if _typing.TYPE_CHECKING:
     from colmajor.storage._transfer import (
         Advance as Advance,
         InMemory as InMemory,
+        Permuted as Permuted,
         Plan as Plan,
         Readable as Readable,
         Target as Target,
@@ -85,6 +96,7 @@ if _typing.TYPE_CHECKING:
         on_disk as on_disk,
         open_unpacked as open_unpacked,
     )
+    from colmajor.storage._writing import Job as Job, Outgoing as Outgoing
     from colmajor.storage._zip import (
         Archive as Archive,
         Member as Member,

@@ -9,7 +9,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from colmajor.memory import (
     blocks,
     contiguous_strides,
     copy_into,
+    dtype_code,
     fastest_first,
     fit_block,
     shape_of,
@@ -79,6 +80,26 @@ class Flat(StoredArray):
         self._steps = self.strides[::-1] if order == "F" else self.strides
         self.nbytes = math.prod(shape) * dtype.itemsize
         self._scratch = Scratch()
+
+    @classmethod
+    def described(
+        cls,
+        source: Source,
+        start: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        order: str,
+        label: str,
+        format_name: str,
+    ) -> Self:
+        """One with the fields that every format has."""
+        descr = dtype.descr if dtype.names else dtype_code(dtype)
+        fields = {"format": format_name, "descr": repr(descr)}
+        fields |= {"fortran_order": str(order == "F"), "shape": str(shape)}
+        return cls(source, start, shape, dtype, order, label=label, fields=fields)
+
+    def is_shareable(self) -> bool:
+        return not self.source.compression
 
     def header(self) -> Window:
         return Window(self.source, 0, self.start)
@@ -221,7 +242,7 @@ def cheapest_runs(
     return Runs(*best)
 
 
-def run_length(shape: tuple[int, ...], sides: tuple[int, ...], order: str) -> int:
+def run_length(shape: tuple[int, ...], sides: tuple[int, ...], order: str | tuple[int, ...]) -> int:
     """In elements. A run goes through each axis that a box spans, and along the first it does not.
 
     >>> run_length((10, 100), (3, 40), "C"), run_length((10, 100), (3, 100), "C")

@@ -3,9 +3,16 @@
 import struct
 
 from colmajor.errors import FormatError
-from colmajor.storage._source import Source
+from colmajor.storage._source import File, Source
+from colmajor.storage._zip import Archive, is_zip
 
 _SNIFFED_BYTES = 512
+_PYTORCH = (
+    "a PyTorch file, which is a pickle and so is never loaded. If you trust it, this makes "
+    'safetensors of it: safetensors.torch.save_file(torch.load("FILE", weights_only=True), '
+    '"model.safetensors")'
+)
+_OTHER_ZIP = "a zip archive that holds neither .npy files nor a Keras model"
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer to the data, which `git lfs pull` fetches",
     b"/annex/objects/": "a git-annex pointer to the data, which `git annex get` fetches",
@@ -29,9 +36,10 @@ _SIGNATURES = {
     b"\x7fELF": "a compiled program or library",
     b"\xef\xbf\xbdNUMPY": "a .npy file that was ruined by being copied as UTF-8 text",
     b"\xc2\x93NUMPY": "a .npy file that was ruined by being copied as UTF-8 text",
-    b"PK\x03\x04": "a zip archive, as a .npz is",
+    b"PK\x03\x04": "a zip archive",
     b"\x93NUMPY": "a NumPy .npy file",
     b"\x89HDF\r\n\x1a\n": "an HDF5 file",
+    b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": _PYTORCH,
     b"\x89HDF": "an HDF5 file whose signature is damaged or cut off",
     **{
         bytes([0x80, protocol]): "a Python pickle, which is never loaded"
@@ -44,13 +52,27 @@ class UnknownFormatError(FormatError):
     """The file may be sound, but it is not of the format that was wanted."""
 
 
-def wrong_format(source: Source, wanted: str) -> UnknownFormatError:
+def wrong_format(source: Source, wanted: str) -> FormatError:
     """The error for bytes that are not `wanted`, such as "an HDF5 file"."""
     start = source.read(0, _SNIFFED_BYTES)
     what = (
         identify(start) or f"of an unknown format that begins with the bytes {start[:8].hex(' ')}"
     )
+    if isinstance(source, File) and is_zip(source):
+        archive = Archive(source)
+        what = _kind_of_zip([member.name for member in archive.members])
+        if archive.damage and what == _OTHER_ZIP:
+            return archive.damage
+    what = what.replace('"FILE"', repr(source.name))
     return UnknownFormatError(source.name, f"not {wanted}: it is {what}", 0)
+
+
+def _kind_of_zip(names: list[str]) -> str:
+    endings = {"/data.pkl": _PYTORCH, ".npy": "a zip archive of .npy files, a .npz"}
+    endings["model.weights.h5"] = "a zip archive of a Keras model"
+    return next(
+        (what for end, what in endings.items() for n in names if n.endswith(end)), _OTHER_ZIP
+    )
 
 
 def identify(start: bytes) -> str | None:

@@ -5,13 +5,14 @@ the ones that matter most are `StoredArray`s: arrays that are read a box at a ti
 """
 
 import abc
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from colmajor._text import counted, printable
+from colmajor._text import close_names, counted, printable
 from colmajor.errors import FormatError
 
 if TYPE_CHECKING:
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
     from colmajor.memory import Array, Block, Index
     from colmajor.storage._description import Description
+    from colmajor.storage._writing import Job
+
+_MAX_NAMES = 2000  # to search for a close one
 
 
 class UnreadableError(FormatError):
@@ -59,6 +63,22 @@ class Entry:
     def __init__(self, label: str, fields: Mapping[str, str]) -> None:
         self.label, self.fields = label, fields
 
+    def attributes(self) -> Mapping[str, Any]:
+        """What its author attached to it: text, numbers and arrays, by name."""
+        return {}
+
+
+class Group(Entry):
+    """What holds other entries, and may have attributes. The file itself is the group "/"."""
+
+    def __init__(self, label: str, format_name: str, attributes: Mapping[str, Any]) -> None:
+        fields = {f"attribute {key!r}": repr(value) for key, value in attributes.items()}
+        super().__init__(label, {"format": format_name, "kind": "group", **fields})
+        self._attributes = attributes
+
+    def attributes(self) -> Mapping[str, Any]:
+        return self._attributes
+
 
 class Link(Entry):
     """A second name for the entry that its document lists as `target`, which `follow` opens."""
@@ -88,6 +108,14 @@ class StoredArray(Entry, abc.ABC):
     @abc.abstractmethod
     def locate(self, index: "Index") -> Location:
         """Find the bytes of one element in the file."""
+
+    def dimension_names(self) -> tuple[str, ...]:
+        """One for each axis, "" where it has none; or nothing at all."""
+        return ()
+
+    def is_shareable(self) -> bool:
+        """May several threads call `read_into` at once, and gain by it?"""
+        return False
 
 
 class Document(abc.ABC):
@@ -126,6 +154,18 @@ class Document(abc.ABC):
         self.resources.close()
 
 
+def chosen_name(path: Path, name: str | None, names: Collection[str]) -> str:
+    """Check the name of an array. One that is alone needs none."""
+    if name is None and len(names) == 1:
+        return next(iter(names))
+    if name is not None and name in names:
+        return name
+    hint = close_names(name or "", itertools.islice(names, _MAX_NAMES))
+    if name is None:
+        raise ValueError(f"{path}: name an array with `dataset`; {hint}")
+    raise KeyError(f"{path}: no array named {name!r}; {hint}")
+
+
 class Record(NamedTuple):
     key: tuple[bytes, ...]  # the name of a database within the store, if any, then the key
     value: bytes
@@ -148,6 +188,18 @@ class RecordStore(Document):
         raise ValueError(f"{self.path}: this is a database of records, not an array")
 
 
+class Writer(NamedTuple):
+    """How `convert` makes a file of some format."""
+
+    suffixes: tuple[str, ...]  # of the target's name, in lower case
+    write: Callable[["Job"], None]
+    holds: Callable[["np.dtype[Any]"], bool]
+    # Of "names" (for several arrays), "order", "chunks", "compression" and "labels".
+    takes: Collection[str] = ()
+    # If the format is a folder: raises unless replacing this one would lose nothing else.
+    check_folder: Callable[[Path], None] | None = None
+
+
 class Format(NamedTuple):
     """One kind of file. Importing it, and a "no" from `recognises`, load no heavy library."""
 
@@ -156,3 +208,4 @@ class Format(NamedTuple):
     open: Callable[[Path], Document]
     # Given an open object of the format's own library, a document whose top is that object.
     adopt: Callable[[object], Document | None] = lambda _: None
+    writer: Writer | None = None

@@ -171,6 +171,14 @@ class Window(Source):
         return self.whole.in_file(replace(location, offset=self.start + location.offset))
 
 
+class Elsewhere(Window):
+    """A stretch of another file than the one that was asked about."""
+
+    def in_file(self, location: Location) -> Location:
+        note = f"in {Path(self.name).name}: {location.note}"
+        return replace(super().in_file(location), exact=False, note=note)
+
+
 class Pipe(Source):
     """Bytes that come only once. The latest are kept, so that a reader can step back a little."""
 

@@ -7,6 +7,7 @@ box it says where the elements are to go, and has the source put them there.
 import math
 import threading
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -36,10 +37,14 @@ Advance = Callable[[int], object]  # told of each number of bytes done
 class Layout(Protocol):
     """How one end of a transfer lies. See `StoredArray`."""
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    order: str
-    grain: tuple[int, ...] | None
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def order(self) -> str | tuple[int, ...]: ...  # "C", "F", or the axes from the fastest on
+    @property
+    def grain(self) -> tuple[int, ...] | None: ...
 
 
 class Readable(Layout, Protocol):
@@ -47,6 +52,9 @@ class Readable(Layout, Protocol):
 
 
 class Target(Layout, Protocol):
+    @property
+    def order(self) -> str: ...
+
     def fill(self, source: Readable, box: Block) -> None:
         """Take one box of `source`. Threads may call this at once, for different boxes."""
 
@@ -65,6 +73,20 @@ class InMemory:
 
     def fill(self, source: Readable, box: Block) -> None:
         source.read_into(self.array[box or ...], box)
+
+
+class Permuted:
+    """An array with its axes in another order, as `np.transpose(array, axes)` has them."""
+
+    def __init__(self, array: Readable, axes: Iterable[int]) -> None:
+        self._array, self.axes, self.dtype = array, tuple(axes), array.dtype
+        self._back = tuple(map(self.axes.index, range(len(self.axes))))
+        self.shape = tuple(array.shape[axis] for axis in self.axes)
+        self.grain = tuple(array.grain[axis] for axis in self.axes) if array.grain else None
+        self.order = tuple(self._back[axis] for axis in axes_in(array.order, len(self.axes)))
+
+    def read_into(self, out: Array, box: Block) -> None:
+        self._array.read_into(out.transpose(self._back), tuple(box[axis] for axis in self._back))
 
 
 class Plan(NamedTuple):
@@ -86,10 +108,16 @@ class Plan(NamedTuple):
 
 
 def transfer(
-    source: Readable, target: Target, memory: int, threads: int = 1, advance: Advance | None = None
+    source: Readable,
+    target: Target,
+    memory: int,
+    threads: int = 1,
+    advance: Advance | None = None,
+    folder: Path | None = None,
 ) -> None:
     """Move all of `source` in blocks that suit both ends. One grain is the floor of `memory`.
 
+    Grains that cross may take a scratch file, which goes in `folder`.
     Whoever knows more than the two grains makes a `Plan` of their own, and runs that.
     """
     if 0 in source.shape:
@@ -101,7 +129,7 @@ def transfer(
     sides = block_for(source, target, share)
     if _rereads(source, sides) > _MAX_REREADS and not source.dtype.hasobject:
         # Chunks of columns into chunks of rows: every block would unpack every chunk.
-        with scratch_file("a temporary file") as file:
+        with scratch_file("a temporary file", folder) as file:
             detour = Flat(file, 0, source.shape, source.dtype, target.order)
             transfer(source, detour, memory, threads)
             transfer(detour, target, memory, threads, advance)

@@ -131,11 +131,11 @@ def open_unpacked(path: Path) -> Source:
     return Unpacked(source, method, size) if method else source
 
 
-def scratch_file(name: str) -> File:
+def scratch_file(name: str, folder: Path | None = None) -> File:
     """An empty file that vanishes when it is closed."""
     import tempfile
 
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(dir=folder) as file:
         scratch = File(io.FileIO(os.dup(file.fileno()), "r+"), name)
     scratch.lasts = False
     return scratch

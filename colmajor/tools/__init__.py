@@ -5,9 +5,15 @@ import typing as _typing
 from colmajor._lazy import lazy_exports as _lazy_exports
 
 if _typing.TYPE_CHECKING:
+    from colmajor.tools._convert import convert as convert
+    from colmajor.tools._diagnose import diagnose as diagnose
     from colmajor.tools._diff import diff as diff
     from colmajor.tools._difference import difference_json as difference_json
-    from colmajor.tools._formats import describe as describe, open_document as open_document
+    from colmajor.tools._formats import (
+        describe as describe,
+        has_header as has_header,
+        open_document as open_document,
+    )
     from colmajor.tools._locate import locate as locate
 else:
     __getattr__, __dir__ = _lazy_exports(__name__)

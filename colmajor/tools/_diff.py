@@ -2,16 +2,18 @@
 
 import heapq
 import itertools
+import os
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from colmajor._paths import StrPath, as_path
+from colmajor._paths import as_path
 from colmajor._progress import progress
 from colmajor._text import counted
+from colmajor.memory import Tolerance
 from colmajor.storage import (
-    Advance,
     Document,
     File,
     Link,
@@ -22,8 +24,9 @@ from colmajor.storage import (
 )
 from colmajor.tools._diff_entries import compare_entries, first_difference
 from colmajor.tools._difference import Difference, noted
-from colmajor.tools._formats import recognise
+from colmajor.tools._formats import document_of, pair_of
 from colmajor.tools._pairs import Opener, pairs
+from colmajor.tools._values import Settings
 
 Names = tuple[str, str]
 
@@ -32,26 +35,34 @@ _MAX_RECORDS = 10  # that are kept and shown; the rest are only counted
 
 
 def diff(
-    path_a: StrPath, path_b: StrPath, *, dataset: str | tuple[str, str] | None = None
+    path_a: Any,
+    path_b: Any,
+    *,
+    dataset: str | tuple[str, str] | None = None,
+    rtol: float = 0,
+    atol: float = 0,
 ) -> Difference:
     """Say how two files differ, and whether their arrays are equal all the same.
 
-    The files are read in blocks, so their size is no limit. Each may be a .npy, .npz, IDX, HDF5 or
-    Keras file, and they need not be of one format. Where both hold many arrays, those are paired by
-    name. Two databases are compared record by record, and any other files byte by byte.
+    The files are read in blocks, so their size is no limit. They may be of any two formats.
+    Where both hold many arrays, those are paired by name. Two databases are compared by
+    their records, and files of no known format byte by byte.
 
     Parameters
     ----------
-    path_a, path_b : str or os.PathLike
+    path_a, path_b : str, os.PathLike or Raw
     dataset : str or pair of str, optional
-        Compare only this array of an HDF5 file or a .npz. A pair names one in each file.
+        Compare only this array of a file that holds several. A pair names one in each file.
+    rtol, atol : float
+        A number of the first file counts as equal within `atol + rtol * abs(b)` of the second's.
 
     Returns
     -------
     Difference
         It prints as a report, and is true if the files differ. Its attributes are `identical`,
         `first_byte`, `header_differs`, `payload_differs`, `fields`, `values_equal`,
-        `unequal_count`, `first_index`, `members` and `not_compared`.
+        `unequal_count`, `first_index`, `max_error`, `max_error_index`, `cure`, `members` and
+        `not_compared`.
 
     Raises
     ------
@@ -74,40 +85,52 @@ def diff(
     >>> cm.diff("c.npy", "f.npy").values_equal
     True
     """
-    paths = as_path(path_a), as_path(path_b)
-    names = _names(*paths)
+    tolerance, subjects = Tolerance(rtol, atol), (path_a, path_b)
     with ExitStack() as stack:
-        a, b = (_open(path, stack) for path in paths)
-        advance = stack.enter_context(progress(None, "diff")).update
+        a, b = (_open(subject, stack) for subject in subjects)
+        paths = a.path if a else as_path(path_a), b.path if b else as_path(path_b)
+        names = _names(*paths)
+        settings = Settings(tolerance, stack.enter_context(progress(None, "diff")).update)
+        if a and b and not all(isinstance(subject, str | os.PathLike) for subject in subjects):
+            # A `Raw` is more than its file: the same bytes may be two different arrays.
+            return _compare_arrays(a, b, dataset, names, settings)
         if dataset is not None:
             if not (a and b and (a.has_names or b.has_names)):
                 both = f"{paths[0]} and {paths[1]}"
                 raise ValueError(f"`dataset` is for files of named arrays, but {both} are not")
-            name_a, name_b = dataset if isinstance(dataset, tuple | list) else (dataset, dataset)
-            return compare_entries(
-                partial(a.array, name_a), partial(b.array, name_b), names, advance
-            )
+            return _compare_arrays(a, b, dataset, names, settings)
         if isinstance(a, RecordStore) and isinstance(b, RecordStore):
-            return _with_unread(_compare_records(a, b, names, advance), a, b)
-        by_bytes = _compare_files(paths, names, advance)
+            return _with_unread(_compare_records(a, b, names, settings), a, b)
+        by_bytes = _compare_files(paths, names, settings)
         if not (a and b) or isinstance(a, RecordStore) or isinstance(b, RecordStore):
             return by_bytes
         if by_bytes.identical:
-            return _compare_twins(a, b, names, advance)
+            return _compare_twins(a, b, names, settings)
         if a.has_names and b.has_names:
-            found = _compare_documents(a, b, None, names, advance)
+            found = _compare_documents(a, b, None, names, settings)
         else:
-            found = _compare_sole_arrays(a, b, names, advance)
+            found = _compare_sole_arrays(a, b, names, settings)
         found = replace(found, names=names, identical=False, first_byte=by_bytes.first_byte)
         found = _with_unread(found, a, b)
         return replace(found, notes=found.notes + by_bytes.notes)
 
 
-def _open(path: Path, stack: ExitStack) -> Document | None:
+def _open(subject: object, stack: ExitStack) -> Document | None:
     try:
-        return stack.enter_context(recognise(path).open(path))
+        return stack.enter_context(document_of(subject))
     except UnknownFormatError:
         return None
+
+
+def _compare_arrays(
+    a: Document,
+    b: Document,
+    dataset: str | tuple[str, str] | None,
+    names: Names,
+    settings: Settings,
+) -> Difference:
+    name_a, name_b = pair_of(dataset)
+    return compare_entries(partial(a.array, name_a), partial(b.array, name_b), names, settings)
 
 
 def _names(a: Path, b: Path) -> Names:
@@ -117,11 +140,11 @@ def _names(a: Path, b: Path) -> Names:
     return Path(*a.parts[-depth:]).as_posix(), Path(*b.parts[-depth:]).as_posix()
 
 
-def _compare_files(paths: tuple[Path, Path], names: Names, advance: Advance) -> Difference:
+def _compare_files(paths: tuple[Path, Path], names: Names, settings: Settings) -> Difference:
     if any(path.is_dir() for path in paths):  # a folder has no bytes of its own
         return Difference(names, identical=False)
     with File.open(paths[0]) as a, File.open(paths[1]) as b:
-        offset = first_difference(a, b, advance)
+        offset = first_difference(a, b, settings.advance)
         if offset is None:
             return Difference(names, identical=True)
         left, right = (file.read(offset, 1).hex() or "the end of the file" for file in (a, b))
@@ -131,32 +154,42 @@ def _compare_files(paths: tuple[Path, Path], names: Names, advance: Advance) -> 
     return Difference(names, identical=False, first_byte=offset, notes=tuple(notes))
 
 
-def _compare_twins(a: Document, b: Document, names: Names, advance: Advance) -> Difference:
+def _compare_twins(a: Document, b: Document, names: Names, settings: Settings) -> Difference:
     """The files have the same bytes, so only what they keep in other files can differ."""
-    found = _compare_documents(a, b, {*a.elsewhere(), *b.elsewhere()}, names, advance)
-    if found.members:
+    elsewhere = {*a.elsewhere(), *b.elsewhere()}
+    found = _compare_documents(a, b, elsewhere, names, settings)
+    found = _with_unread(found, a, b) if elsewhere else found
+    if found.members or found.not_compared:
         return noted(found, "the files have the same bytes, but keep data in other files")
     return Difference(names, True, header_differs=False, payload_differs=False, values_equal=True)
 
 
 def _compare_documents(
-    a: Document, b: Document, only: set[str] | None, names: Names, advance: Advance
+    a: Document, b: Document, only: set[str] | None, names: Names, settings: Settings
 ) -> Difference:
     """Pair the entries by name. Only those that are not the same become members."""
     members = {}
     for name, left, right in pairs(a.entries(), b.entries(), only):
         if left and right:
-            members[name] = compare_entries(left, right, names, advance)
+            members[name] = compare_entries(left, right, names, settings)
         elif name != "/" and (alone := left or right):  # not every format lists the file itself
             members[name] = _alone(alone, names, alone is right)
     members = {name: member for name, member in members.items() if member}
+    errors = {name: x.max_error for name, x in members.items() if x.max_error is not None}
     if any(member.values_equal is False for member in members.values()):
         equal, note = False, "the files do not hold the same arrays"
     elif any(member.not_compared for member in members.values()):
         equal, note = None, _INCOMPLETE
     else:
-        equal, note = True, "all the arrays are equal all the same"
-    return Difference(names, identical=False, values_equal=equal, members=members, notes=(note,))
+        how = "within the tolerance" if errors else "all the same"
+        equal, note = True, f"all the arrays are equal {how}"
+    found = Difference(names, identical=False, values_equal=equal, members=members, notes=(note,))
+    if not errors:
+        return found
+    worst = max(errors, key=errors.__getitem__)
+    found = replace(found, max_error=errors[worst], max_error_index=members[worst].max_error_index)
+    words = f"the largest error of all is {errors[worst]:.3g}, in {worst!r}"
+    return noted(found, words) if len(errors) > 1 else found
 
 
 def _alone(open_entry: Opener, names: Names, side: int) -> Difference:
@@ -171,7 +204,7 @@ def _may_be_array(open_entry: Opener) -> bool:
         return True
 
 
-def _compare_sole_arrays(a: Document, b: Document, names: Names, advance: Advance) -> Difference:
+def _compare_sole_arrays(a: Document, b: Document, names: Names, settings: Settings) -> Difference:
     """One file is a single array. If the other holds just one too, there is no need to name it."""
     sole = []
     for document, name in zip((a, b), names, strict=True):
@@ -180,10 +213,12 @@ def _compare_sole_arrays(a: Document, b: Document, names: Names, advance: Advanc
             note = f"{name} holds {counted(len(arrays), 'array')}: name one with `dataset`"
             return Difference(names, identical=False, notes=(note,))
         sole += arrays
-    return compare_entries(sole[0], sole[1], names, advance)
+    return compare_entries(sole[0], sole[1], names, settings)
 
 
-def _compare_records(a: RecordStore, b: RecordStore, names: Names, advance: Advance) -> Difference:
+def _compare_records(
+    a: RecordStore, b: RecordStore, names: Names, settings: Settings
+) -> Difference:
     """The files of two databases differ even when their records are the same."""
     members: dict[str, Difference] = {}
     total = unequal = 0
@@ -195,7 +230,7 @@ def _compare_records(a: RecordStore, b: RecordStore, names: Names, advance: Adva
     for key, group in itertools.groupby(records, lambda record: record[0]):
         values = {side: value for _, side, value in group}
         total += 1
-        advance(len(values.get(0, b"")))
+        settings.advance(len(values.get(0, b"")))
         if values.get(0) == values.get(1):
             continue
         unequal += 1

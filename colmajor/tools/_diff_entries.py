@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from colmajor._text import counted
-from colmajor.memory import comparable
+from colmajor.memory import comparable, widened
 from colmajor.storage import (
     STEP_BYTES,
     Advance,
@@ -20,36 +20,36 @@ from colmajor.storage import (
 )
 from colmajor.tools._difference import Difference, noted
 from colmajor.tools._pairs import Opener
-from colmajor.tools._values import is_transpose, mismatch
+from colmajor.tools._values import Settings, compare_values, is_transpose, layout_mistake
 
 _IN_EVERY_FORMAT = ("format", "descr", "fortran_order", "shape")
 _MAX_SHOWN = 8  # elements of a payload that is spelt out in full
 
 
 def compare_entries(
-    open_a: Opener, open_b: Opener, names: tuple[str, str], advance: Advance
+    open_a: Opener, open_b: Opener, names: tuple[str, str], settings: Settings
 ) -> Difference:
     try:
         a, b = open_a(), open_b()
         found = Difference((a.label, b.label), identical=False, fields=_unlike_fields(a, b))
         if getattr(a, "target", None) != getattr(b, "target", None):
-            return _compare_targets(a, b, found, advance)
+            return _compare_targets(a, b, found, settings)
     except UnreadableError as error:
         return Difference(names, identical=False, not_compared=(str(error),))
     if isinstance(a, StoredArray) and isinstance(b, StoredArray):
-        return _compare_arrays(a, b, found, advance)
+        return _compare_arrays(a, b, found, settings)
     if isinstance(a, StoredArray) or isinstance(b, StoredArray):
         return replace(found, values_equal=False)
     return replace(found, identical=not found.fields)
 
 
-def _compare_targets(a: Entry, b: Entry, found: Difference, advance: Advance) -> Difference:
+def _compare_targets(a: Entry, b: Entry, found: Difference, settings: Settings) -> Difference:
     """One name leads to different places, which are not compared with each other elsewhere."""
     places = [f"a link to {x.target!r}" if isinstance(x, Link) else "no link" for x in (a, b)]
     found = found if found.fields else replace(found, fields={"link": (places[0], places[1])})
     a, b = (entry.follow() if isinstance(entry, Link) else entry for entry in (a, b))
     if isinstance(a, StoredArray) and isinstance(b, StoredArray):
-        return _compare_arrays(a, b, found, advance)
+        return _compare_arrays(a, b, found, settings)
     if isinstance(a, StoredArray) or isinstance(b, StoredArray):
         return replace(found, values_equal=False)
     return found  # the members of two groups are paired in their turn
@@ -64,16 +64,16 @@ def _unlike_fields(a: Entry, b: Entry) -> dict[str, tuple[str, str]]:
 
 
 def _compare_arrays(
-    a: StoredArray, b: StoredArray, found: Difference, advance: Advance
+    a: StoredArray, b: StoredArray, found: Difference, settings: Settings
 ) -> Difference:
     if isinstance(a, Flat) and isinstance(b, Flat):
-        found = _compare_bytes(a, b, found, advance)
+        found = _compare_bytes(a, b, found, settings)
     alike = (a.shape, a.dtype, a.order) == (b.shape, b.dtype, b.order)
     try:
         if alike and found.payload_differs is False:
             found = replace(found, values_equal=True, unequal_count=0)
         else:
-            found = _compare_values(a, b, found, advance)
+            found = _compare_values(a, b, found, settings)
     except UnreadableError as error:
         return replace(found, not_compared=(*found.not_compared, str(error)))
     if not found.values_equal:
@@ -81,19 +81,20 @@ def _compare_arrays(
     if found.not_compared:
         return noted(replace(found, values_equal=None), "the first arrays hold the same values")
     if found.fields or found.header_differs or found.payload_differs or found.notes:
-        return noted(found, "the arrays are equal all the same")
+        how = "all the same" if found.max_error is None else "within the tolerance"
+        return noted(found, f"the arrays are equal {how}")
     return replace(found, identical=True)
 
 
-def _compare_bytes(a: Flat, b: Flat, found: Difference, advance: Advance) -> Difference:
-    header = first_difference(a.header(), b.header(), advance)
-    payload = first_difference(a.payload(), b.payload(), advance)
+def _compare_bytes(a: Flat, b: Flat, found: Difference, settings: Settings) -> Difference:
+    header = first_difference(a.header(), b.header(), settings.advance)
+    payload = first_difference(a.payload(), b.payload(), settings.advance)
     found = replace(found, header_differs=header is not None, payload_differs=payload is not None)
     if header is not None and not found.fields:
         found = noted(found, "the headers say the same, with other spelling or spacing")
     if payload is not None:
         found = noted(found, _payloads_in_words(a, b, payload))
-    if first_difference(a.spare(), b.spare(), advance) is None:
+    if first_difference(a.spare(), b.spare(), settings.advance) is None:
         return found
     # Readers ignore these bytes, but they may be more arrays, or rows that the header left out.
     if any(x.spare().read(max(x.dtype.itemsize - 1, 0), 1) for x in (a, b)):
@@ -128,23 +129,50 @@ def _payloads_in_words(a: Flat, b: Flat, offset: int) -> str:
 
 
 def _compare_values(
-    a: StoredArray, b: StoredArray, found: Difference, advance: Advance
+    a: StoredArray, b: StoredArray, found: Difference, settings: Settings
 ) -> Difference:
     unlike = replace(found, values_equal=False)
     if not comparable(a.dtype, b.dtype):
         return noted(unlike, "the arrays are not equal: their elements are of different kinds")
     if a.shape != b.shape:
         unlike = noted(unlike, "the arrays are not equal: their shapes differ")
-    elif wrong := mismatch(a, b, advance):
-        elements, index, (left, right) = wrong
-        total = counted(math.prod(a.shape), "element")
-        unlike = noted(
-            replace(unlike, unequal_count=elements, first_index=index),
-            f"the arrays are not equal in {elements:,} of {total}, "
-            f"first at {list(index)}: {left} against {right}",
+        return _explained(a, b, unlike, settings)
+    values = compare_values(a, b, settings)
+    found = replace(
+        found,
+        values_equal=not values.unequal_count,
+        unequal_count=values.unequal_count,
+        first_index=values.first_index,
+        max_error=values.max_error,
+        max_error_index=values.max_error_index,
+    )
+    if values.first_index is not None:
+        total, (left, right) = counted(math.prod(a.shape), "element"), values.first_values
+        found = noted(
+            found,
+            f"the arrays are not equal in {values.unequal_count:,} of {total}, "
+            f"first at {list(values.first_index)}: {left} against {right}",
         )
-    else:
-        return replace(found, values_equal=True, unequal_count=0)
-    if is_transpose(a, b):
-        return noted(unlike, "each array is the transpose of the other")
-    return unlike
+    is_rounded = any(widened(array.dtype).kind in "fc" for array in (a, b))
+    if values.max_error_index is not None and (settings.tolerance or is_rounded):
+        place = list(values.max_error_index)
+        found = noted(found, f"the largest error is {values.max_error:.3g}, at {place}")
+    return found if found.values_equal else _explained(a, b, found, settings)
+
+
+def _explained(a: StoredArray, b: StoredArray, found: Difference, settings: Settings) -> Difference:
+    """Say whether a layout mistake turned the second array into the first."""
+    if is_transpose(a, b, settings.tolerance):
+        return noted(replace(found, cure="got.T"), "each array is the transpose of the other")
+    diagnosis = layout_mistake(a, b, settings)
+    if isinstance(diagnosis, str):
+        return noted(found, f"no other layout mistake was looked for, as {diagnosis}: try diagnose")
+    if not diagnosis.cure:
+        return noted(found, "no layout mistake explains it")
+    lines = str(diagnosis).splitlines()
+    notes = (
+        *found.notes,
+        f"a layout mistake explains it, where got is {a.label}:",
+        *(f"  {x}" for x in lines),
+    )
+    return replace(found, cure=diagnosis.cure, notes=notes)

@@ -31,8 +31,8 @@ class Difference:
     fields : mapping
         ``{field: (one value, the other)}``, as text, for each header field that differs.
     values_equal : bool or None
-        The arrays have the same shape and equal elements, whatever their order, byte order and
-        dtype. NaN equals NaN. It is never True if anything was `not_compared`.
+        The arrays have the same shape and equal elements, within any tolerance, whatever their
+        order, byte order and dtype. NaN equals NaN. Never True if anything was `not_compared`.
     unequal_count : int or None
         How many elements are not equal, if the shapes are the same.
     first_index : tuple of int or None
@@ -44,6 +44,13 @@ class Difference:
         The details, in words.
     not_compared : tuple of str
         The data that was left out, and why. A member has its own.
+    max_error : float or None
+        The greatest distance between two numbers, in any member. None if no numbers differ.
+    max_error_index : tuple of int or None
+        Its place. For files of many arrays, each member has its own.
+    cure : str or None
+        If a layout mistake explains the difference, an expression in `got`, the first array, that
+        gives the second.
     """
 
     names: tuple[str, str]
@@ -58,6 +65,9 @@ class Difference:
     members: Mapping[str, "Difference"] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     not_compared: tuple[str, ...] = ()
+    max_error: float | None = None
+    max_error_index: tuple[int, ...] | None = None
+    cure: str | None = None
 
     def __bool__(self) -> bool:
         return not self.identical

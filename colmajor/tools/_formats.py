@@ -2,20 +2,19 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from colmajor import caffe, hdf5, idx, keras, npy
+from colmajor import caffe, hdf5, idx, keras, npy, raw, safetensors
 from colmajor._paths import as_path
 from colmajor.errors import FormatError
 from colmajor.storage import (
-    Archive,
     Description,
     Document,
     File,
     Format,
     UnknownFormatError,
-    is_zip,
+    Writer,
     read_twice,
     wrong_format,
 )
@@ -27,8 +26,11 @@ def formats() -> Iterator[Format]:
     yield npy.NPZ_FORMAT
     yield keras.FORMAT
     yield hdf5.FORMAT
+    yield safetensors.FORMAT
     yield idx.FORMAT
     yield caffe.FORMAT
+    yield raw.FORTRAN_FORMAT
+    yield raw.FORMAT
 
 
 def recognise(path: Path) -> Format:
@@ -39,15 +41,27 @@ def recognise(path: Path) -> Format:
     for kind in formats():
         if kind.recognises(path):
             return kind
-    *others, last = (kind.name for kind in formats())
-    known = f"{', '.join(others)} or {last}"
     if path.is_dir():
-        raise FormatError(path, "a folder that holds no LMDB or LevelDB database, and no model")
+        raise FormatError(path, "a folder that holds no database, no model and no Zarr store")
     with File.open(path) as file:
-        if not is_zip(file):
-            raise wrong_format(file, known)
-        what = "a zip archive that holds neither .npy files nor a Keras model"
-        raise Archive(file).damage or UnknownFormatError(path, f"not {known}: it is {what}")
+        raise wrong_format(file, "a format that colmajor knows")
+
+
+def has_header(path: Path) -> bool:
+    """Does the file itself say what its arrays are?"""
+    try:
+        return recognise(path) is not raw.FORTRAN_FORMAT
+    except UnknownFormatError:
+        return False
+
+
+def format_for(target: Path) -> tuple[Format, Writer]:
+    """The format to write, by the suffix of the target's name."""
+    for kind in formats():
+        if kind.writer and target.suffix.lower() in kind.writer.suffixes:
+            return kind, kind.writer
+    known = ", ".join(kind.writer.suffixes[0] for kind in formats() if kind.writer)
+    raise ValueError(f"{target}: its suffix picks the format, and must be one of {known}")
 
 
 def open_document(subject: object, dataset: str | None = None) -> Document | None:
@@ -63,9 +77,19 @@ def open_document(subject: object, dataset: str | None = None) -> Document | Non
     return document
 
 
-def describe(path: str | os.PathLike[str], *, dataset: str | None = None) -> Description:
+def document_of(subject: object, dataset: str | None = None) -> Document:
+    if (document := open_document(subject, dataset)) is None:
+        raise TypeError(f"expected a path, a Raw or an h5py object, not {type(subject).__name__}")
+    return document
+
+
+def pair_of(dataset: str | Sequence[str] | None) -> tuple[str | None, str | None]:
+    """A `dataset` argument for two files: one name for both, or one for each."""
+    first, second = (dataset, dataset) if dataset is None or isinstance(dataset, str) else dataset
+    return first, second
+
+
+def describe(subject: object, *, dataset: str | None = None) -> Description:
     """Describe a file, or one array in it. Damage to a known format is listed, not raised."""
-    document = open_document(path, dataset)
-    assert document is not None
-    with document:
+    with document_of(subject, dataset) as document:
         return document.describe(dataset)

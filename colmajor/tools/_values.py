@@ -1,41 +1,102 @@
 """Compare the values of two stored arrays, a block at a time, whatever their layouts."""
 
-from typing import Any, NamedTuple
+import math
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from colmajor.memory import Array, Block, Scratch, shape_of, unequal
-from colmajor.storage import Advance, Plan, Readable, UnreadableError, transfer
+from colmajor.memory import (
+    Array,
+    Block,
+    Diagnosis,
+    Scratch,
+    Tolerance,
+    diagnose,
+    largest_error,
+    shape_of,
+    unequal,
+)
+from colmajor.storage import (
+    Advance,
+    InMemory,
+    Permuted,
+    Plan,
+    Readable,
+    StoredArray,
+    UnreadableError,
+    transfer,
+)
 
 _BLOCK_BYTES = 8 << 20
 _CORNER_SIDE = 4
+_BLOCKS_LOADED = 8  # of one array, to look for a layout mistake
+_MAX_FRUITLESS = 20  # after so many, the files just hold other numbers
 
 
-class Mismatch(NamedTuple):
-    elements: int
-    first_index: tuple[int, ...]
-    first_values: tuple[str, str]
+@dataclass
+class Settings:
+    """What holds for all the comparisons of one `diff`."""
+
+    tolerance: Tolerance
+    advance: Advance
+    fruitless_searches: int = 0
 
 
-def mismatch(a: Readable, b: Readable, advance: Advance) -> Mismatch | None:
-    """Count the elements that differ between arrays of one shape, and find the first."""
-    comparison = _Comparison(a)
-    transfer(b, comparison, _BLOCK_BYTES, advance=advance)
+@dataclass
+class Findings:
+    unequal_count: int = 0  # beyond the tolerance, as is the first
+    first_index: tuple[int, ...] | None = None
+    first_values: tuple[str, str] = ("", "")
+    is_exact: bool = True
+    max_error: float | None = None
+    max_error_index: tuple[int, ...] | None = None
+
+
+def compare_values(a: StoredArray, b: StoredArray, settings: Settings) -> Findings:
+    """Count the elements that differ between arrays of one shape; find the first and the worst."""
+    comparison = _Comparison(a, settings.tolerance)
+    transfer(b, comparison, _block_bytes(a, b), advance=settings.advance)
     return comparison.found
 
 
-def is_transpose(a: Readable, b: Readable) -> bool:
+def _block_bytes(a: StoredArray, b: StoredArray) -> int:
+    """Errors are worked out in float64, so narrow elements must come in shorter blocks."""
+    return _BLOCK_BYTES * min(max(a.dtype.itemsize, b.dtype.itemsize, 1), 8) // 16
+
+
+def loaded(array: StoredArray) -> Array:
+    values = np.empty(array.shape, array.dtype, "F" if array.order == "F" else "C")
+    transfer(array, InMemory(values), _BLOCK_BYTES)
+    return values
+
+
+def layout_mistake(a: StoredArray, b: StoredArray, settings: Settings) -> Diagnosis | str:
+    """What `diagnose` makes of two arrays, or why it was not asked."""
+    if max(math.prod(x.shape) * x.dtype.itemsize for x in (a, b)) > _BLOCKS_LOADED * _BLOCK_BYTES:
+        return "they are too large to load unasked"
+    if settings.fruitless_searches >= _MAX_FRUITLESS:
+        return f"none explained {_MAX_FRUITLESS} other arrays"
+    found = diagnose(loaded(a), loaded(b), settings.tolerance)
+    settings.fruitless_searches += not found.cure
+    return found
+
+
+def is_transpose(a: StoredArray, b: StoredArray, tolerance: Tolerance) -> bool:
     """Is `b` equal to `a.T`? When it is not, a corner or the first block usually tells."""
     if len(a.shape) < 2 or a.shape != b.shape[::-1]:
         return False
-    comparison, turned = _Comparison(a, until_unequal=True), _Transposed(b)
+    comparison, turned = (
+        _Comparison(a, tolerance, until_unequal=True),
+        Permuted(b, reversed(range(len(b.shape)))),
+    )
     corner = tuple(
         slice(0, min(length, _CORNER_SIDE if axis in (0, len(a.shape) - 1) else 1))
         for axis, length in enumerate(a.shape)
     )
     try:
         Plan([corner]).run(turned, comparison)
-        transfer(turned, comparison, _BLOCK_BYTES)
+        transfer(turned, comparison, _block_bytes(a, b))
     except _Unequal:
         return False
     return True
@@ -48,11 +109,13 @@ class _Unequal(Exception):
 class _Comparison:
     """A transfer's target that keeps nothing: it holds each block against an array of its own."""
 
-    def __init__(self, array: Readable, *, until_unequal: bool = False) -> None:
+    def __init__(
+        self, array: StoredArray, tolerance: Tolerance, *, until_unequal: bool = False
+    ) -> None:
         self.shape, self.dtype = array.shape, array.dtype
         self.order, self.grain = array.order, array.grain
-        self.found: Mismatch | None = None
-        self._array, self._until_unequal = array, until_unequal
+        self.found = Findings()
+        self._array, self._tolerance, self._until_unequal = array, tolerance, until_unequal
         self._left, self._right = Scratch(), Scratch()
 
     def fill(self, source: Readable, box: Block) -> None:
@@ -65,27 +128,34 @@ class _Comparison:
             wrong = unequal(left, right)
         except TypeError as error:
             raise UnreadableError("the values", str(error)) from None
-        if not (count := int(np.count_nonzero(wrong))):
-            return
+        if wrong.any():
+            self._note(
+                box,
+                left,
+                right,
+                self._tolerance.exceeded(left, right) if self._tolerance else wrong,
+            )
+
+    def _note(self, box: Block, left: Array, right: Array, wrong: Array) -> None:
+        def in_array(index: tuple[Any, ...]) -> tuple[int, ...]:
+            return tuple(side.start + int(step) for side, step in zip(box, index, strict=True))
+
+        found, count = self.found, int(np.count_nonzero(wrong))
         if self._until_unequal:
-            raise _Unequal
+            if count:
+                raise _Unequal
+            return
+        found.is_exact = False
+        found.unequal_count += count
         at = np.unravel_index(np.argmax(wrong), wrong.shape)
-        index = tuple(side.start + int(step) for side, step in zip(box, at, strict=True))
-        if self.found is None or index < self.found.first_index:
-            earlier = self.found.elements if self.found else 0
-            self.found = Mismatch(earlier, index, (_shown(left, at), _shown(right, at)))
-        self.found = self.found._replace(elements=self.found.elements + count)
-
-
-class _Transposed:
-    def __init__(self, array: Readable) -> None:
-        self.shape, self.dtype = array.shape[::-1], array.dtype
-        self.order = "C" if array.order == "F" else "F"
-        self.grain = array.grain[::-1] if array.grain else None
-        self._array = array
-
-    def read_into(self, out: Array, box: Block) -> None:
-        self._array.read_into(out.T, box[::-1])
+        if count and (found.first_index is None or in_array(at) < found.first_index):
+            found.first_index, found.first_values = (
+                in_array(at),
+                (_shown(left, at), _shown(right, at)),
+            )
+        largest = largest_error(left, right)
+        if largest and (found.max_error is None or largest[0] > found.max_error):
+            found.max_error, found.max_error_index = largest[0], in_array(largest[1])
 
 
 def _shown(array: Array, index: tuple[Any, ...]) -> str:

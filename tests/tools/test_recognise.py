@@ -19,10 +19,10 @@ from colmajor.tools._formats import recognise
 A = np.arange(6, dtype="u1").reshape(2, 3)
 
 
-def zip_of_text():
+def zip_of_text(name="notes.txt"):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("notes.txt", "hello")
+        archive.writestr(name, "hello")
     return file.getvalue()
 
 
@@ -48,6 +48,8 @@ OTHERS = {
     "cut off": zip_of_text()[:-30],
     "text that begins '1,2'": b"1,2\n3,4\n",
     "MATLAB file of version 4": struct.pack(">5i", 1010, 1, 2, 0, 3) + b"xy\0" + bytes(8),
+    "safetensors.torch.save_file(torch.load(": zip_of_text("model/data.pkl"),
+    "PyTorch": pickle.dumps(0x1950A86A20F9469CFC6C, 2),  # how its older format begins
     "zeros": bytes(4096),
     "bytes fe ed": b"\xfe\xed\x01\x02",
 }

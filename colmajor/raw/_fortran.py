@@ -1,0 +1,190 @@
+"""Fortran's unformatted sequential files. Each `write` statement makes one record:
+
+    marker, data, marker
+
+A marker is the data's length: signed, of 4 or 8 bytes, in the byte order of the writer. A record of
+2 GiB or more is a chain of such subrecords. A negative first marker says that another follows, and
+a negative last one that another came before.
+
+Nothing says what the data is. A record is an array of bytes, named by its number from 0, until a
+`Raw` gives it a dtype and a shape.
+"""
+
+import itertools
+import struct
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from colmajor._text import byte_size, counted
+from colmajor.errors import FormatError, without_file
+from colmajor.storage import (
+    SHOWN_BYTES,
+    Description,
+    Document,
+    Entry,
+    Fields,
+    File,
+    Flat,
+    Format,
+    Location,
+    Source,
+    Span,
+    Table,
+    Window,
+    by_content,
+    describe_flat,
+)
+
+_MARKERS = [struct.Struct(code) for code in ("<i", ">i", "<q", ">q")]
+_SUBRECORDS_TRIED = 16  # to tell the markers from chance
+_MAX_COUNTED, _MAX_ROWS, _MAX_SPANS = 100_000, 50, 3
+
+
+def _subrecords(file: File, marker: struct.Struct) -> Iterator[tuple[Window, bool]]:
+    """Each one's data, and whether its record goes on."""
+    offset, continues = 0, False
+    while offset < file.size or continues:
+        first = file.read(offset, marker.size).ljust(marker.size)
+        (length,) = marker.unpack(first)
+        end = offset + marker.size + abs(length)
+        if end + marker.size > file.size:
+            raise FormatError(file.name, "cut off in the record that begins here", offset)
+        (last,) = marker.unpack(file.read(end, marker.size))
+        if last != (expected := -abs(length) if continues else abs(length)):
+            raise FormatError(file.name, "a record's markers differ", end, str(expected), str(last))
+        continues = length < 0
+        yield Window(file, offset + marker.size, abs(length)), continues
+        offset = end + marker.size
+
+
+def marker_of(file: File, *, sound: bool = False) -> struct.Struct | None:
+    """The kind of marker that fits best. One record fits by chance too easily, unless it is all."""
+
+    def fit(marker: struct.Struct) -> tuple[bool, int]:
+        sizes = []
+        try:
+            for data, _ in itertools.islice(_subrecords(file, marker), _SUBRECORDS_TRIED):
+                sizes.append(data.size)
+        except FormatError:
+            return False, sum(map(bool, sizes)) if len(sizes) > 1 or sum(sizes) > 8 else 0
+        return any(sizes), sum(map(bool, sizes))
+
+    best = max(_MARKERS, key=fit)
+    is_sound, matches = fit(best)
+    return best if matches and (is_sound or not sound) else None
+
+
+class _Chain(Source):
+    """The subrecords of one record, without the markers between them."""
+
+    size: int
+
+    def __init__(self, parts: list[Window]) -> None:
+        self.name, self.start, self._parts = parts[0].name, parts[0].start, parts
+        *self._starts, self.size = itertools.accumulate((part.size for part in parts), initial=0)
+
+    def read_some(self, buffer: memoryview, offset: int) -> int:
+        number = bisect_right(self._starts, offset) - 1
+        return self._parts[number].read_some(buffer, offset - self._starts[number])
+
+    def in_file(self, location: Location) -> Location:
+        number = bisect_right(self._starts, location.offset) - 1
+        part, within = self._parts[number], location.offset - self._starts[number]
+        note = f"{location.note}, and the markers of {counted(number, 'subrecord')} before it"
+        length = min(location.length, part.size - within)
+        if length < location.length:
+            note += "; the element goes on in the next subrecord"
+        found = Location(
+            within, length, length == location.length, note if number else location.note
+        )
+        return part.in_file(found)
+
+
+def records(file: File, marker: struct.Struct) -> Iterator[Window | _Chain]:
+    parts = []
+    for data, continues in _subrecords(file, marker):
+        parts.append(data)
+        if not continues:
+            yield data if len(parts) == 1 else _Chain(parts)
+            parts = []
+
+
+def find_record(file: File, marker: struct.Struct, name: str | int | None) -> Window | _Chain:
+    """The record of that number. One that is alone needs none."""
+    count, found = 0, None
+    for count, found in enumerate(records(file, marker), 1):
+        if str(count - 1) == str(name):
+            return found
+    if name is None and found and count == 1:
+        return found
+    known = f"they are numbered from 0 to {count - 1:,}"
+    if name is None:
+        raise ValueError(f"{file.name}: name a record with `dataset`; {known}")
+    raise KeyError(f"{file.name}: no record {name!r}; {known}")
+
+
+class _FortranFile(Document):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._file = self.resources.enter_context(File.open(path))
+        self._marker = marker_of(self._file) or _MARKERS[0]
+
+    def array(self, name: str | None = None) -> Flat:
+        return self._bytes(name or "0", find_record(self._file, self._marker, name))
+
+    def _bytes(self, name: str, record: Window | _Chain) -> Flat:
+        label, byte = f"{self.path.name}[{name!r}]", np.dtype(np.uint8)
+        return Flat.described(record, 0, (record.size,), byte, "C", label, "Fortran record")
+
+    def entries(self) -> Mapping[str, Callable[[], Entry]]:
+        numbered = enumerate(records(self._file, self._marker))
+        return {str(n): partial(self._bytes, str(n), record) for n, record in numbered}
+
+    def describe(self, name: str | None = None) -> Description:
+        if name is not None:
+            return describe_flat(self.array(name), self.path.name, "a Fortran record, as bytes")
+        found: list[Window | _Chain] = []
+        damage = []
+        try:
+            found.extend(itertools.islice(records(self._file, self._marker), _MAX_COUNTED))
+        except FormatError as error:
+            at = error.offset or 0
+            damage = [replace(self._span(at, 16, "damage", without_file(error)), damaged=True)]
+        byte_order = self._marker.format[0]
+        endian = "little" if byte_order == "<" else "big"
+        facts = {
+            "records": f"{'at least ' * (len(found) == _MAX_COUNTED)}{len(found):,}",
+            "markers": f"{self._marker.size} bytes, {endian}-endian",
+            "size": byte_size(self._file.size),
+            "to read one": f"give its number, dtype and shape: -d 0 --raw '{byte_order}f8:-1:F'",
+        }
+        shown = enumerate(found[:_MAX_ROWS])
+        rows = tuple((str(n), str(record.start), str(record.size)) for n, record in shown)
+        more = counted(len(found) - len(rows), "more record") if len(found) > len(rows) else ""
+        table = Table("Records", ("record", "offset", "bytes"), rows, omitted=more)
+        fields = Fields("Fields", (*self._first_spans(min(len(found), _MAX_SPANS)), *damage))
+        problems = tuple(span.meaning for span in damage)
+        kind = "Fortran unformatted sequential"
+        return Description(self.path.name, kind, facts, (table, fields), problems)
+
+    def _first_spans(self, count: int) -> Iterator[Span]:
+        width = self._marker.size
+        for data, continues in itertools.islice(_subrecords(self._file, self._marker), count):
+            meaning = f"{counted(data.size, 'byte')} follow" + "; the record goes on" * continues
+            yield self._span(data.start - width, width, "marker", meaning)
+            yield self._span(data.start, data.size, "data", "what one `write` wrote")
+            yield self._span(data.start + data.size, width, "marker", "the same length again")
+
+    def _span(self, start: int, length: int, name: str, meaning: str) -> Span:
+        length = min(length, self._file.size - start)
+        return Span(start, length, name, meaning, self._file.read(start, min(length, SHOWN_BYTES)))
+
+
+FORTRAN_FORMAT = Format(
+    "a file of Fortran records", by_content(lambda file: bool(marker_of(file))), _FortranFile
+)

@@ -1,0 +1,382 @@
+"""The safetensors format: named tensors, as a JSON header and then their bytes.
+
+======  ======  ===================================================================
+offset  bytes   field
+======  ======  ===================================================================
+0       8       the header's length, little-endian: at most 100,000,000
+8       length  the header: a JSON object in UTF-8, which may be padded with spaces
+then    rest    the data
+======  ======  ===================================================================
+
+Each key of the header names a tensor, whose `data_offsets` count from the start of the data::
+
+    {"bias": {"dtype": "F32", "shape": [10], "data_offsets": [0, 40]}}
+
+The one other key, ``__metadata__``, maps strings to strings. Elements are little-endian and in C
+order. The tensors cover the data with no hole and no overlap, and no key comes twice.
+
+A large checkpoint is cut into shards. Its index, ``model.safetensors.index.json``, has a
+``weight_map`` from each tensor's name to the name of its shard, which lies beside the index.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from colmajor._limits import MAX_RANK
+from colmajor._text import byte_size, counted
+from colmajor.errors import FormatError, without_file
+from colmajor.memory import Array, Block, DType, Index, as_dtype
+from colmajor.storage import (
+    SHOWN_BYTES,
+    Description,
+    Document,
+    Elsewhere,
+    Entry,
+    Fields,
+    File,
+    Flat,
+    Format,
+    Group,
+    Job,
+    Location,
+    Span,
+    StoredArray,
+    Table,
+    UnreadableError,
+    Window,
+    Writer,
+    chosen_name,
+    describe_flat,
+    wrong_format,
+)
+
+__all__: list[str] = []
+
+MAX_HEADER_BYTES = 100_000_000
+_DTYPES = {
+    **{f"{letter.upper()}{8 * n}": f"<{letter}{n}" for letter in "iu" for n in (1, 2, 4, 8)},
+    "F16": "<f2",
+    "F32": "<f4",
+    "F64": "<f8",
+    "C64": "<c8",
+    "BOOL": "?",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+}
+_PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}  # several elements share a byte
+_METADATA = "__metadata__"
+_MAX_ROWS, _MAX_SPANS, _MAX_TEXT = 200, 4, 200
+
+
+class _Tensor(NamedTuple):
+    start: int  # in the file
+    stop: int
+    code: str
+    shape: tuple[int, ...]
+
+
+class _Header(NamedTuple):
+    tensors: dict[str, _Tensor]  # in the order of their bytes
+    metadata: dict[str, str]
+    data_offset: int
+
+
+def _read_header(file: File) -> _Header:
+    length = int.from_bytes(file.read(0, 8), "little")
+    if 8 + length > file.size and length <= MAX_HEADER_BYTES:
+        raise FormatError(
+            file.name, "cut off in its header", file.size, counted(8 + length, "byte")
+        )
+    entries = _json_object(file, 8, length)
+    metadata = entries.pop(_METADATA, None) or {}
+    if not (isinstance(metadata, dict) and all(isinstance(x, str) for x in metadata.values())):
+        raise FormatError(file.name, f"its {_METADATA} holds more than strings", 8)
+    tensors = {name: _tensor(file, name, entry, 8 + length) for name, entry in entries.items()}
+    return _Header(dict(sorted(tensors.items(), key=lambda pair: pair[1])), metadata, 8 + length)
+
+
+def _json_object(file: File, start: int, length: int) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found:
+                raise ValueError(f"the key {key!r:.80} comes twice")
+            found[key] = value
+        return found
+
+    if length > MAX_HEADER_BYTES:
+        limit = f"at most {MAX_HEADER_BYTES:,} bytes"
+        raise FormatError(file.name, "its header is past the limit", 0, limit, f"{length:,}")
+    try:
+        text = file.read(start, length).decode("utf-8-sig")
+        found = json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(file.name, f"its JSON is damaged: {error}", start) from None
+    if not isinstance(found, dict):
+        raise FormatError(file.name, "its JSON is no object", start)
+    return found
+
+
+def _tensor(file: File, name: str, entry: object, origin: int) -> _Tensor:
+    match entry:
+        case {"dtype": str(code), "shape": [*shape], "data_offsets": [first, last]} if all(
+            type(number) is int and 0 <= number <= sys.maxsize for number in (*shape, first, last)
+        ):
+            pass
+        case _:
+            expected = "a dtype, a shape and two data_offsets"
+            raise FormatError(file.name, f"the entry of {name!r} is wrong", 8, expected)
+    if code not in _DTYPES and code not in _PACKED_BITS:
+        raise FormatError(file.name, f"{name!r} has the unknown dtype {code!r:.40}", 8)
+    bits = _PACKED_BITS.get(code) or 8 * as_dtype(_DTYPES[code]).itemsize
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * bits // 8 > sys.maxsize:
+        raise FormatError(file.name, f"the shape of {name!r} is past what an array can have", 8)
+    if math.prod(shape) * bits != 8 * (last - first):
+        cause = f"the data_offsets of {name!r} do not fit its shape, {tuple(shape)} of {code}"
+        raise FormatError(file.name, cause, 8, found=counted(last - first, "byte"))
+    return _Tensor(origin + first, origin + last, code, tuple(shape))
+
+
+def _check_coverage(file: File, header: _Header) -> None:
+    end = header.data_offset
+    for name, tensor in header.tensors.items():
+        if tensor.start != end:
+            cause = "leaves a hole before it" if tensor.start > end else "overlaps the one before"
+            raise FormatError(file.name, f"the tensor {name!r} {cause}", min(tensor.start, end))
+        if (end := tensor.stop) > file.size:
+            raise FormatError(file.name, f"cut off in {name!r}", file.size, counted(end, "byte"))
+    if end < file.size:
+        raise FormatError(file.name, f"{byte_size(file.size - end)} after the last tensor", end)
+
+
+class _Packed(Flat):
+    """Elements of less than a byte. Their bytes can be compared, but NumPy cannot hold them so."""
+
+    def read_into(self, out: Array, box: Block) -> None:
+        raise UnreadableError(self.label, f"its {self.fields['descr']} is less than a byte wide")
+
+    def locate(self, index: Index) -> Location:
+        return Location(self.start, self.nbytes, False, "all of the tensor: elements share bytes")
+
+
+class _SafetensorsFile(Document):
+    def __init__(self, path: Path, window: type[Window] = Window) -> None:
+        super().__init__(path)
+        self._window = window
+        self._file = self.resources.enter_context(File.open(path))
+
+    @cached_property
+    def header(self) -> _Header:
+        header = _read_header(self._file)
+        _check_coverage(self._file, header)
+        return header
+
+    def array(self, name: str | None = None) -> Flat:
+        name = chosen_name(self.path, name, self.header.tensors)
+        start, stop, code, shape = self.header.tensors[name]
+        kind = _Packed if code in _PACKED_BITS else Flat
+        data, dtype = (
+            self._window(self._file, start, stop - start),
+            as_dtype(_DTYPES.get(code, "V1")),
+        )
+        array = kind.described(
+            data, 0, shape, dtype, "C", f"{self.path.name}[{name!r}]", "safetensors"
+        )
+        if code in _PACKED_BITS:
+            array.nbytes, array.fields = stop - start, {**array.fields, "descr": code}
+        return array
+
+    def entries(self) -> Mapping[str, Callable[[], Entry]]:
+        top = partial(Group, self.path.name, "safetensors", self.header.metadata)
+        return {"/": top, **{name: partial(self.array, name) for name in self.header.tensors}}
+
+    def describe(self, name: str | None = None) -> Description:
+        file, kind = self._file, "safetensors"
+        length = int.from_bytes(file.read(0, 8), "little")
+        spans = [self._span(0, 8, "header length", f"{length}, little-endian")]
+        facts, header = {"size": byte_size(file.size)}, None
+        problems: tuple[str, ...] = ()
+        try:
+            header = _read_header(file)
+            spans.append(self._span(8, header.data_offset, "header", "JSON: the tensors' places"))
+            _check_coverage(file, header)
+            if name is not None:
+                return describe_flat(self.array(name), self.path.name, "a tensor in safetensors")
+        except FormatError as error:
+            at = min(error.offset or 0, file.size)
+            damage = replace(self._span(at, at + 16, "damage", without_file(error)), damaged=True)
+            spans.append(damage)
+            problems = (damage.meaning,)
+        tensors = header.tensors if header else {}
+        for key, (start, stop, code, shape) in list(tensors.items())[: _MAX_SPANS * (not problems)]:
+            spans.append(self._span(start, stop, key, f"{code}, shape {shape}, C order"))
+        rows = [
+            (key, str(t.shape), t.code, str(t.start), str(t.stop - t.start))
+            for key, t in tensors.items()
+        ]
+        table = _table(("tensor", "shape", "dtype", "offset", "bytes"), rows)
+        facts = _counts(tensors) | facts | _metadata_facts(header.metadata if header else {})
+        more = len(tensors) - _MAX_SPANS
+        fields = Fields("Fields", tuple(spans), counted(more, "more tensor") if more > 0 else "")
+        return Description(self.path.name, kind, facts, (table, fields), problems)
+
+    def _span(self, start: int, stop: int, name: str, meaning: str) -> Span:
+        length = min(stop, self._file.size) - start
+        return Span(start, length, name, meaning, self._file.read(start, min(length, SHOWN_BYTES)))
+
+
+class _Checkpoint(Document):
+    """Shards, through their index. `path` is the index, or the folder in which it is."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._index = _index_in(path)
+        self._shards: dict[str, _SafetensorsFile] = {}
+
+    @cached_property
+    def _homes(self) -> dict[str, str]:
+        with File.open(self._index) as file:
+            homes = _json_object(file, 0, file.size).get("weight_map")
+        if not isinstance(homes, dict):
+            raise FormatError(self._index, "it has no weight_map")
+        for name, home in homes.items():
+            if not (isinstance(home, str) and Path(home).name == home and "\0" not in home):
+                raise FormatError(self._index, f"the shard of {name!r} is no file beside the index")
+        return homes
+
+    def _shard(self, name: str) -> _SafetensorsFile:
+        home = self._homes[name]
+        if home not in self._shards:
+            if not (path := self._index.parent / home).is_file():
+                raise FormatError(self._index, f"the shard {home!r} is missing")
+            if not _begins_with_header(path):
+                with File.open(path) as file:
+                    raise wrong_format(file, "a safetensors file")
+            self._shards[home] = self.resources.enter_context(_SafetensorsFile(path, Elsewhere))
+        if name not in self._shards[home].header.tensors:
+            raise FormatError(self._index, f"the shard {home!r} lacks the tensor {name!r}")
+        return self._shards[home]
+
+    def array(self, name: str | None = None) -> StoredArray:
+        name = chosen_name(self.path, name, self._homes)
+        return self._shard(name).array(name)
+
+    def entries(self) -> Mapping[str, Callable[[], Entry]]:
+        metadata = self._shard(next(iter(self._homes))).header.metadata if self._homes else {}
+        top = partial(Group, self.path.name, "safetensors", metadata)
+        return {"/": top, **{name: partial(self.array, name) for name in self._homes}}
+
+    def elsewhere(self) -> list[str]:
+        return list(self._homes)
+
+    def unread(self) -> list[str]:
+        shards = {home: self._shard(name) for name, home in self._homes.items()}
+        return [
+            f"the tensor {name!r} of {home!r}, which the index does not list"
+            for home, shard in shards.items()
+            for name in shard.header.tensors
+            if self._homes.get(name) != home
+        ]
+
+    def describe(self, name: str | None = None) -> Description:
+        if name is not None:
+            return self._shard(chosen_name(self.path, name, self._homes)).describe(name)
+        tensors, problems, failed = {}, [], set()
+        try:
+            homes = self._homes
+        except FormatError as error:
+            homes, problems = {}, [without_file(error)]
+        for key, home in homes.items():
+            try:
+                if home not in failed:
+                    tensors[key] = self._shard(key).header.tensors[key]
+            except FormatError as error:
+                failed.add(home)
+                problems.append(f"{Path(error.file).name}: {without_file(error)}")
+        rows = [(key, str(t.shape), t.code, homes[key], str(t.start)) for key, t in tensors.items()]
+        table = _table(("tensor", "shape", "dtype", "shard", "offset"), rows)
+        facts = _counts(tensors) | {"shards": f"{len(set(homes.values())):,}"}
+        kind = "safetensors, in shards"
+        return Description(self._index.name, kind, facts, (table,), tuple(problems[:_MAX_ROWS]))
+
+
+def _table(columns: tuple[str, ...], rows: list[tuple[str, str, str, str, str]]) -> Table:
+    omitted = counted(len(rows) - _MAX_ROWS, "more tensor") if len(rows) > _MAX_ROWS else ""
+    return Table("Tensors", columns, tuple(rows[:_MAX_ROWS]), omitted=omitted)
+
+
+def _counts(tensors: Mapping[str, _Tensor]) -> dict[str, str]:
+    elements = sum(math.prod(tensor.shape) for tensor in tensors.values())
+    return {"tensors": f"{len(tensors):,}", "elements": f"{elements:,}"}
+
+
+def _metadata_facts(metadata: Mapping[str, str]) -> dict[str, str]:
+    text = json.dumps(metadata, ensure_ascii=False)
+    return {"metadata": text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT)} if metadata else {}
+
+
+def _code(dtype: DType) -> str | None:
+    names = (code for code, spelling in _DTYPES.items() if as_dtype(spelling).name == dtype.name)
+    return next(names, None)
+
+
+def _write(job: Job) -> None:
+    # Wider elements first, as the library has it, so that each tensor is aligned.
+    arrays = sorted(job.arrays, key=lambda array: (-array.dtype.itemsize, array.name))
+    metadata = {k: v for k, v in job.groups.get("/", {}).items() if isinstance(v, str)}
+    job.drop_attributes(kept=metadata)
+    entries: dict[str, object] = {_METADATA: metadata} if metadata else {}
+    end = 0
+    for array in arrays:
+        if array.name == _METADATA:
+            raise ValueError(f"safetensors keeps the name {_METADATA} for itself")
+        offsets = [end, end := end + array.nbytes]
+        entries[array.name] = {
+            "dtype": _code(array.dtype),
+            "shape": array.shape,
+            "data_offsets": offsets,
+        }
+    text = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    job.write_flat(len(text).to_bytes(8, "little") + text, arrays, "<")
+
+
+def _begins_with_header(path: Path) -> bool:
+    with File.open(path) as file:
+        start = file.read(0, 10)
+    return (
+        start[8:] in (b'{"', b"{}", b"{ ", b"{\n") and not start[:8].decode("latin-1").isprintable()
+    )
+
+
+def _index_in(path: Path) -> Path:
+    found = list(path.glob("*.safetensors.index.json")) if path.is_dir() else []
+    return found[0] if len(found) == 1 else path
+
+
+def _recognises(path: Path) -> bool:
+    if not (path := _index_in(path)).is_file():
+        return False
+    with File.open(path) as file:
+        start = file.read(0, 1 << 16)
+    is_index = b"{" in start[:8] and b'"weight_map"' in start and b'.safetensors"' in start
+    return is_index or _begins_with_header(path)
+
+
+def _open(path: Path) -> Document:
+    is_single = path.is_file() and _begins_with_header(path)
+    return _SafetensorsFile(path) if is_single else _Checkpoint(path)
+
+
+_WRITER = Writer((".safetensors",), _write, lambda dtype: bool(_code(dtype)), takes={"names"})
+FORMAT = Format("a safetensors file", _recognises, _open, writer=_WRITER)

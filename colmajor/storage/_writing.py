@@ -1,0 +1,188 @@
+"""What a format's writer is given: the arrays to write, and the ways to move them."""
+
+import math
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from colmajor.memory import (
+    Array,
+    Block,
+    DType,
+    Scratch,
+    axes_in,
+    blocks,
+    copy_into,
+    fit_block,
+    is_added,
+    is_number,
+    shape_of,
+    thread_count,
+    unequal,
+    widened,
+)
+from colmajor.storage._flat import Flat
+from colmajor.storage._model import StoredArray
+from colmajor.storage._runs import reserve
+from colmajor.storage._source import File
+from colmajor.storage._transfer import Advance, Permuted, Plan, Readable, Target, transfer
+from colmajor.storage._unpacked import scratch_file
+
+_THREADS = 2  # one rearranges while the other writes; more would only make the blocks smaller
+_SHARED_BYTES = 4 << 20  # less than this is not worth a second thread
+_STREAMED_BYTES = 4 << 20
+
+
+class Outgoing:
+    """A stored array as it is to be written: under this name, with these axes, of this dtype."""
+
+    def __init__(
+        self, name: str, stored: StoredArray, axes: Sequence[int] | None, dtype: DType
+    ) -> None:
+        self.name, self.stored, self.dtype = name, stored, dtype
+        self._turned = Permuted(stored, range(len(stored.shape)) if axes is None else axes)
+        self.shape, self.order, self.grain = (
+            self._turned.shape,
+            self._turned.order,
+            self._turned.grain,
+        )
+        self.nbytes = math.prod(self.shape) * dtype.itemsize
+        self.attributes = stored.attributes()
+        names = stored.dimension_names()
+        self.dimension_names = tuple(names[axis] for axis in self._turned.axes) if names else ()
+        self.chunks: tuple[int, ...] | None = None  # if the user asked for some
+        self.is_checked = dtype != stored.dtype and not np.can_cast(stored.dtype, dtype, "equiv")
+        self._scratch = Scratch()
+
+    def read_into(self, out: Array, box: Block) -> None:
+        if not self.is_checked:
+            self._turned.read_into(out, box)
+            return
+        values = self._scratch.array(out.shape, self.stored.dtype, "F" if out.flags.fnc else "C")
+        self._turned.read_into(values, box)
+        with np.errstate(all="ignore"):
+            copy_into(
+                out, values if self.dtype.kind == "c" or values.dtype.kind != "c" else values.real
+            )
+            lost = _overflows(values, out)
+        if lost.any():
+            at = np.unravel_index(np.argmax(lost), lost.shape)
+            index = [side.start + int(step) for side, step in zip(box, at, strict=True)]
+            index = [index[self._turned.axes.index(axis)] for axis in range(len(index))]
+            raise ValueError(
+                f"{self.stored.label} holds {values[at]!s:.40} at {index}, "
+                f"which would overflow {self.dtype}"
+            )
+
+
+def _overflows(values: Array, cast: Array) -> Array:
+    """Which values the cast has turned into others. Rounding does not count."""
+    if not (is_number(values.dtype) and is_number(cast.dtype)):
+        return unequal(cast.astype(values.dtype), values)
+    values = values.astype(widened(values.dtype), copy=False)
+    if widened(cast.dtype).kind in "fc":
+        lost = ~np.isfinite(cast)
+        if lost.any():  # float8 has no infinity, and makes NaN of it
+            lost &= unequal(cast, values) & ~np.isnan(values)
+    else:
+        lost = unequal(cast, values.real if values.dtype.kind in "biu" else np.trunc(values.real))
+    imaginary = values.dtype.kind == "c" and cast.dtype.kind != "c"
+    return np.asarray(lost | (values.imag != 0) if imaginary else lost)
+
+
+@dataclass
+class Job:
+    """One conversion. A writer makes its file at `draft`, and calls `move` for each array."""
+
+    draft: Path
+    arrays: Sequence[Outgoing]
+    groups: Mapping[str, Mapping[str, Any]]  # each one's attributes; "/" is the file itself
+    order: str
+    compression: str | None
+    labels: StoredArray | None
+    memory: int
+    advance: Advance
+    dropped: list[str] = field(default_factory=list)  # in words, what the target cannot hold
+
+    def move(self, array: Outgoing, target: Target) -> None:
+        memory = self.memory
+        if array.is_checked:  # a block is there in both dtypes, beside what the check takes
+            widest = max(array.dtype.itemsize, target.dtype.itemsize)
+            memory = memory * widest // (widest + 3 * array.stored.dtype.itemsize + 4)
+        shared = array.stored.is_shareable() and min(memory, array.nbytes) > _SHARED_BYTES
+        threads = min(thread_count(None), _THREADS) if shared else 1
+        transfer(array, target, max(memory, 1), threads, self.advance, self.draft.parent)
+
+    def write_flat(self, header: bytes, arrays: Sequence[Outgoing], byte_order: str = "|") -> None:
+        """Write a file that is a header, and then the arrays end to end."""
+        self.draft.write_bytes(header)
+        start = len(header)
+        with File.open(self.draft, "r+") as file:
+            reserve(file.fileno(), start + sum(array.nbytes for array in arrays))
+            for array in arrays:
+                dtype = _in_byte_order(array.dtype, byte_order)
+                self.move(array, Flat(file, start, array.shape, dtype, self.order))
+                start += array.nbytes
+
+    @contextmanager
+    def in_order(self, array: Outgoing) -> Iterator[tuple[Readable, Advance | None]]:
+        """For a writer that must go from first to last: an array that is cheap to read so.
+
+        With it comes the call that tells of progress, if that is still to be told.
+        """
+        axes = tuple(axes_in(self.order, len(array.shape)))
+        if array.order == axes and not (array.grain or array.is_checked):
+            yield array, self.advance
+            return
+        with scratch_file(str(self.draft), self.draft.parent) as file:
+            copy = Flat(file, 0, array.shape, array.dtype, self.order)
+            self.move(array, copy)
+            yield copy, None
+
+    def stream(self, array: Outgoing, file: IO[bytes], byte_order: str = "|") -> None:
+        """Write the elements to a file that cannot seek."""
+        if not array.nbytes:
+            return
+        items = max(min(self.memory // 2, _STREAMED_BYTES) // array.dtype.itemsize, 1)
+        sides = fit_block(array.shape, items, (axes_in(self.order, len(array.shape)), items))
+        target = _Stream(
+            file.write, array.shape, _in_byte_order(array.dtype, byte_order), self.order
+        )
+        with self.in_order(array) as (source, advance):
+            Plan(blocks(array.shape, sides, self.order)).run(source, target, advance)
+
+    def drop_attributes(self, kept: Container[str] = ()) -> None:
+        """For a format with no place for them, but for those of the file that are `kept`."""
+        owners = {**self.groups, **{array.name: array.attributes for array in self.arrays}}
+        self.dropped += [
+            f"the attribute {key!r} of {owner!r}"
+            for owner, attributes in owners.items()
+            for key in attributes
+            if owner != "/" or key not in kept
+        ]
+        named = [array.name for array in self.arrays if any(array.dimension_names)]
+        self.dropped += [f"the dimension names of {name!r}" for name in named]
+
+
+def _in_byte_order(dtype: DType, byte_order: str) -> DType:
+    return dtype if is_added(dtype) else dtype.newbyteorder(byte_order)  # type: ignore[arg-type]
+
+
+@dataclass
+class _Stream:
+    """A transfer's target whose boxes come in order."""
+
+    write: Callable[[memoryview], object]
+    shape: tuple[int, ...]
+    dtype: DType
+    order: str
+    grain = None
+
+    def fill(self, source: Readable, box: Block) -> None:
+        values = np.zeros(shape_of(box), self.dtype, "F" if self.order == "F" else "C")
+        source.read_into(values, box)
+        self.write(values.ravel("K").view(np.uint8).data)

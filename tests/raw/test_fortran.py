@@ -1,0 +1,86 @@
+"""Files that gfortran wrote, with every kind of marker."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import colmajor as cm
+from colmajor.tools import describe
+
+pytestmark = pytest.mark.skipif(not shutil.which("gfortran"), reason="needs gfortran")
+
+PROGRAM = """
+real(8) :: a(5, 7)
+do j = 1, 7
+  a(:, j) = [(10 * i + j, i = 1, 5)]
+end do
+open(9, file="out", form="unformatted")
+write(9) 5, 7
+write(9) a
+write(9)
+write(9) real(a(2, :), 4)
+end
+"""
+A = 10.0 * np.arange(1, 6)[:, None] + np.arange(1, 8)
+FLAGS = {
+    "plain": [],
+    "big-endian": ["-fconvert=big-endian"],
+    "wide markers": ["-frecord-marker=8"],
+    "wide and big-endian": ["-frecord-marker=8", "-fconvert=big-endian"],
+    "subrecords": ["-fmax-subrecord-length=52"],
+}
+
+
+@pytest.fixture(scope="module", params=FLAGS)
+def written(request, tmp_path_factory):
+    """The file, and its byte order."""
+    folder = tmp_path_factory.mktemp("fortran")
+    (folder / "write.f90").write_text(PROGRAM)
+    subprocess.run(["gfortran", *FLAGS[request.param], "write.f90"], cwd=folder, check=True)
+    subprocess.run([folder / "a.out"], cwd=folder, check=True)
+    return folder / "out", ">" if "big" in request.param else "<"
+
+
+def test_records_are_found_by_their_markers(written):
+    path, byte_order = written
+    description = describe(path)
+    assert not description.problems
+    assert ("big" in description.facts["markers"]) == (byte_order == ">")
+    assert [row[2] for row in description.sections[0].rows] == ["8", "280", "0", "28"]
+
+
+def test_a_record_is_read_with_a_dtype_and_a_shape(written, tmp_path):
+    path, byte_order = written
+    matrix = cm.Raw(path, byte_order + "f8", (5, -1), order="F")
+    assert cm.diagnose(matrix, A, dataset="1").equal
+    assert cm.diagnose(cm.Raw(path, byte_order + "f4", 7), A[1], dataset="3").equal
+    start = int(describe(path).sections[0].rows[1][1])
+    cm.convert(cm.Raw(path, byte_order + "f8", (5, 7), order="F", offset=start), tmp_path / "a.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), A)
+    for index in np.ndindex(A.shape):
+        place = cm.locate(matrix, index, dataset="1")
+        found = path.read_bytes()[place.offset :][: place.length]
+        assert np.array(A[index], byte_order + "f8").tobytes().startswith(found)
+        assert place.exact == (len(found) == 8)
+
+
+def test_what_does_not_fit_is_named(written):
+    path, _ = written
+    with pytest.raises(ValueError, match="name a record"):
+        cm.inspect(cm.Raw(path, "f4", -1))
+    with pytest.raises(KeyError, match="from 0 to 3"):
+        cm.inspect(cm.Raw(path, "f4", -1), dataset="4")
+    with pytest.raises(cm.FormatError, match=r"the record has 280.*\(5, 7\)"):
+        cm.inspect(cm.Raw(path, "f8", (5, 8)), dataset="1")
+
+
+def test_a_cut_and_a_changed_record_are_found(written, tmp_path):
+    path, _ = written
+    (tmp_path / "cut").write_bytes(path.read_bytes()[:-9])
+    assert "cut off" in describe(tmp_path / "cut").problems[0]
+    changed = bytearray(path.read_bytes())
+    changed[-12] ^= 1
+    (tmp_path / "changed").write_bytes(changed)
+    assert list(cm.diff(path, tmp_path / "changed").members) == ["3"]

@@ -1,0 +1,49 @@
+"""One array called "x" in each format, written and read by that format's own library."""
+
+import gzip
+import struct
+from pathlib import Path
+
+import h5py
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+import colmajor as cm
+from support.caffe_oracle import CODES, idx_bytes
+
+SOURCES = ["C.npy", "F.npy", "npz", "packed.npz", "idx", "idx.gz", "h5", "chunked.h5"]
+SOURCES += ["safetensors", "raw"]
+TARGETS = [".npy", ".npz", ".safetensors", ".idx", ".raw"]
+
+
+def save(kind, array):
+    """Return the source: a path in the working folder, or a Raw."""
+    path = Path(f"source.{kind}")
+    if kind.endswith("npy"):
+        np.save(path, array.copy(kind[0]))
+    elif kind.endswith("npz"):
+        (np.savez if kind == "npz" else np.savez_compressed)(path, x=array.copy("F"))
+    elif kind.startswith("idx"):
+        path.write_bytes((bytes if kind == "idx" else gzip.compress)(idx_bytes(array)))
+    elif kind.endswith("h5"):
+        chunks = tuple(min(side, 2) for side in array.shape)
+        options = {} if kind == "h5" else {"chunks": chunks, "compression": "gzip"}
+        with h5py.File(path, "w") as file:
+            file.create_dataset("x", data=array, **options)
+    elif kind == "safetensors":
+        save_file({"x": array.copy()}, path)
+    else:
+        path.write_bytes(b"abc" + array.tobytes("F"))
+        return cm.Raw(path, array.dtype, array.shape, order="F", offset=3)
+    return path
+
+
+def load(path):
+    suffix = Path(path).suffix
+    if suffix == ".idx":
+        data = Path(path).read_bytes()
+        dtype = next(">" + kind for kind, code in CODES.items() if code == data[2])
+        return np.ndarray(struct.unpack_from(f">{data[3]}I", data, 4), dtype, data, 4 + 4 * data[3])
+    if suffix == ".safetensors":
+        return load_file(path)["x"]
+    return np.load(path) if suffix == ".npy" else np.load(path)["x"]

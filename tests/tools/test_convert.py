@@ -1,0 +1,184 @@
+"""Each target is read back by its own library."""
+
+import os
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+from hypothesis.extra import numpy as hnp
+from support.formats import SOURCES, TARGETS, load, save
+from support.npy import PADDED, noise, saved
+
+import colmajor as cm
+from colmajor.cli import main
+
+A = np.arange(24, dtype="<i4").reshape(2, 3, 4)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", A)
+
+
+@settings(max_examples=settings().max_examples // 6)
+@given(hnp.array_shapes(max_dims=4, max_side=5), st.sampled_from(SOURCES), st.data())
+@pytest.mark.parametrize("suffix", TARGETS)
+def test_any_format_to_any_other(suffix, shape, kind, data):
+    array = noise(shape, "<i2")
+    axes = data.draw(st.permutations(range(len(shape))))
+    dtype = data.draw(st.sampled_from([None, "i4", ">f8"]))
+    order = data.draw(st.sampled_from("CF" if suffix in (".npy", ".npz", ".raw") else "C"))
+    memory = data.draw(st.none() | st.integers(1, 400))
+    options = {"axes": axes, "dtype": dtype, "order": order, "memory": memory, "overwrite": True}
+    cm.convert(save(kind, array), f"out{suffix}", dataset="x", **options)
+    expected = array.transpose(axes).astype(dtype or (">i2" if "idx" in kind else "<i2"))
+    if suffix == ".raw":
+        assert Path("out.raw").read_bytes() == expected.tobytes(order)
+    else:
+        found = load(f"out{suffix}")
+        np.testing.assert_array_equal(found, expected)
+        assert found.dtype.name == expected.dtype.name
+        assert found.flags[order]
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors", ".idx"])
+@pytest.mark.parametrize("array", [np.array(2.5), np.zeros((3, 0))], ids=["scalar", "empty"])
+def test_no_axes_and_no_elements(suffix, array):
+    np.save("x.npy", array)
+    cm.convert("x.npy", f"out{suffix}", dtype="f4")
+    np.testing.assert_array_equal(load(f"out{suffix}"), array.astype("f4"))
+
+
+def test_a_npy_is_the_one_that_numpy_saves():
+    cm.convert("a.npy", "b.NPY", order="F")
+    assert Path("b.NPY").read_bytes() == saved(A.copy("F"))
+
+
+def test_names():
+    cm.convert("a.npy", "stem.npz", compression="gzip")
+    cm.convert("a.npy", "named.npz", dataset="field")
+    assert (np.load("stem.npz").files, np.load("named.npz").files) == (["a"], ["field"])
+    np.savez("many.npz", a=A, b=A[0], words=np.array(["x"]), records=noise((2,), PADDED))
+    with pytest.raises(ValueError, match=r"out\.npy.*holds one array.*'a'; 'b'"):
+        cm.convert("many.npz", "out.npy")
+    with pytest.warns(UserWarning, match="dropped 'words'.*; 'records'"):
+        cm.convert("many.npz", "out.safetensors", axes=(1, 0), dtype="f4")
+    assert cm.diagnose("out.safetensors", A, dataset="a").equal
+    assert cm.diagnose("out.safetensors", A[0].T, dataset="b").equal
+
+
+@pytest.mark.parametrize(
+    ("value", "old", "new", "fits"),
+    [
+        (255, "i8", "u1", True),
+        (256, "i8", "u1", False),
+        (-1, "i1", "u8", False),
+        (2**63, "u8", "i8", False),
+        (255.9, "f4", "u1", True),
+        (2.0**63, "f8", "i8", False),
+        (np.nan, "f4", "i4", False),
+        (np.nan, "f8", "f2", True),
+        (np.inf, "f8", "f2", True),
+        (65504, "f8", "f2", True),
+        (1e5, "f8", "f2", False),
+        (70000, "i4", "f2", False),
+        (1e39, "f8", "bfloat16", False),
+        (500, "f4", "float8_e4m3fn", False),
+        (2, "u1", "?", False),
+        (3 + 0j, "c8", "f4", True),
+        (3 + 1j, "c8", "f4", False),
+        ("long", "U4", "U3", False),
+    ],
+)
+def test_a_cast_that_would_overflow_is_refused(value, old, new, fits):
+    array = np.zeros((3, 5), old)
+    array[2, 1] = value
+    np.save("x.npy", array)
+    if fits:
+        cm.convert("x.npy", "out.raw", dtype=new, axes=(1, 0), memory=40)
+        with warnings.catch_warnings(action="ignore"):
+            assert Path("out.raw").read_bytes() == array.T.astype(new).tobytes()
+    else:
+        with pytest.raises(ValueError, match=r"x\.npy holds .* at \[2, 1\], which would overflow"):
+            cm.convert("x.npy", "out.raw", dtype=new, axes=(1, 0), memory=40)
+        assert sorted(os.listdir()) == ["a.npy", "x.npy"]
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "words"),
+    [
+        ("b.txt", {}, "suffix picks the format"),
+        ("b.idx", {"order": "F"}, "takes no order 'F'"),
+        ("b.npy", {"chunks": (1, 1, 1)}, "takes no `chunks`"),
+        ("b.npy", {"labels": "a.npy"}, "takes no `labels`"),
+        ("b.npz", {"compression": "lz4"}, "'gzip', not with 'lz4'"),
+        ("b.npy", {"axes": (1, 0)}, r"2 axes, but no array has that many: \(2, 3, 4\)"),
+        ("b.npy", {"axes": (1, 1, 0)}, "repeated"),
+        ("b.idx", {"dtype": "i8"}, "cannot hold the dtype int64"),
+        ("b.npy", {"dtype": "bfloat16"}, "cannot hold the dtype bfloat16"),
+    ],
+)
+def test_what_cannot_be_done_is_named_and_leaves_nothing(target, options, words):
+    with pytest.raises(ValueError, match=words):
+        cm.convert("a.npy", target, **options)
+    assert os.listdir() == ["a.npy"]
+
+
+@pytest.mark.parametrize("suffix", TARGETS)
+def test_an_old_target_survives(suffix):
+    cm.convert("a.npy", target := Path(f"x{suffix}"))
+    files = [target] if target.is_file() else [p for p in target.rglob("*") if p.is_file()]
+    before = [file.read_bytes() for file in files]
+    with pytest.raises(FileExistsError):
+        cm.convert("a.npy", target)
+    np.save("b.npy", A * 100)
+    with pytest.raises(ValueError, match="overflow"):
+        cm.convert("b.npy", target, dtype="u1", memory=16, overwrite=True)
+    assert [file.read_bytes() for file in files] == before
+    Path(f"mine{suffix}").mkdir()
+    Path(f"mine{suffix}/thesis.tex").touch()
+    with pytest.raises(FileExistsError):
+        cm.convert("a.npy", f"mine{suffix}", overwrite=True)
+    assert os.listdir(f"mine{suffix}") == ["thesis.tex"]
+
+
+def test_a_file_may_replace_itself_unless_that_loses_something():
+    cm.convert("a.npy", "a.npy", axes=(2, 1, 0), overwrite=True)
+    np.testing.assert_array_equal(np.load("a.npy"), A.T)
+    np.savez("b.npz", a=A, pickled=np.array([None]))
+    with pytest.raises(ValueError, match="its own source, and would lose 'pickled'"):
+        cm.convert("b.npz", "b.npz", overwrite=True)
+
+
+def test_data_after_the_array_is_said_to_be_dropped():
+    Path("two.npy").write_bytes(saved(A) * 2)
+    with pytest.warns(UserWarning, match="dropped .*after the array"):
+        cm.convert("two.npy", "out.npy")
+
+
+@pytest.mark.parametrize("suffix", TARGETS)
+@pytest.mark.parametrize("dtype", [None, "u1"])
+def test_memory_does_not_grow_with_the_array(suffix, dtype):
+    cm.convert("a.npy", f"warm{suffix}", dtype=dtype)
+    np.save("big.npy", np.ones((1500, 2000), "f8", "F"))
+    tracemalloc.start()
+    cm.convert("big.npy", f"out{suffix}", dtype=dtype, memory=6 << 20)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 << 20
+
+
+def test_the_command(capsys):
+    line = "convert a.npy b.npz -d x --axes 2,0,1 --order f --dtype float32 --memory 1K"
+    assert main(line.split()) == 0
+    found = np.load("b.npz")["x"]
+    np.testing.assert_array_equal(found, A.transpose(2, 0, 1).astype("f4"), strict=True)
+    assert np.isfortran(found)
+    assert main(line.split()) == 2
+    assert main([*line.split(), "--overwrite"]) == 0
+    assert main(["convert", "a.npy", "c.npy", "--dtype", "real"]) == 2
+    assert "'real' is no dtype" in capsys.readouterr().err
