@@ -30,6 +30,7 @@ dependencies:
   - hdf5plugin>=4.4
   - dask-core>=2024.8
   - distributed
+  - zarr>=3.1
   # The tests
   - pytest>=8
   - pytest-xdist

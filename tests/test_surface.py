@@ -30,7 +30,7 @@ LAYERS = [
     {""},
     {"memory"},
     {"storage"},
-    {"npy", "idx", "hdf5", "raw", "safetensors"},
+    {"npy", "idx", "hdf5", "raw", "safetensors", "zarr"},
     {"keras", "caffe"},
     {"tools"},
     {"views"},

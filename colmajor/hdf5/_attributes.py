@@ -10,7 +10,14 @@ import numpy as np
 
 from colmajor._text import byte_size, counted
 from colmajor.hdf5._datatype import enum_labels, type_name
-from colmajor.hdf5._guards import GuardedFile, ObjectID, TooLargeError, address_of, check_type
+from colmajor.hdf5._guards import (
+    GuardedFile,
+    ObjectID,
+    TooLargeError,
+    address_of,
+    check_type,
+    reference_to,
+)
 from colmajor.hdf5._open import H5PY_ERRORS, decoded, reason
 from colmajor.storage import Table
 
@@ -22,6 +29,11 @@ _LONGEST_TEXT = 100
 _LARGEST_VALUE = 1 << 20
 # HDF5 loads an attribute whole even to learn its name, so we cap the reading itself.
 _BYTES_PER_OBJECT = 8 << 20
+
+_DIMENSION_TIES = (
+    *("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"),
+    *("_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties"),
+)
 
 Namer = Callable[[h5py.Reference], str]
 
@@ -51,6 +63,21 @@ def attribute_fields(item: ObjectID) -> dict[str, str]:
     names: list[bytes] = []
     h5py.h5a.iterate(item, names.append)
     return {f"attribute {decoded(name)!r}": _exact_words(item, name) for name in names}
+
+
+def portable_attributes(item: ObjectID) -> dict[str, Any]:
+    """The values, less those that only tie dimensions together. An unreadable one is `object()`."""
+    names: list[bytes] = []
+    h5py.h5a.iterate(item, names.append)
+    values: dict[str, Any] = {}
+    for name in names:
+        try:
+            values[decoded(name)] = read_attribute(item, name)
+        except H5PY_ERRORS:
+            values[decoded(name)] = object()
+    is_scale = "DIMENSION_SCALE" in str(values.get("CLASS"))
+    ties = (*_DIMENSION_TIES, *("CLASS", "NAME") * is_scale)
+    return {name: value for name, value in values.items() if name not in ties}
 
 
 def _exact_words(item: ObjectID, name: bytes) -> str:
@@ -172,15 +199,27 @@ def matlab_note(file: GuardedFile, item: ObjectID, shape: tuple[int, ...] | None
 
 
 def dimensions_note(file: GuardedFile, dataset: h5py.h5d.DatasetID, name_of: Namer) -> str:
-    """The names of a dataset's axes, which netCDF keeps as HDF5 dimension scales."""
-    if str(_value_of(file, dataset, b"CLASS")) == "DIMENSION_SCALE":
+    if _is_scale(file, dataset):
         return "a dimension"
-    axes = _value_of(file, dataset, b"DIMENSION_LIST")
-    if not isinstance(axes, np.ndarray) or axes.ndim != 1:
-        return ""
-    names = []
-    for scales in axes[:32]:
-        first = scales.flat[0] if isinstance(scales, np.ndarray) and scales.size else None
-        path = name_of(first) if isinstance(first, h5py.Reference) else ""
-        names.append(posixpath.basename(path) if path.startswith("/") else "?")
-    return f"axes ({', '.join(names)})" if set(names) - {"?"} else ""
+    names = dimension_names(file, dataset, name_of)
+    return f"axes ({', '.join(name or '?' for name in names)})" if names else ""
+
+
+def _is_scale(file: GuardedFile, dataset: h5py.h5d.DatasetID) -> bool:
+    return str(_value_of(file, dataset, b"CLASS")) == "DIMENSION_SCALE"
+
+
+def dimension_names(file: GuardedFile, dataset: h5py.h5d.DatasetID, name_of: Namer) -> list[str]:
+    """The labels of a dataset's axes, or the names of their scales, which is netCDF's way."""
+    names = [""] * dataset.rank
+    if dataset.rank == 1 and _is_scale(file, dataset):
+        return [posixpath.basename(name_of(reference_to(dataset)))]
+    for key in (b"DIMENSION_LIST", b"DIMENSION_LABELS"):
+        axes = _value_of(file, dataset, key)
+        for axis, value in enumerate(axes if np.shape(axes) == (dataset.rank,) else ()):
+            first = value.flat[0] if isinstance(value, np.ndarray) and value.size else value
+            if isinstance(first, h5py.Reference) and (path := name_of(first)).startswith("/"):
+                names[axis] = posixpath.basename(path)
+            elif isinstance(first, str | bytes) and first:
+                names[axis] = decoded(first)
+    return names if any(names) else []

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from colmajor._text import close_names
-from colmajor.hdf5._attributes import attribute_fields
+from colmajor.hdf5._attributes import attribute_fields, dimension_names, portable_attributes
 from colmajor.hdf5._datatype import enum_labels
 from colmajor.hdf5._describe import describe, describe_object
 from colmajor.hdf5._guards import GuardedFile, ObjectID, address_of, name_of, reference_to
@@ -32,6 +32,7 @@ from colmajor.storage import (
     Description,
     Document,
     Entry,
+    Group,
     Link,
     Location,
     Source,
@@ -139,6 +140,18 @@ class Hdf5Array(StoredArray):
             return replace(location, exact=False, note=note)
         return self._file.in_file(location)
 
+    def attributes(self) -> Mapping[str, Any]:
+        return portable_attributes(self._storage.dataset)
+
+    def dimension_names(self) -> tuple[str, ...]:
+        def path_of(reference: h5py.Reference) -> str:
+            with suppress(*H5PY_ERRORS):
+                return name_of(self._file.dereference(reference))
+            return ""
+
+        names = dimension_names(self._file, self._storage.dataset, path_of)
+        return (*names, *[""] * (len(self.shape) - len(names))) if names else ()
+
     @cached_property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
         with _unreadable(self._file, self.label, "has no type in NumPy"):
@@ -181,6 +194,14 @@ class Hdf5Array(StoredArray):
         if out.size:
             with _unreadable(self._file, self.label, "cannot be read"):
                 read_into(dataset, out, box)
+
+
+class _Group(Group):
+    def __init__(self, label: str, fields: Mapping[str, str], group: ObjectID) -> None:
+        self.label, self.fields, self._group = label, fields, group
+
+    def attributes(self) -> Mapping[str, Any]:
+        return portable_attributes(self._group)
 
 
 class _Listing:
@@ -246,6 +267,8 @@ class _Listing:
         with _unreadable(self._file, label, "cannot be opened"):
             file = self._file if path == self._file.path else self._open_other(path)
             item = file.dereference(reference)
+            if kind_of(item) == "group":
+                return _Group(label, _fields(file, label, item), item)
             if kind_of(item) != "dataset":
                 return Entry(label, _fields(file, label, item))
             array = Hdf5Array(label, file, item, linked=file is not self._file)

@@ -2,9 +2,14 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from colmajor.hdf5._superblock import find_signature
-from colmajor.storage import Document, File, Format
+from colmajor.storage import Document, File, Format, Writer
+
+if TYPE_CHECKING:
+    from colmajor.memory import DType
+    from colmajor.storage import Job
 
 
 def recognises(path: Path) -> bool:
@@ -29,4 +34,17 @@ def _adopt(item: object) -> Document | None:
     return OpenObject(item)
 
 
-FORMAT = Format("an HDF5 file", recognises, _open, _adopt)
+def _holds(dtype: "DType") -> bool:
+    from colmajor.hdf5._convert import holds
+
+    return holds(dtype)
+
+
+def _write(job: "Job") -> None:
+    from colmajor.hdf5._convert import write
+
+    write(job)
+
+
+_WRITER = Writer((".h5", ".hdf5"), _write, _holds, takes={"names", "chunks", "compression"})
+FORMAT = Format("an HDF5 file", recognises, _open, _adopt, _WRITER)

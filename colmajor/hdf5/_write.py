@@ -105,18 +105,34 @@ def write(
     if options.get("dtype") is None:
         # h5py looks at the items of an object array to tell text from bytes.
         options["dtype"] = (guess_dtype(sample) if sample.dtype == object else None) or sample.dtype
+    with new_dataset(group, name, source.dtype, options | {"shape": source.shape}) as target:
+        _store(source, target, memory)
+    return group[name]
+
+
+@contextmanager
+def new_dataset(
+    group: h5py.Group, name: str, given: np.dtype[Any], options: dict[str, Any]
+) -> Iterator["_LibraryWriter"]:
+    """A transfer's target, for values of the `given` dtype. If all goes well, it gets its name."""
     # Each chunk is written once, so a cache of one is enough. `_draft` could not empty a larger.
-    options |= {"shape": source.shape, "rdcc_nslots": 1, "rdcc_nbytes": BLOCK_BYTES}
+    options = options | {"rdcc_nslots": 1, "rdcc_nbytes": BLOCK_BYTES}
     try:
         with _Room(group) as room, _draft(group, options) as draft:
-            _store(source, draft, room, memory)
+            slab = Slab(draft)
+            is_large = slab.filters and slab.chunk_bytes > BLOCK_BYTES and slab.dtype == given
+            kind = (
+                _ChunkWriter if is_large and choose_route(slab)[0] == "chunks" else _LibraryWriter
+            )
+            with small_index_cache(slab):
+                yield kind(slab, given, room)
+            draft.flush()  # any trouble shows here, not when the chunk cache is emptied later
             group[name] = draft
     except OSError as error:
         if not error.errno or error.filename:  # the latter is the source's trouble
             raise
         cause = f"{os.strerror(error.errno)}, so {name!r} was not written"  # HDF5 takes many lines
         raise OSError(error.errno, cause, group.file.filename) from error
-    return group[name]
 
 
 def _source(array: Any, dtype: Any, memory: int) -> tuple[Readable, Array]:
@@ -230,27 +246,14 @@ def _draft(group: h5py.Group, options: dict[str, Any]) -> Iterator[h5py.Dataset]
     draft.id.close()
 
 
-def _store(source: Readable, dataset: h5py.Dataset, room: _Room, memory: int) -> None:
-    if 0 in source.shape:
-        return
-    slab = Slab(dataset)
-    own_filters = (
-        slab.filters
-        and slab.chunk_bytes > BLOCK_BYTES
-        and slab.dtype == source.dtype
-        and choose_route(slab)[0] == "chunks"
-    )
-    target = (_ChunkWriter if own_filters else _LibraryWriter)(slab, source.dtype, room)
-    with small_index_cache(slab):
-        if not source.shape:
-            target.fill(source, ())
-        elif isinstance(source, InMemory):
-            plan = plan_blocks(slab, "library", source.array, memory, threads=1)
-            Plan(plan.boxes(slab, source.array)).run(source, target)
-        else:  # the source may hold a block twice, and we hold it once
-            limit = CHUNKS_PER_BLOCK * slab.chunk_bytes if slab.chunks else memory
-            transfer(source, target, max(min(memory // 3, limit), 1))
-    dataset.flush()  # any trouble shows here, not when the chunk cache is emptied later
+def _store(source: Readable, target: "_LibraryWriter", memory: int) -> None:
+    slab = target.slab
+    if isinstance(source, InMemory) and source.shape and 0 not in source.shape:
+        plan = plan_blocks(slab, "library", source.array, memory, threads=1)
+        Plan(plan.boxes(slab, source.array)).run(source, target)
+    else:  # the source may hold a block twice, and we hold it once
+        limit = CHUNKS_PER_BLOCK * slab.chunk_bytes if slab.chunks else memory
+        transfer(source, target, max(min(memory // 3, limit), 1))
 
 
 class _LibraryWriter:

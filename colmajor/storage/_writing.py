@@ -108,8 +108,8 @@ class Job:
     advance: Advance
     dropped: list[str] = field(default_factory=list)  # in words, what the target cannot hold
 
-    def move(self, array: Outgoing, target: Target) -> None:
-        memory = self.memory
+    def move(self, array: Outgoing, target: Target, max_memory: int | None = None) -> None:
+        memory = min(self.memory, max_memory or self.memory)
         if array.is_checked:  # a block is there in both dtypes, beside what the check takes
             widest = max(array.dtype.itemsize, target.dtype.itemsize)
             memory = memory * widest // (widest + 3 * array.stored.dtype.itemsize + 4)

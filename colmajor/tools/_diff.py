@@ -141,8 +141,10 @@ def _names(a: Path, b: Path) -> Names:
 
 
 def _compare_files(paths: tuple[Path, Path], names: Names, settings: Settings) -> Difference:
-    if any(path.is_dir() for path in paths):  # a folder has no bytes of its own
-        return Difference(names, identical=False)
+    if all(path.is_dir() for path in paths):
+        return _compare_folders(paths, names, settings)
+    if any(path.is_dir() for path in paths):
+        return Difference(names, identical=False, notes=("one is a file, and the other a folder",))
     with File.open(paths[0]) as a, File.open(paths[1]) as b:
         offset = first_difference(a, b, settings.advance)
         if offset is None:
@@ -152,6 +154,21 @@ def _compare_files(paths: tuple[Path, Path], names: Names, settings: Settings) -
     if a.size != b.size:
         notes.append(f"size: {a.size:,} against {counted(b.size, 'byte')}")
     return Difference(names, identical=False, first_byte=offset, notes=tuple(notes))
+
+
+def _compare_folders(paths: tuple[Path, Path], names: Names, settings: Settings) -> Difference:
+    a, b = ({x.name: x for x in sorted(path.iterdir())} for path in paths)
+    for name in a | b:
+        if name not in a or name not in b:
+            note = f"{name} is only in {names[name in b]}"
+        elif a[name].resolve() in paths[0].resolve().parents or a[name].samefile(paths[0]):
+            continue  # a link back to a folder that is being compared
+        elif found := _compare_files((a[name], b[name]), names, settings):
+            note = f"{name}/{found.notes[0]}" if a[name].is_dir() else f"{name} has other bytes"
+        else:
+            continue
+        return Difference(names, identical=False, notes=(note,))
+    return Difference(names, identical=True)
 
 
 def _compare_twins(a: Document, b: Document, names: Names, settings: Settings) -> Difference:

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from colmajor import caffe, hdf5, idx, keras, npy, raw, safetensors
+from colmajor import caffe, hdf5, idx, keras, npy, raw, safetensors, zarr
 from colmajor._paths import as_path
 from colmajor.errors import FormatError
 from colmajor.storage import (
@@ -27,6 +27,7 @@ def formats() -> Iterator[Format]:
     yield keras.FORMAT
     yield hdf5.FORMAT
     yield safetensors.FORMAT
+    yield zarr.FORMAT
     yield idx.FORMAT
     yield caffe.FORMAT
     yield raw.FORTRAN_FORMAT

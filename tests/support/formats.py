@@ -6,14 +6,15 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import zarr
 from safetensors.numpy import load_file, save_file
 
 import colmajor as cm
 from support.caffe_oracle import CODES, idx_bytes
 
 SOURCES = ["C.npy", "F.npy", "npz", "packed.npz", "idx", "idx.gz", "h5", "chunked.h5"]
-SOURCES += ["safetensors", "raw"]
-TARGETS = [".npy", ".npz", ".safetensors", ".idx", ".raw"]
+SOURCES += ["safetensors", "raw", "2.zarr", "3.zarr"]
+TARGETS = [".npy", ".npz", ".safetensors", ".idx", ".raw", ".h5", ".zarr"]
 
 
 def save(kind, array):
@@ -30,6 +31,9 @@ def save(kind, array):
         options = {} if kind == "h5" else {"chunks": chunks, "compression": "gzip"}
         with h5py.File(path, "w") as file:
             file.create_dataset("x", data=array, **options)
+    elif kind.endswith("zarr"):
+        group = zarr.open_group(path, mode="w", zarr_format=int(kind[0]))
+        group.create_array("x", data=array, chunks=tuple(min(side, 3) for side in array.shape))
     elif kind == "safetensors":
         save_file({"x": array.copy()}, path)
     else:
@@ -44,6 +48,11 @@ def load(path):
         data = Path(path).read_bytes()
         dtype = next(">" + kind for kind, code in CODES.items() if code == data[2])
         return np.ndarray(struct.unpack_from(f">{data[3]}I", data, 4), dtype, data, 4 + 4 * data[3])
+    if suffix == ".h5":
+        with h5py.File(path) as file:
+            return file["x"][...]
+    if suffix == ".zarr":
+        return np.asarray(zarr.open_group(path, mode="r")["x"][...])
     if suffix == ".safetensors":
         return load_file(path)["x"]
     return np.load(path) if suffix == ".npy" else np.load(path)["x"]

@@ -5,10 +5,13 @@ import tracemalloc
 import warnings
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as hnp
+from support import corpus_files
 from support.formats import SOURCES, TARGETS, load, save
 from support.npy import PADDED, noise, saved
 
@@ -31,7 +34,7 @@ def test_any_format_to_any_other(suffix, shape, kind, data):
     array = noise(shape, "<i2")
     axes = data.draw(st.permutations(range(len(shape))))
     dtype = data.draw(st.sampled_from([None, "i4", ">f8"]))
-    order = data.draw(st.sampled_from("CF" if suffix in (".npy", ".npz", ".raw") else "C"))
+    order = data.draw(st.sampled_from("CF" if suffix in (".npy", ".npz", ".raw", ".zarr") else "C"))
     memory = data.draw(st.none() | st.integers(1, 400))
     options = {"axes": axes, "dtype": dtype, "order": order, "memory": memory, "overwrite": True}
     cm.convert(save(kind, array), f"out{suffix}", dataset="x", **options)
@@ -42,10 +45,10 @@ def test_any_format_to_any_other(suffix, shape, kind, data):
         found = load(f"out{suffix}")
         np.testing.assert_array_equal(found, expected)
         assert found.dtype.name == expected.dtype.name
-        assert found.flags[order]
+        assert found.flags[order] or suffix == ".zarr"
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors", ".idx"])
+@pytest.mark.parametrize("suffix", [suffix for suffix in TARGETS if suffix != ".raw"])
 @pytest.mark.parametrize("array", [np.array(2.5), np.zeros((3, 0))], ids=["scalar", "empty"])
 def test_no_axes_and_no_elements(suffix, array):
     np.save("x.npy", array)
@@ -170,6 +173,82 @@ def test_memory_does_not_grow_with_the_array(suffix, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 << 20
+
+
+def netcdf_like(path):
+    with h5py.File(path, "w") as file:
+        file.attrs.update(title="数", version=np.int16(3))
+        grid = file.create_dataset("model/heat", data=A, chunks=(1, 3, 4), compression="gzip")
+        grid.attrs.update(units=np.bytes_("K"), valid=[0.5, 9], origin=file.ref)
+        file["model"].attrs["run"] = 7
+        file["model/x"], file["names"] = np.arange(4.0), ["one", "two"]
+        file["model/x"].make_scale()
+        grid.dims[2].attach_scale(file["model/x"])
+        grid.dims[0].label = "time"
+
+
+def test_attributes_and_dimensions_go_to_zarr_and_come_back():
+    netcdf_like("a.h5")
+    with pytest.warns(UserWarning, match=r"dropped 'names'.*; the attribute 'origin' of '\S+'$"):
+        cm.convert("a.h5", "b.zarr", axes=(2, 0, 1), chunks=(2, -1, 9), compression="zstd")
+    top = zarr.open_group("b.zarr", mode="r")
+    heat = top["model/heat"]
+    assert (dict(top.attrs), dict(top["model"].attrs)) == (
+        {"title": "数", "version": 3},
+        {"run": 7},
+    )
+    assert dict(heat.attrs) == {"units": "K", "valid": [0.5, 9]}
+    assert (heat.chunks, heat.metadata.dimension_names) == ((2, 2, 3), ("x", "time", None))
+    cm.convert("b.zarr", "c.h5", axes=(1, 2, 0), compression="gzip")
+    with h5py.File("c.h5") as file:
+        heat = file["model/heat"]
+        np.testing.assert_array_equal(heat, A)
+        assert (file.attrs["title"], heat.attrs["units"], heat.compression) == ("数", "K", "gzip")
+        assert (heat.dims[0].label, heat.dims[2][0]) == ("time", file["model/x"])
+    assert "axes (time, ?, x)" in str(cm.inspect("c.h5"))
+
+
+@pytest.mark.parametrize("codec", [None, "gzip", "lzf", "zstd", "lz4", "blosc", "bitshuffle"])
+def test_hdf5_to_hdf5_keeps_text_and_rechunks(codec):
+    pytest.importorskip("hdf5plugin")
+    netcdf_like("a.h5")
+    with pytest.warns(UserWarning, match=r"dropped the attribute 'origin' of 'model/heat'$"):
+        cm.convert("a.h5", "b.h5", chunks=(2, 3, 1), compression=codec)
+    with h5py.File("b.h5") as file:
+        np.testing.assert_array_equal(file["model/heat"], A)
+        assert (file["model/heat"].chunks, list(file["names"])) == ((2, 3, 1), [b"one", b"two"])
+        assert bool(file["model/heat"].id.get_create_plist().get_nfilters()) == bool(codec)
+
+
+NOT_CONVERTED = {
+    **dict.fromkeys(("hdf5_tloop.h5", "hdf5_tslink.h5", "hdf5_tvms.h5"), "holds no array"),
+    "jhdf_test_userblock_latest.hdf5": "holds no array",
+    "jhdf_test_byteshuffle_compressed_datasets_latest.hdf5": "open for writing",
+    "hdf5_tfilters.h5": "ext1.bin is missing",
+    "hdfjson_h5ex_d_extern.h5": "missing",
+    "pytables_Tables_lzo1.h5": "needs the plugin",
+}
+
+
+@pytest.mark.parametrize("path", corpus_files("hdf5/*.*"), ids=lambda path: path.name)
+def test_corpus_hdf5_is_converted_whole_or_says_what_is_not(path):
+    if "bigdims" in path.name:
+        pytest.skip("it declares 4 GiB")
+    try:
+        with warnings.catch_warnings(record=True) as remarks:
+            warnings.simplefilter("always")
+            cm.convert(path, "out.h5")
+    except ValueError as error:
+        refusal = str(error)
+    else:
+        refusal = None
+    assert (refusal is not None) == (path.name in NOT_CONVERTED), refusal
+    if refusal:
+        assert NOT_CONVERTED[path.name] in refusal
+        return
+    wrong = [name for name, x in cm.diff(path, "out.h5").members.items() if x.unequal_count]
+    assert wrong == []
+    assert remarks or cm.diff(path, "out.h5").values_equal
 
 
 def test_the_command(capsys):

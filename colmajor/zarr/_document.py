@@ -1,0 +1,310 @@
+"""A Zarr store as a document. The library decodes the chunks; we say where they are."""
+
+import itertools
+import json
+import math
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from colmajor._text import byte_size, counted
+from colmajor.errors import FormatError, without_file
+from colmajor.memory import (
+    Array,
+    Block,
+    Index,
+    checked_index,
+    contiguous_strides,
+    copy_into,
+    dtype_code,
+    offset_of,
+)
+from colmajor.storage import (
+    REACH_BYTES,
+    Description,
+    Document,
+    Entry,
+    File,
+    Group,
+    Location,
+    Section,
+    StoredArray,
+    Table,
+    UnreadableError,
+    chosen_name,
+    dtype_name,
+    leading_elements,
+    locate_element,
+)
+from colmajor.zarr._format import METADATA, is_node, library, pieces
+
+_MAX_JSON_BYTES = 100 << 20
+_MAX_CHUNK_BYTES = 16 << 30
+_MAX_ROWS, _MAX_TEXT = 100, 100
+_DIMENSIONS = "_ARRAY_DIMENSIONS"  # the attribute in which xarray names them in version 2
+_NEVER_WRITTEN = 2**64 - 1  # in a shard's index
+
+Codec = tuple[str, dict[str, Any]]  # its name and its settings
+
+
+class Store(Document):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._zarr = library(path)
+        self.has_names = (path / ".zgroup").is_file() or self._is_group()
+
+    def _is_group(self) -> bool:
+        try:
+            return not isinstance(self._entry("/"), StoredArray)
+        except FormatError:
+            return any(map(is_node, self.path.iterdir()))
+
+    def _names(self) -> Iterator[str]:
+        """Of the groups and arrays. Each is opened by itself, so one's damage hides no other."""
+        queue = [self.path]
+        for folder in queue:
+            yield folder.relative_to(self.path).as_posix() if folder != self.path else "/"
+            if not (folder / ".zarray").exists():
+                children = (child for child in sorted(folder.iterdir()) if is_node(child))
+                above = {parent.resolve() for parent in (folder, *folder.parents)}  # links may loop
+                queue += [child for child in children if child.resolve() not in above]
+
+    def _entry(self, name: str) -> Entry:
+        folder = self.path / name.strip("/")
+        label = self.path.name if name == "/" else f"{self.path.name}[{name!r}]"
+        with _reported(label, "its metadata cannot be read"):
+            files = [file for base in (*METADATA, ".zattrs") if (file := folder / base).is_file()]
+            if max(file.stat().st_size for file in files) > _MAX_JSON_BYTES:
+                raise ValueError(f"it is past the limit of {byte_size(_MAX_JSON_BYTES)}")
+            node = self._zarr.open(folder.absolute(), mode="r")
+            if isinstance(node, self._zarr.Array):
+                return _Array(label, folder, node, "" if name == "/" else f"{name}/")
+            return Group(label, "Zarr", dict(node.attrs))
+
+    def entries(self) -> Mapping[str, Callable[[], Entry]]:
+        if not self.has_names:
+            return super().entries()
+        return {name: partial(self._entry, name) for name in self._names()}
+
+    def array(self, name: str | None = None) -> StoredArray:
+        if not self.has_names and isinstance(top := self._entry("/"), StoredArray):
+            return top
+        entries, name = self.entries(), name.strip("/") if name else None
+        if name and name in entries and isinstance(found := entries[name](), StoredArray):
+            return found
+        arrays = {
+            key: e for key, opener in entries.items() if isinstance(e := opener(), StoredArray)
+        }
+        return arrays[chosen_name(self.path, name, arrays)]
+
+    def describe(self, name: str | None = None) -> Description:
+        kind = f"Zarr {3 if (self.path / 'zarr.json').is_file() else 2}"
+        try:
+            if name is not None or not self.has_names:
+                array = self.array(name)
+                assert isinstance(array, _Array)
+                return array.describe(self.path.name, f"{kind} array")
+        except UnreadableError as error:
+            return Description(self.path.name, kind, problems=(str(error),))
+        names, entries, problems = list(self._names()), {}, []
+        for key in names[:_MAX_ROWS]:
+            try:
+                entries[key] = self._entry(key)
+            except UnreadableError as error:
+                problems.append(str(error))
+        columns = ("shape", "dtype", "dimensions", "chunks", "shards", "codecs")
+        arrays = {key: entry for key, entry in entries.items() if isinstance(entry, _Array)}
+        rows = tuple((key, *(x.facts().get(c, "") for c in columns)) for key, x in arrays.items())
+        more = counted(len(names) - _MAX_ROWS, "more object") if len(names) > _MAX_ROWS else ""
+        sections = (Table("Arrays", ("array", *columns), rows, omitted=more), *_attributes(entries))
+        facts = {"groups and arrays": f"{len(names):,}"}
+        return Description(self.path.name, f"{kind} group", facts, sections, tuple(problems))
+
+
+def _attributes(entries: Mapping[str, Entry]) -> list[Section]:
+    rows = [
+        (name, key, text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT))
+        for name, entry in entries.items()
+        for key, value in entry.attributes().items()
+        if (text := json.dumps(value, ensure_ascii=False))
+    ]
+    more = counted(len(rows) - _MAX_ROWS, "more attribute") if len(rows) > _MAX_ROWS else ""
+    table = Table("Attributes", ("of", "name", "value"), tuple(rows[:_MAX_ROWS]), omitted=more)
+    return [table] if rows else []
+
+
+@contextmanager
+def _reported(label: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (FormatError, MemoryError):
+        raise
+    except Exception as error:  # each codec has errors of its own
+        raise UnreadableError(label, f"{what}: {error!s:.200}") from None
+
+
+class _Array(StoredArray):
+    grain: tuple[int, ...]
+
+    def __init__(self, label: str, folder: Path, array: Any, prefix: str) -> None:
+        self._folder, self._array, self._prefix = folder, array, prefix
+        self.shape, self.dtype, self.grain = array.shape, array.dtype, array.chunks
+        self._metadata = array.metadata.to_dict()
+        self._codecs = list(_codecs(self._metadata))
+        self._axes = tuple(range(len(self.shape)))  # of a stored chunk, from the slowest on
+        for name, settings in self._codecs:
+            if name == "transpose":
+                self._axes = tuple(self._axes[axis] for axis in settings["order"])
+        if self._metadata.get("order") == "F":
+            self._axes = self._axes[::-1]
+        self.order = "F" if len(self.shape) > 1 and self._axes[-1] == 0 else "C"
+        descr = self.dtype.descr if self.dtype.names else dtype_code(self.dtype)
+        fields = {**Group(label, "Zarr", self.attributes()).fields, "kind": "array", **self.facts()}
+        super().__init__(
+            label, fields | {"descr": repr(descr), "fortran_order": str(self.order == "F")}
+        )
+
+    def attributes(self) -> dict[str, Any]:
+        return {key: value for key, value in self._array.attrs.items() if key != _DIMENSIONS}
+
+    def dimension_names(self) -> tuple[str, ...]:
+        names = self._metadata.get("dimension_names") or self._array.attrs.get(_DIMENSIONS)
+        is_sound = isinstance(names, list | tuple) and len(names) == len(self.shape)
+        return tuple(str(name or "") for name in names) if is_sound else ()
+
+    def facts(self) -> dict[str, str]:
+        facts = {
+            "shape": str(self.shape),
+            "dtype": dtype_name(self.dtype) if self.dtype.kind != "T" else "text",
+            "dimensions": ", ".join(name or "?" for name in self.dimension_names()),
+            "chunks": str(self.grain),
+            "shards": str(self._array.shards or ""),
+            "codecs": ", ".join(name for name, _ in self._codecs) or "none",
+            "order in a chunk": self.order,
+            "fill value": str(self._array.fill_value),
+        }
+        return {key: value for key, value in facts.items() if value}
+
+    def read_into(self, out: Array, box: Block) -> None:
+        if "pickle" in json.dumps(self._codecs, default=str).lower():
+            raise UnreadableError(self.label, "its chunks are pickles, which are never loaded")
+        if self._chunk_bytes > _MAX_CHUNK_BYTES:
+            raise UnreadableError(
+                self.label, f"a chunk is past the limit of {byte_size(_MAX_CHUNK_BYTES)}"
+            )
+        for piece, place in pieces(box, self.grain, self.dtype) if out.size else ():
+            try:
+                copy_into(out[piece or ...], np.asarray(self._array[place or ...]))
+            except Exception:
+                self._blame_chunk(place)
+                raise
+
+    def _blame_chunk(self, box: Block) -> None:
+        """The library does not say which chunk failed, so ask for one element of each."""
+        starts = (
+            range(s.start - s.start % n, s.stop, n) for s, n in zip(box, self.grain, strict=True)
+        )
+        for corner in itertools.product(*starts):
+            with _reported(
+                self.label, f"the chunk at {corner}, in {self._file(corner)!r}, is corrupt"
+            ):
+                self._array[corner]
+
+    @cached_property
+    def _chunk_bytes(self) -> int:
+        return math.prod(self.grain) * self.dtype.itemsize
+
+    def _file(self, index: tuple[int, ...]) -> str:
+        sides = self._array.shards or self.grain
+        return str(
+            self._array.metadata.encode_chunk_key(tuple(map(int.__floordiv__, index, sides)))
+        )
+
+    def _strides(self) -> tuple[int, ...]:
+        """Within a decoded chunk."""
+        steps = contiguous_strides(
+            [self.grain[axis] for axis in self._axes], self.dtype.itemsize, "C"
+        )
+        return tuple(steps[self._axes.index(axis)] for axis in range(len(steps)))
+
+    def locate(self, index: Index) -> Location:
+        """A store has no offsets of its own, so the answer is in a chunk's file, and not exact."""
+        index = checked_index(index, self.shape)
+        key = self._file(index)
+        if not (place := self._chunk_place(self._folder / key, index)):
+            cause = "has no bytes: its chunk was never written, and reads as the fill value"
+            raise ValueError(f"{self.label}: element {list(index)} {cause}")
+        within = tuple(map(int.__mod__, index, self.grain))
+        where = f"in the file {self._prefix}{key}"
+        layout = ("transpose", "bytes", "sharding_indexed")
+        if filters := [name for name, _ in self._codecs if name not in layout]:
+            note = (
+                f"{where}, the chunk that holds the element; it is encoded ({', '.join(filters)})"
+            )
+            return Location(*place, exact=False, note=note)
+        found = locate_element(within, self.grain, self._strides(), self.dtype.itemsize, place[0])
+        return replace(found, exact=False, note=f"{where}: {found.note}")
+
+    def _chunk_place(self, path: Path, index: tuple[int, ...]) -> tuple[int, int] | None:
+        """The offset and the length of an element's chunk in its file."""
+        if not path.is_file():
+            return None
+        with File.open(path) as file:
+            if not self._array.shards:
+                return 0, file.size
+            sharding = dict(self._codecs)["sharding_indexed"]
+            grid = tuple(map(int.__floordiv__, self._array.shards, self.grain))
+            cell = [i // side % n for i, side, n in zip(index, self.grain, grid, strict=True)]
+            checksums = 4 * (len(sharding["index_codecs"]) - 1)
+            at_end = sharding.get("index_location", "end") == "end"
+            start = file.size - 16 * math.prod(grid) - checksums if at_end else 0
+            pair = (
+                file.read(start + offset_of(cell, contiguous_strides(grid, 16, "C")), 16)
+                if start >= 0
+                else b""
+            )
+            offset, length = struct.unpack("<2Q", pair) if len(pair) == 16 else (file.size, 1)
+            if offset != _NEVER_WRITTEN and offset + length > file.size:
+                raise FormatError(path, "the shard is cut off, or its index is damaged")
+        return None if offset == _NEVER_WRITTEN else (offset, length)
+
+    def describe(self, name: str, kind: str) -> Description:
+        sections, problems = _attributes({self._prefix.rstrip("/") or "/": self}), []
+        shape = tuple(map(min, self.grain, self.shape))
+        if all(shape) and self._chunk_bytes <= REACH_BYTES and not self.dtype.hasobject:
+            chunk = np.zeros(self.grain, self.dtype, "F" if self.order == "F" else "C")
+            try:
+                box = tuple(slice(0, side) for side in shape)
+                self.read_into(chunk[box or ...], box)
+                data = chunk.astype(self._stored_dtype()).tobytes("A")
+                layout = self.grain, self._stored_dtype(), self.order
+                title = "Elements of the first chunk, decoded"
+                corner = leading_elements(*layout, 0, lambda at, n: data[at : at + n], title)
+                if list(self._axes) in (sorted(self._axes), sorted(self._axes, reverse=True)):
+                    sections.insert(0, replace(corner, unpacked=True))
+            except UnreadableError as error:
+                problems.append(without_file(error))
+        return Description(name, kind, self.facts(), tuple(sections), tuple(problems))
+
+    def _stored_dtype(self) -> np.dtype[Any]:
+        endian = dict(self._codecs).get("bytes", {}).get("endian")
+        return self.dtype.newbyteorder(">" if endian == "big" else "<") if endian else self.dtype
+
+
+def _codecs(metadata: Mapping[str, Any]) -> Iterator[Codec]:
+    """In the order in which they were applied, those within a shard included."""
+    for codec in (*(metadata.get("filters") or ()), metadata.get("compressor")):  # version 2
+        if codec:
+            settings = codec if isinstance(codec, dict) else codec.get_config()
+            yield settings["id"], settings
+    for codec in metadata.get("codecs", ()):
+        settings = codec.get("configuration", {})
+        if codec["name"] == "sharding_indexed":
+            yield from _codecs(settings)
+        yield codec["name"], settings

@@ -1,0 +1,126 @@
+"""Stores that the `zarr` library wrote, of both versions."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+from support.npy import bytes_at, elements_of, noise
+
+import colmajor as cm
+from colmajor.tools import describe
+
+A = noise((7, 6, 5), "<i4")
+TRANSPOSE = {"name": "transpose", "configuration": {"order": [2, 0, 1]}}
+BIG_ENDIAN = {"name": "bytes", "configuration": {"endian": "big"}}
+LAYOUTS = {
+    "2": {"zarr_format": 2},
+    "2 in F order": {"zarr_format": 2, "order": "F"},
+    "3": {},
+    "3 transposed": {"filters": [TRANSPOSE]},
+    "3 big-endian": {"serializer": BIG_ENDIAN},
+    "3 in shards": {"shards": (6, 4, 4)},
+    "3 with the index first": {"shards": {"shape": (6, 4, 4), "index_location": "start"}},
+}
+every_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", A)
+
+
+def stored(path="a.zarr", name=None, **options):
+    zarr.create_array(path, name=name, shape=A.shape, dtype=A.dtype, chunks=(3, 2, 4), **options)[
+        ...
+    ] = A
+    return Path(path)
+
+
+@every_layout
+def test_values_and_their_bytes(layout):
+    path = stored(name="g/x", compressors=None, **layout)
+    assert cm.diff(path, "a.npy").values_equal
+    in_file = A.astype(">i4" if "serializer" in layout else "<i4")
+    for index in [(0, 0, 0), (4, 3, 1), (6, 5, 4)]:
+        place = cm.locate(path, index, dataset="g/x")
+        chunk = path / place.note.removeprefix("in the file ").partition(":")[0]
+        assert chunk.read_bytes()[place.offset :][: place.length] == bytes_at(in_file, index)
+    for element in elements_of(describe(path, dataset="g/x")):
+        assert element.data == bytes_at(in_file, element.index)
+
+
+@every_layout
+def test_a_compressed_array_without_a_group(layout):
+    path = stored(**layout)
+    cm.convert(path, "b.npz", memory=100)
+    np.testing.assert_array_equal(np.load("b.npz")["a"], A)
+    assert "encoded (zstd)" in cm.locate(path, (1, 1, 1)).note
+    assert describe(path).facts["chunks"] == "(3, 2, 4)"
+
+
+def test_dimension_names_of_both_versions():
+    stored("3.zarr", "x", dimension_names=["time", None, "lon"])
+    stored("2.zarr", "x", zarr_format=2, attributes={"_ARRAY_DIMENSIONS": ["time", "lat", "lon"]})
+    assert "time, ?, lon" in str(cm.inspect("3.zarr"))
+    assert "time, lat, lon" in str(cm.inspect("2.zarr"))
+
+
+def test_fortran_order_is_a_transpose_codec():
+    cm.convert("a.npy", "f.zarr", order="F", chunks=(-1, -1, -1))
+    assert Path("f.zarr/a/c/0/0/0").read_bytes() == A.tobytes("F")
+    cm.convert("a.npy", "f.zarr", dataset="b", overwrite=True)
+    assert list(zarr.open_group("f.zarr")) == ["b"]
+    Path("f.zarr/b/c/notes.txt").touch()
+    with pytest.raises(FileExistsError, match=r"notes\.txt"):
+        cm.convert("a.npy", "f.zarr", overwrite=True)
+
+
+def test_two_stores():
+    stored(name="x")
+    shutil.copytree("a.zarr", "b.zarr")
+    assert cm.diff("a.zarr", "b.zarr").identical
+    Path("b.zarr/x/c/1/0/0").unlink()
+    assert cm.diff("a.zarr", "b.zarr").members["x"].first_index == (3, 0, 0)
+    with pytest.raises(ValueError, match="never written"):
+        cm.locate("b.zarr", (3, 0, 0))
+    Path("b.zarr/x/c/1/0/0").write_bytes(b"junk")
+    assert cm.diff("a.zarr", "b.zarr").values_equal is None
+    with pytest.raises(cm.FormatError, match=r"chunk at \(3, 0, 0\), in 'c/1/0/0', is corrupt"):
+        cm.convert("b.zarr", "b.npy")
+
+
+def test_damaged_metadata_hides_no_other_array():
+    stored(name="x")
+    stored(name="y")
+    Path("a.zarr/x/zarr.json").write_text("{")
+    description = describe("a.zarr")
+    assert [row[0] for row in description.sections[0].rows] == ["y"]
+    assert "['x']: its metadata cannot be read" in description.problems[0]
+    assert cm.diagnose("a.zarr", A, dataset="y").equal
+
+
+@pytest.mark.parametrize("dtype", ["<i4", "|O"])
+@pytest.mark.parametrize("place", ["filters", "compressor"])
+def test_a_pickle_is_never_loaded(place, dtype, capsys):
+    path = stored(zarr_format=2, compressors=None)
+    metadata = json.loads((path / ".zarray").read_text())
+    codec = {"id": "pickle", "protocol": pickle.HIGHEST_PROTOCOL}
+    metadata[place] = [codec] if place == "filters" else codec
+    (path / ".zarray").write_text(json.dumps(metadata | {"dtype": dtype}))
+    (path / "0.0.0").write_bytes(b"cbuiltins\nprint\n(Vloaded\ntR.")
+    assert "pickle" in describe(path).problems[0]
+    with pytest.raises(cm.FormatError, match="pickle"):
+        cm.convert(path, "b.npy")
+    assert not capsys.readouterr().out
+
+
+def test_a_name_cannot_leave_the_store():
+    np.savez("evil.npz", **{"../outside": A})
+    with pytest.raises(ValueError, match=r"b\.zarr"):
+        cm.convert("evil.npz", "b.zarr")
+    assert sorted(path.name for path in Path().iterdir()) == ["a.npy", "evil.npz"]
