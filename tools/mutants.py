@@ -12,9 +12,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from colmajor.course._lessons import LESSONS
-from colmajor.course._mutants import read_equivalents
-from colmajor.course._mutation import CRASHED, HUNG, counts, findings, try_mutants
+from colmajor.course._lessons import BUILT_IN, LESSONS
+from colmajor.course._verifying import counts, findings, read_equivalents, try_mutants
 
 EQUIVALENT = Path(__file__).resolve().parents[1] / "tests/course/equivalent-mutants.toml"
 
@@ -46,11 +45,11 @@ def main():
     lessons = [lesson for lesson in LESSONS if names & {e.name for e in lesson.exercises}]
     outcomes = []
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        results = pool.map(lambda lesson: try_mutants(lesson, names), lessons)
+        results = pool.map(lambda lesson: try_mutants(BUILT_IN, lesson, names), lessons)
         for lesson, found in zip(lessons, results, strict=True):
             print(f"# {lesson.name}: {counts(found, equivalent)}", flush=True)
             for mutant, fate in found:
-                if fate in (HUNG, CRASHED):
+                if fate in ("hung", "crashed"):
                     print(f"#   {fate} in {mutant.exercise}: {mutant.diff}", flush=True)
             outcomes += found
     untried = pick([]) - {mutant.exercise for mutant, _ in outcomes}

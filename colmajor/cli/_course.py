@@ -1,4 +1,4 @@
-"""The commands for teaching: lab, handout, progress, grade, autograder and doctor."""
+"""The commands for teaching: lab, handout, progress, grade, autograder, verify and doctor."""
 
 import argparse
 import math
@@ -80,6 +80,18 @@ def add_commands(commands: Commands) -> None:
     _add_limits(autograder)
     autograder.add_argument("--overwrite", action="store_true", help="replace it if it exists")
     autograder.set_defaults(run=_autograder)
+
+    verify = commands.add_parser(
+        "verify",
+        help="test the checks of your own course",
+        description="Show that each model answer in DIR passes, each stub fails and each student's "
+        "copy runs, and list the mutants of the answers that pass too. The exit code is 1 if "
+        "there is a fault; a surviving mutant is none.",
+    )
+    verify.add_argument("course", metavar="DIR", type=as_path, help="your notebooks and checks")
+    verify.add_argument("--lessons", metavar="LIST", help="only these, as in 1,2,4-6")
+    _add_limits(verify)
+    verify.set_defaults(run=_verify)
 
     doctor = commands.add_parser(
         "doctor",
@@ -220,6 +232,16 @@ def _autograder(arguments: argparse.Namespace) -> int:
     total = float(sum(points.values()))
     print(f"{printable(str(arguments.target))}: written. Set the autograder's points to {total:g}.")
     return 0
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    from colmajor.course._grading import Limits
+    from colmajor.course._verifying import Verification
+
+    verification = Verification(_course(arguments), Limits(arguments.timeout, arguments.memory))
+    for line in verification.report():
+        print(printable(line), flush=True)
+    return 1 if verification.faults else 0
 
 
 def _doctor(arguments: argparse.Namespace) -> int:

@@ -1,7 +1,8 @@
 """What the lessons call: the checker, its hints, progress, sample files and measuring tools.
 
 ``%load_ext colmajor.course`` adds a ``%%cython`` cell magic that builds in a scratch folder and,
-where there is no C compiler, says so and goes on.
+where there is no C compiler, says so and goes on. `exercise` and `Wrong` are for an instructor
+who writes checks.
 
 >>> from colmajor.course import check
 >>> def from_big_endian(data):
@@ -10,7 +11,9 @@ where there is no C compiler, says so and goes on.
 ✓ from_big_endian passed.
 """
 
+from colmajor.course._authoring import exercise
 from colmajor.course._check import check, hint, mystery
+from colmajor.course._evidence import Wrong
 from colmajor.course._folders import sample, scratch
 from colmajor.course._magic import load_ipython_extension
 from colmajor.course._measure import best_time, peak_memory
@@ -18,9 +21,11 @@ from colmajor.course._parts import available
 from colmajor.course._progress import progress, recap
 
 __all__ = [
+    "Wrong",
     "available",
     "best_time",
     "check",
+    "exercise",
     "hint",
     "load_ipython_extension",
     "mystery",

@@ -77,7 +77,7 @@ def judge(exercise: Exercise, answer: object, notebook: Mapping[str, object]) ->
 
 
 def hint(answer: Callable[..., Any] | str) -> Hints:
-    """Give one more of an exercise's three hints each time it is called.
+    """Give one more of an exercise's hints each time it is called.
 
     Parameters
     ----------
@@ -95,6 +95,8 @@ def hint(answer: Callable[..., Any] | str) -> Hints:
     exercise = find_exercise(name)
     if exercise is None:
         return Hints(f"No exercise is called {name}.", (_advice(name),))
+    if not exercise.hints:
+        return Hints(f"{name} has no hints.", ())
     _hints_asked[name] += 1
     steps, total = exercise.hints[: _hints_asked[name]], len(exercise.hints)
     more = " Run this again for the next." if len(steps) < total else ""

@@ -1,4 +1,4 @@
-"""An exercise: a name, a level, three hints and a checker."""
+"""An exercise: a name, a level, hints and a checker."""
 
 import itertools
 import re
@@ -23,7 +23,7 @@ Checker = Callable[[Trial], None]
 class Exercise:
     name: str
     level: Level
-    hints: tuple[str, str, str]
+    hints: tuple[str, ...]
     checker: Checker
     needs: str | None  # an optional part
     mystery: MakeMystery | None
@@ -58,7 +58,7 @@ class Exercise:
             _repeatable(detail.strip(), folder),
             mistake.picture,
             "" if mistake.headline == UNANSWERED else _repeatable(case.tried, folder),
-            offers_hint=True,
+            offers_hint=bool(self.hints),
         )
 
 

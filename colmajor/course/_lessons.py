@@ -19,6 +19,7 @@ from colmajor.course._student_copy import read_notebook
 
 INDEX = "00-index"
 CHECKS = "colmajor_checks.py"
+CALL = r"""(?m)^[^#\n]*?(?<!def )\bcheck\(\s*["']?(\w+)"""  # of `check`, in a notebook
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def open_course(folder: Path | None) -> Course:
         raise ValueError(f"{folder}: holds no lesson; each is a notebook beside {CHECKS}")
     code = {path.stem: _code(path) for path in sorted(paths, key=_by_number)}
     homes: dict[str, str] = {}
-    for pattern in (r"""\bcheck\(\s*["']?(\w+)""", r"(?m)^(?:def|class) +(\w+)"):
+    for pattern in (CALL, r"(?m)^(?:def|class) +(\w+)"):
         for lesson, text in code.items():
             homes |= {name: lesson for name in re.findall(pattern, text) if name not in homes}
     checks = read_checks(folder / CHECKS)

@@ -12,7 +12,7 @@ _table        the marks as CSV, and as a summary
 
 from colmajor.course._grading._cache import current_verdicts
 from colmajor.course._grading._grade import Grades, Mark, grade
-from colmajor.course._grading._runner import Limits
+from colmajor.course._grading._runner import Limits, Runner
 from colmajor.course._grading._students import Student
 from colmajor.course._grading._submissions import Attempt
 from colmajor.course._grading._table import (
@@ -29,6 +29,7 @@ __all__ = [
     "Grades",
     "Limits",
     "Mark",
+    "Runner",
     "Student",
     "as_csv",
     "as_text",

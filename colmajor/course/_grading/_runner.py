@@ -28,8 +28,9 @@ import psutil
 from colmajor._text import byte_size
 from colmajor.course._cells import IN_GRADER, assigns, defines
 from colmajor.course._grading._files import copy_into
-from colmajor.course._grading._submissions import Submission
-from colmajor.course._lessons import CHECKS, Course
+from colmajor.course._grading._students import Student
+from colmajor.course._grading._submissions import Attempt, Content, Submission
+from colmajor.course._lessons import CHECKS, Course, Lesson
 from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
 
 _GLANCE = 0.02  # seconds between two looks at the process
@@ -84,10 +85,19 @@ class Runner:
 
     def run(self, submission: Submission) -> dict[str, Outcome]:
         """Return the outcome of each of the submission's exercises."""
+        return self._run(submission)[0]
+
+    def run_code(
+        self, code: Sequence[str], lessons: tuple[Lesson, ...] = ()
+    ) -> tuple[dict[str, Outcome], dict[int, str]]:
+        """Run cells as a notebook that nobody handed in. Return also each error, by its cell."""
+        return self._run(Submission(Student(""), Attempt(""), Content(lessons, tuple(code))))
+
+    def _run(self, submission: Submission) -> tuple[dict[str, Outcome], dict[int, str]]:
         lessons, code, fault = submission.content
         names = [exercise.name for lesson in lessons for exercise in lesson.exercises]
         if fault:
-            return {name: Outcome(Verdict(name, fault)) for name in names}
+            return {name: Outcome(Verdict(name, fault)) for name in names}, {}
         stopped: dict[str, tuple[str, str]] = {}
         while True:
             log, cause = self._run_once(submission, names, stopped)
@@ -97,7 +107,7 @@ class Runner:
         if not log.is_done:
             detail = f"The notebook could not be run to its end: {cause[0]}. {cause[1]}"
             log.checks += [_Check(Verdict(n, NOT_CHECKED, detail), "end", len(code)) for n in names]
-        return {name: _decide(name, code, log) for name in names}
+        return {name: _decide(name, code, log) for name in names}, log.errors
 
     def _run_once(
         self, submission: Submission, names: list[str], stopped: dict[str, tuple[str, str]]

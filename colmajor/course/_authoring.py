@@ -1,0 +1,40 @@
+"""The decorator with which an instructor writes checks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+from colmajor._text import close_names
+from colmajor.course._exercise import Exercise, Level
+from colmajor.course._parts import PARTS
+
+
+def exercise(
+    level: Level, *, hints: Sequence[str] = (), needs: str | None = None
+) -> Callable[[Callable[[Any], None]], object]:
+    """Make a function in ``colmajor_checks.py`` the check of the answer that has its name.
+
+    The function is given a trial of the answer, and returns if the answer is right. The manual
+    lists what a trial can do.
+
+    Parameters
+    ----------
+    level : {"warm-up", "core", "hard"}
+    hints : sequence of str, optional
+        From a nudge to nearly the answer. `hint` gives them one at a time.
+    needs : str, optional
+        A part that `available` knows, such as ``"compiler"``. Without it, nothing is checked.
+
+    Examples
+    --------
+    >>> from colmajor.course import Wrong, exercise
+    >>> @exercise("core", hints=["A slice's step may be -1."])
+    ... def mirror(t):
+    ...     for a in t.each(t.arrays()):
+    ...         t.expect(t.call(a), a[:, ::-1], Wrong(a[::-1], "it is upside down"))
+    """
+    if level not in get_args(Level):
+        raise ValueError(f'give a level, as in @exercise("core"); they are {get_args(Level)}')
+    if needs is not None and needs not in PARTS:
+        raise ValueError(f"no part is called {needs!r}; {close_names(needs, PARTS)}")
+    steps = (hints,) if isinstance(hints, str) else tuple(hints)
+    return lambda checker: Exercise(checker.__name__, level, steps, checker, needs, None)

@@ -1,0 +1,120 @@
+"""Find what is wrong with a course before its students do."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from colmajor._text import counted
+from colmajor.course._cells import code_to_run, read_cells
+from colmajor.course._grading import Limits, Runner
+from colmajor.course._lessons import CALL, CHECKS, Course, Lesson, open_course, read_checks
+from colmajor.course._student_copy import read_notebook, student_copy
+from colmajor.course._verdict import NOT_CHECKED, Verdict
+from colmajor.course._verifying._mutants import read_equivalents
+from colmajor.course._verifying._mutation import Outcome, counts, findings, try_mutants
+
+EQUIVALENTS = "equivalent-mutants.toml"
+
+
+@dataclass
+class Verification:
+    """`report` does the work as it goes, and counts the `faults`."""
+
+    course: Course
+    limits: Limits
+    faults: int = 0
+    _outcomes: list[Outcome] = field(default_factory=list)
+
+    def report(self) -> Iterator[str]:
+        whole = open_course(self.course.source)
+        equivalent = read_equivalents(whole.folder / EQUIVALENTS)
+        with tempfile.TemporaryDirectory(prefix="colmajor-", ignore_cleanup_errors=True) as folder:
+            runner = Runner(self.course, self.limits, Path(folder))
+            for lesson in self.course.lessons:
+                yield lesson.name
+                yield from (f"  {line}" for line in self._lesson(lesson, runner, equivalent))
+        for name in read_checks(whole.folder / CHECKS):
+            if not whole.find(name):
+                yield self._fault(f"{name}: no lesson has check({name})")
+        tried = {mutant.exercise for mutant, _ in self._outcomes}
+        equivalent = {one for one in equivalent if one[0] in tried or not whole.find(one[0])}
+        if survivors := list(findings(self._outcomes, equivalent)):
+            yield ""
+            yield "Make the check refuse each survivor or, if it is as right as your answer, copy"
+            yield f"its line into {EQUIVALENTS} and give the reason between the quotes."
+            yield from ("", *survivors)
+        yield ""
+        if kept := _not_handed_out(whole):
+            yield f"Not handed out: {', '.join(kept)}."
+        yield f"{counted(self.faults, 'fault')}. {counts(self._outcomes, equivalent)}."
+
+    def _lesson(
+        self, lesson: Lesson, runner: Runner, equivalent: set[tuple[str, str]]
+    ) -> Iterator[str]:
+        copy = runner.workshop / lesson.notebook.name
+        copy.write_text(json.dumps(student_copy(lesson.notebook)), encoding="ascii")
+        models, errors = _run(runner, lesson, lesson.notebook)
+        yield from self._runs("your notebook", errors)
+        stubs, errors = _run(runner, lesson, copy)
+        yield from self._runs("the student's copy", errors)
+        code = "\n".join(cell.source for cell in read_cells(copy))
+        for name in dict.fromkeys(re.findall(CALL, code)):
+            if name not in read_checks(lesson.folder / CHECKS):
+                yield self._fault(f"{name}: {CHECKS} has no such check, so it earns no mark")
+        sound = [name for name in models if models[name] and not stubs[name]]
+        try:
+            outcomes = try_mutants(self.course, lesson, sound) if sound else []
+        except ValueError as error:
+            outcomes = []
+            yield self._fault(str(error))
+        self._outcomes += outcomes
+        for name, model in models.items():
+            if name in sound:
+                yield f"✓ {name}: the model answer passes, and the stub fails"
+                own = [outcome for outcome in outcomes if outcome.mutant.exercise == name]
+                yield f"  {counts(own, equivalent)}"
+            elif model:
+                yield self._fault(f"{name}: the stub passes. Are the solution's markers there?")
+            else:
+                what = "is not checked" if model.headline == NOT_CHECKED else "fails"
+                yield self._fault(f"{name}: the model answer {what}: {model.headline}")
+                lines = [model.tried and f"Tried `{model.tried}`.", *model.detail.splitlines()]
+                yield from (f"  {line}" for line in lines if line)
+
+    def _runs(self, notebook: str, errors: list[tuple[str, str]]) -> Iterator[str]:
+        if not errors:
+            yield f"✓ {notebook} runs"
+        for cell, error in errors:
+            start = cell.strip().partition("\n")[0]
+            yield self._fault(f"{notebook} stops at the cell that begins `{start}`")
+            yield f"  {error.rstrip(': ')}"
+            if error.startswith("NotImplementedError"):
+                yield "  The cell needs an answer, so Run All would end there."
+
+    def _fault(self, text: str) -> str:
+        self.faults += 1
+        return f"✗ {text}"
+
+
+def _run(
+    runner: Runner, lesson: Lesson, path: Path
+) -> tuple[dict[str, Verdict], list[tuple[str, str]]]:
+    """Return the grader's verdicts on a notebook, and each cell that fails, with its error."""
+    code = code_to_run(read_cells(path), [lesson])
+    outcomes, errors = runner.run_code(code, (lesson,))
+    meant = {
+        cell["source"]
+        for cell in read_notebook(path)["cells"]
+        if "raises-exception" in cell["metadata"].get("tags", ())
+    }
+    unmeant = [(code[at], error) for at, error in errors.items() if code[at] not in meant]
+    return {name: outcome.verdict for name, outcome in outcomes.items()}, unmeant
+
+
+def _not_handed_out(course: Course) -> list[str]:
+    given = {place.parts[0] for _, place in course.files()} | {EQUIVALENTS, "requirements.txt"}
+    names = sorted(path.name for path in course.folder.iterdir())
+    return [name for name in names if name not in given and not name.startswith((".", "__"))]
