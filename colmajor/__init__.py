@@ -13,7 +13,7 @@ from colmajor.errors import FormatError
 
 if _typing.TYPE_CHECKING:
     from colmajor import caffe, course, hdf5, idx, keras, npy, views
-    from colmajor.memory import copy
+    from colmajor.memory import copy, reorder_in_place
     from colmajor.raw import Raw
     from colmajor.tools import convert, diagnose, diff, locate
     from colmajor.views import hexdump, inspect
@@ -39,5 +39,6 @@ __all__ = [
     "keras",
     "locate",
     "npy",
+    "reorder_in_place",
     "views",
 ]

@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TESTS = [
     "tests/memory/test_copy.py",
+    "tests/memory/test_in_place.py",
     "tests/memory/test_kernel_builds.py",
     "tests/hdf5/test_read.py",
     "tests/hdf5/test_read_traps.py",

@@ -39,6 +39,7 @@ if _typing.TYPE_CHECKING:
         largest_error as largest_error,
         unequal as unequal,
     )
+    from colmajor.memory._in_place import reorder_in_place as reorder_in_place
     from colmajor.memory._kernel import strided_copy as strided_copy
     from colmajor.memory._strides import (
         Index as Index,
