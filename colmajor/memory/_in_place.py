@@ -119,7 +119,7 @@ def _all_or_nothing(do: Callable[[], None], undo: Callable[[], None]) -> None:
     if threading.current_thread() is not threading.main_thread():  # where all handlers run
         do()
         return
-    handlers = {n: h for n in signal.valid_signals() if callable(h := signal.getsignal(n))}
+    handlers = {int(n): h for n in signal.valid_signals() if callable(h := signal.getsignal(n))}
     held: set[int] = set()
     try:
         for number in handlers:
