@@ -15,7 +15,7 @@ if _typing.TYPE_CHECKING:
     from colmajor import caffe, course, hdf5, idx, keras, npy, views
     from colmajor.memory import copy, reorder_in_place
     from colmajor.raw import Raw
-    from colmajor.tools import convert, diagnose, diff, locate
+    from colmajor.tools import convert, diagnose, diff, element_at, locate
     from colmajor.views import hexdump, inspect
 else:
     # Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
@@ -32,6 +32,7 @@ __all__ = [
     "course",
     "diagnose",
     "diff",
+    "element_at",
     "hdf5",
     "hexdump",
     "idx",

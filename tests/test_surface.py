@@ -71,6 +71,7 @@ convert(source, dst, *, dataset=None, axes=None, order=None, dtype=None, chunks=
     compression=None, labels=None, memory=None, overwrite=False)
 diagnose(got, expected, *, dataset=None, rtol=0, atol=0)
 diff(path_a, path_b, *, dataset=None, rtol=0, atol=0)
+element_at(source, offset)
 hdf5.dask_array(dataset, *, order="F", dtype=None, axis=None, memory=None)
 hdf5.explain(dataset, selection=..., *, order="F", dtype=None, memory=None, threads=None)
 hdf5.iter_blocks(dataset, selection=..., *, order="F", dtype=None, axis=None, memory=None,

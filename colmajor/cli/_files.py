@@ -18,6 +18,9 @@ def add_commands(commands: Commands) -> None:
     inspect = command("inspect", "show what the bytes of a file mean")
     inspect.add_argument("file", help="a file or folder of any known format")
     inspect.add_argument("-d", "--dataset", metavar="NAME", help="one array, to look at closely")
+    inspect.add_argument(
+        "--at", type=byte_count, metavar="OFFSET", help="say what this byte belongs to"
+    )
     inspect.set_defaults(run=_inspect)
 
     locate = command("locate", "find the bytes of one element")
@@ -117,6 +120,8 @@ def _inspect(arguments: argparse.Namespace) -> int:
     from colmajor.tools import describe
     from colmajor.views import description_json, render
 
+    if arguments.at is not None:
+        return _element_at(arguments)
     description = describe(subject(arguments.file, arguments.raw), dataset=arguments.dataset)
     if arguments.json:
         _print_json(description_json(description))
@@ -130,13 +135,27 @@ def _inspect(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _element_at(arguments: argparse.Namespace) -> int:
+    from colmajor.tools import element_at
+    from colmajor.views import value_json
+
+    place = element_at(subject(arguments.file, arguments.raw), arguments.at)
+    if arguments.json:
+        _print_json(vars(place) | {"value": value_json(place.value)})
+    else:
+        print(place)
+    return 0
+
+
 def _locate(arguments: argparse.Namespace) -> int:
     from colmajor.tools import locate
+    from colmajor.views import value_json
 
     index = tuple(position for group in arguments.index for position in group)
     location = locate(subject(arguments.file, arguments.raw), index, dataset=arguments.dataset)
     if arguments.json:
-        _print_json(vars(location))
+        data = None if location.data is None else location.data.hex()
+        _print_json(vars(location) | {"value": value_json(location.value), "data": data})
     else:
         print(location)
     return 0

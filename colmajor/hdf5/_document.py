@@ -17,7 +17,7 @@ from colmajor.hdf5._attributes import attribute_fields, dimension_names, portabl
 from colmajor.hdf5._datatype import enum_labels
 from colmajor.hdf5._describe import describe, describe_object
 from colmajor.hdf5._guards import GuardedFile, ObjectID, address_of, name_of, reference_to
-from colmajor.hdf5._locate import locate
+from colmajor.hdf5._locate import element_at, locate
 from colmajor.hdf5._open import (
     H5PY_ERRORS,
     check_name_is_current,
@@ -139,6 +139,12 @@ class Hdf5Array(StoredArray):
             note = f"in {self._file.path.name}, by an external link: {location.note}"
             return replace(location, exact=False, note=note)
         return self._file.in_file(location)
+
+    def index_at(self, offset: int) -> tuple[tuple[int, ...], bool] | None:
+        origin = self._file.in_file(Location(0, 0))  # in an archive, this file begins further in
+        if self._linked or not origin.exact:
+            return None
+        return element_at(self._storage, offset - origin.offset)
 
     def attributes(self) -> Mapping[str, Any]:
         return portable_attributes(self._storage.dataset)

@@ -16,7 +16,7 @@ from colmajor.hdf5._open import damage_reported
 from colmajor.hdf5._sources import VirtualDataset, segments
 from colmajor.hdf5._storage import Shape, Storage
 from colmajor.hdf5._walk import find
-from colmajor.memory import Index, checked_index, contiguous_strides, offset_of
+from colmajor.memory import Index, checked_index, contiguous_strides, index_at, offset_of
 from colmajor.storage import Location, locate_element
 
 
@@ -34,6 +34,31 @@ def locate(storage: Storage, index: Index) -> Location:
             return _IN_LAYOUT[storage.layout](storage, position)
     except _NoBytes as error:
         raise ValueError(f"{file.path}: element {list(position)} {error}") from None
+
+
+def element_at(storage: Storage, offset: int) -> tuple[Shape, bool] | None:
+    """See `StoredArray.index_at`."""
+    file = storage.file
+    with damage_reported(file.path, f"cannot find what is at byte {offset}", file.explain):
+        if storage.layout == "chunked" and (chunk := storage.chunk_at(offset)):
+            if storage.applied(chunk):
+                return chunk.corner, False
+            corner, shape, start, length = (
+                chunk.corner,
+                storage.chunk_shape,
+                chunk.offset,
+                chunk.length,
+            )
+        elif block := storage.block():
+            corner, shape, (start, length) = (0,) * len(storage.shape), storage.shape, block
+        else:
+            return None
+    if not 0 <= offset - start < length:
+        return None
+    within = index_at((offset - start) // (length // math.prod(shape)), shape, "C")
+    index = tuple(map(int.__add__, corner, within))
+    # At the dataset's edge, a chunk has room for elements that do not exist.
+    return (index, True) if all(map(int.__lt__, index, storage.shape)) else (corner, False)
 
 
 def _in_one_piece(storage: Storage, index: Shape) -> Location:

@@ -185,6 +185,24 @@ class Storage:
                 break
         return [found[corner] for corner in sorted(found)]
 
+    def chunk_at(self, offset: int) -> Chunk | None:
+        """The chunk that holds a byte. The library's list only says which ones to try."""
+        listed: list[h5d.StoreInfo] = []
+        if hasattr(self.dataset, "chunk_iter"):
+            self.dataset.chunk_iter(listed.append)
+        else:
+            listed += map(self.dataset.get_chunk_info, range(self.dataset.get_num_chunks()))
+        addresses = (offset, offset - self.file.superblock.start)
+        hints = [x for x in listed if any(0 <= at - x.byte_offset < x.size for at in addresses)]
+        if not hints:
+            return None
+        corners = itertools.chain(
+            (x.chunk_offset for x in hints if all(map(int.__lt__, x.chunk_offset, self.shape))),
+            self._first_cells(len(listed) * _CELLS_TRIED),  # in case it has the corners wrong
+        )
+        chunks = filter(None, map(self.chunk, corners))
+        return next((x for x in chunks if 0 <= offset - x.offset < x.length), None)
+
     def _first_cells(self, wanted: int) -> Iterator[Shape]:
         for number in range(min(math.prod(self.grid), wanted + _CELLS_TRIED)):
             cell = index_at(number, self.grid, "C")

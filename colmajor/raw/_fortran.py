@@ -85,16 +85,16 @@ class _Chain(Source):
     size: int
 
     def __init__(self, parts: list[Window]) -> None:
-        self.name, self.start, self._parts = parts[0].name, parts[0].start, parts
+        self.name, self.start, self.parts = parts[0].name, parts[0].start, parts
         *self._starts, self.size = itertools.accumulate((part.size for part in parts), initial=0)
 
     def read_some(self, buffer: memoryview, offset: int) -> int:
         number = bisect_right(self._starts, offset) - 1
-        return self._parts[number].read_some(buffer, offset - self._starts[number])
+        return self.parts[number].read_some(buffer, offset - self._starts[number])
 
     def in_file(self, location: Location) -> Location:
         number = bisect_right(self._starts, location.offset) - 1
-        part, within = self._parts[number], location.offset - self._starts[number]
+        part, within = self.parts[number], location.offset - self._starts[number]
         note = f"{location.note}, and the markers of {counted(number, 'subrecord')} before it"
         length = min(location.length, part.size - within)
         if length < location.length:
@@ -147,7 +147,15 @@ class _FortranFile(Document):
 
     def describe(self, name: str | None = None) -> Description:
         if name is not None:
-            return describe_flat(self.array(name), self.path.name, "a Fortran record, as bytes")
+            array = self.array(name)
+            found = describe_flat(array, self.path.name, "a Fortran record, as bytes")
+            assert isinstance(array.source, Window | _Chain)
+            parts = getattr(array.source, "parts", [array.source])[:_MAX_ROWS]
+            spans = tuple(span for part in parts for span in self._spans(part))
+            return replace(found, sections=(Fields("Fields", spans), *found.sections))
+        return self._overview()
+
+    def _overview(self) -> Description:
         found: list[Window | _Chain] = []
         damage = []
         try:
@@ -167,18 +175,21 @@ class _FortranFile(Document):
         rows = tuple((str(n), str(record.start), str(record.size)) for n, record in shown)
         more = counted(len(found) - len(rows), "more record") if len(found) > len(rows) else ""
         table = Table("Records", ("record", "offset", "bytes"), rows, omitted=more)
-        fields = Fields("Fields", (*self._first_spans(min(len(found), _MAX_SPANS)), *damage))
+        first = itertools.islice(_subrecords(self._file, self._marker), min(len(found), _MAX_SPANS))
+        fields = Fields(
+            "Fields", (*(span for data, _ in first for span in self._spans(data)), *damage)
+        )
         problems = tuple(span.meaning for span in damage)
         kind = "Fortran unformatted sequential"
         return Description(self.path.name, kind, facts, (table, fields), problems)
 
-    def _first_spans(self, count: int) -> Iterator[Span]:
+    def _spans(self, data: Window) -> Iterator[Span]:
         width = self._marker.size
-        for data, continues in itertools.islice(_subrecords(self._file, self._marker), count):
-            meaning = f"{counted(data.size, 'byte')} follow" + "; the record goes on" * continues
-            yield self._span(data.start - width, width, "marker", meaning)
-            yield self._span(data.start, data.size, "data", "what one `write` wrote")
-            yield self._span(data.start + data.size, width, "marker", "the same length again")
+        goes_on = self._marker.unpack(self._file.read(data.start - width, width))[0] < 0
+        meaning = f"{counted(data.size, 'byte')} follow" + "; the record goes on" * goes_on
+        yield self._span(data.start - width, width, "marker", meaning)
+        yield self._span(data.start, data.size, "data", "what one `write` wrote")
+        yield self._span(data.start + data.size, width, "marker", "the same length again")
 
     def _span(self, start: int, length: int, name: str, meaning: str) -> Span:
         length = min(length, self._file.size - start)

@@ -58,6 +58,7 @@ class Raw:
     >>> np.arange(6, dtype=">f4").tofile("dump")
     >>> cm.locate(cm.Raw("dump", ">f4", (2, -1), order="F"), (0, 2))
     4 bytes at offset 16 (0x10): 0×4 + 2×8
+    value 4.0, bytes 40 80 00 00
     """
 
     def __init__(

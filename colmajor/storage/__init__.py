@@ -32,6 +32,7 @@ if _typing.TYPE_CHECKING:
         dtype_in_words as dtype_in_words,
         leading_elements as leading_elements,
         locate_element as locate_element,
+        search_elements as search_elements,
     )
     from colmajor.storage._flat import (
         LONG_RUN_BYTES as LONG_RUN_BYTES,
@@ -59,6 +60,7 @@ if _typing.TYPE_CHECKING:
         UnreadableError as UnreadableError,
         Writer as Writer,
         chosen_name as chosen_name,
+        value_in_words as value_in_words,
     )
     from colmajor.storage._runs import (
         file_size as file_size,

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import sys
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from colmajor._text import counted
 from colmajor.errors import FormatError
-from colmajor.memory import Index, checked_index, contiguous_strides, offset_of
+from colmajor.memory import Index, checked_index, contiguous_strides, index_at, offset_of
 from colmajor.storage._description import SHOWN_BYTES, Element, Elements
 from colmajor.storage._model import Location
 
@@ -33,6 +35,24 @@ def locate_element(
     for position, stride in zip(positions, strides, strict=True):
         terms.append(f"{position}×{stride}" if stride >= 0 else f"{position}×({stride})")
     return Location(start + offset_of(positions, strides), itemsize, note=" + ".join(terms))
+
+
+def search_elements(
+    offset: int, shape: Sequence[int], order: str, locate: Callable[[tuple[int, ...]], Location]
+) -> tuple[int, ...] | None:
+    """The index of the element that `locate` puts at `offset`, where they lie one after another.
+
+    >>> search_elements(43, (2, 3), "C", lambda index: locate_element(index, (2, 3), (24, 8), 8))
+    (1, 2)
+    """
+    count = min(math.prod(shape), sys.maxsize)
+    if not count or offset < locate((0,) * len(shape)).offset:
+        return None
+    after = bisect_right(
+        range(count), offset, key=lambda n: locate(index_at(n, shape, order)).offset
+    )
+    found = locate(index := index_at(after - 1, shape, order))
+    return index if offset < found.offset + found.length else None
 
 
 def leading_elements(

@@ -30,7 +30,7 @@ from colmajor.memory import (
     shape_of,
 )
 from colmajor.storage._description import Elements
-from colmajor.storage._elements import leading_elements, locate_element
+from colmajor.storage._elements import leading_elements, locate_element, search_elements
 from colmajor.storage._model import Location, StoredArray
 from colmajor.storage._runs import start_writeback
 from colmajor.storage._source import File, Source, Window
@@ -117,6 +117,11 @@ class Flat(StoredArray):
         start = self.start + (origin.offset if origin.exact else 0)
         location = locate_element(index, self.shape, self.strides, self.dtype.itemsize, start)
         return self.source.in_file(replace(location, offset=location.offset - start + self.start))
+
+    def index_at(self, offset: int) -> tuple[tuple[int, ...], bool] | None:
+        if (index := search_elements(offset, self.shape, self.order, self.locate)) is None:
+            return None
+        return index, self.locate(index).length <= self.dtype.itemsize
 
     def corner(self) -> Elements:
         """The leading elements, to draw. A compressed source is unpacked only so far."""

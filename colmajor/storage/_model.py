@@ -8,7 +8,7 @@ import abc
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -42,16 +42,34 @@ class Location:
         compressed chunk does.
     note : str
         How the offset comes about, or what the bytes are if they are not exact.
+    value : object
+        The element, or None if it cannot be read.
+    data : bytes or None
+        Its own bytes, decoded if they lie in a compressed chunk; at most the first 256.
     """
 
     offset: int
     length: int
     exact: bool = True
     note: str = ""
+    value: Any = field(default=None, compare=False)
+    data: bytes | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         place = f"{counted(self.length, 'byte')} at offset {self.offset} ({self.offset:#x})"
-        return f"{place}: {printable(self.note)}" if self.note else place
+        lines = [f"{place}: {self.note}" if self.note else place]
+        if self.value is not None:
+            lines.append(value_in_words(self.value, self.data))
+        return "\n".join(map(printable, lines))
+
+
+def value_in_words(value: object, data: bytes | None) -> str:
+    try:
+        text = repr(str(value)) if isinstance(value, str) else " ".join(str(value).split())
+    except (SystemError, ValueError, OverflowError):  # bytes that are no character, or no date
+        text = "?"
+    shown = f", bytes {data[:16].hex(' ')}{' …' * (len(data) > 16)}" if data else ""
+    return f"value {text[:60]}{'…' * (len(text) > 60)}{shown}"
 
 
 class Entry:
@@ -108,6 +126,13 @@ class StoredArray(Entry, abc.ABC):
     @abc.abstractmethod
     def locate(self, index: "Index") -> Location:
         """Find the bytes of one element in the file."""
+
+    def index_at(self, offset: int) -> tuple[tuple[int, ...], bool] | None:
+        """The reverse of `locate`: an element whose location holds this byte of the file, if any.
+
+        With it comes whether the byte is its own, and not one of a compressed block around it.
+        """
+        return None
 
     def dimension_names(self) -> tuple[str, ...]:
         """One for each axis, "" where it has none; or nothing at all."""

@@ -14,7 +14,7 @@ if _typing.TYPE_CHECKING:
         has_header as has_header,
         open_document as open_document,
     )
-    from colmajor.tools._locate import locate as locate
+    from colmajor.tools._locate import element_at as element_at, locate as locate
 else:
     __getattr__, __dir__ = _lazy_exports(__name__)
 

@@ -1,12 +1,33 @@
-"""Find the bytes of one element, in an array or in a file."""
+"""From an element to its bytes, and from a byte to its element."""
 
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from colmajor.memory import Index
-from colmajor.storage import Location, locate_element
-from colmajor.tools._formats import open_document
+from colmajor._text import printable
+from colmajor.errors import FormatError, without_file
+from colmajor.memory import Array, Index, checked_index
+from colmajor.storage import (
+    SHOWN_BYTES,
+    Description,
+    Document,
+    Fields,
+    File,
+    Location,
+    RecordStore,
+    Span,
+    StoredArray,
+    locate_element,
+    value_in_words,
+)
+from colmajor.tools._formats import document_of, open_document
+
+_MAX_VALUE_BYTES = 16 << 20
 
 
 def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> Location:
@@ -15,11 +36,11 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
     Parameters
     ----------
     array_or_path : numpy.ndarray, h5py.Dataset, str or os.PathLike
-        A path may be that of a .npy, .npz, IDX, HDF5 or Keras file.
+        A path may be that of a file in any known format, or a `Raw`.
     index : int or sequence of int
         One position an axis. Negative positions count from the end.
     dataset : str, optional
-        Which array of an HDF5 file or a .npz.
+        Which array, if the file holds several.
 
     Returns
     -------
@@ -27,7 +48,8 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
         `offset` and `length` give the bytes. In a file the offset counts from the file's start.
         In an array it counts from the first element, so a reversed view has negative offsets.
         Compressed data has no bytes to an element: then `exact` is False, the bytes are those of
-        the chunk or member that holds it, and `note` says so.
+        the chunk or member that holds it, and `note` says so. `value` is the element, and `data`
+        its own bytes, decoded if need be.
 
     Raises
     ------
@@ -40,20 +62,195 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
     --------
     >>> import numpy as np
     >>> import colmajor as cm
-    >>> a = np.zeros((2, 3))
+    >>> a = np.arange(6.0).reshape(2, 3)
     >>> cm.locate(a, (0, 1))
     8 bytes at offset 8 (0x8): 0×24 + 1×8
+    value 1.0, bytes 00 00 00 00 00 00 f0 3f
     >>> np.save("f.npy", np.asfortranarray(a))
     >>> cm.locate("f.npy", (0, 1))
     8 bytes at offset 144 (0x90): 128 + 0×8 + 1×16
+    value 1.0, bytes 00 00 00 00 00 00 f0 3f
     """
     subject = array_or_path
+    index = tuple(index) if isinstance(index, Iterator) else index  # it is read more than once
     if isinstance(subject, np.ndarray):
         if dataset is not None:
             raise ValueError("`dataset` names an array in a file, so it goes with a path")
-        return locate_element(index, subject.shape, subject.strides, subject.itemsize)
+        found = locate_element(index, subject.shape, subject.strides, subject.itemsize)
+        box = tuple(slice(at, at + 1) for at in checked_index(index, subject.shape))
+        return _with_value(found, np.asarray(subject)[box or ...].reshape(()))
     if (document := open_document(subject, dataset)) is None:
         kind = type(subject).__name__
         raise TypeError(f"locate takes a NumPy array, an h5py.Dataset or a path, not {kind}")
     with document:
-        return document.array(dataset).locate(index)
+        return _locate_stored(document, document.array(dataset), index)
+
+
+def _locate_stored(document: Document, array: StoredArray, index: Index) -> Location:
+    found = array.locate(index)
+    rank = np.size(index)  # type: ignore[arg-type]  # an HDF5 element may be an array itself, which adds axes
+    outer, inner = checked_index(index, array.shape[:rank]), array.shape[rank:]
+    box = (*(slice(at, at + 1) for at in outer), *(slice(0, length) for length in inner))
+    try:
+        if array.dtype.itemsize * math.prod(inner) <= _MAX_VALUE_BYTES:
+            element = np.empty((1,) * rank + inner, array.dtype)
+            array.read_into(element, box)
+            found = _with_value(found, element.reshape(inner))
+    except FormatError as error:
+        found = replace(found, note=f"{found.note}; its value was not read: {without_file(error)}")
+    if found.exact:  # a library may have converted what it gave us
+        with File.open(document.path) as file:
+            return replace(found, data=file.read(found.offset, min(found.length, SHOWN_BYTES)))
+    return found
+
+
+def _with_value(location: Location, element: Array) -> Location:
+    data = None if element.dtype.hasobject else element.tobytes()[:SHOWN_BYTES]
+    try:
+        return replace(location, value=element.copy()[()], data=data)
+    except (SystemError, ValueError):  # bytes that are no character
+        return replace(location, data=data)
+
+
+@dataclass(frozen=True, repr=False)
+class Place:
+    """The answer of `cm.element_at`. What does not apply is None.
+
+    Attributes
+    ----------
+    dataset : str or None
+        The array that the byte belongs to, in a file of named arrays.
+    index : tuple of int or None
+        The element. A byte of a compressed chunk belongs to no one element.
+    value : object
+        That element's value.
+    field : str or None
+        The field of a header, or what else the byte is part of.
+    offset, length : int
+        The bytes of that element or field.
+    note : str
+    """
+
+    offset: int
+    length: int
+    note: str
+    dataset: str | None = None
+    index: tuple[int, ...] | None = None
+    value: Any = None
+    field: str | None = None
+
+    def __repr__(self) -> str:
+        what = self.field or "not in any array"
+        if self.index is not None:
+            what = f"element {list(self.index)}"
+        what += f" of {self.dataset!r}" if self.dataset is not None else ""
+        lines = [what, repr(Location(self.offset, self.length, note=self.note))]
+        lines += [value_in_words(self.value, None)] if self.value is not None else []
+        return "\n".join(map(printable, lines))
+
+
+def element_at(source: Any, offset: int) -> Place:
+    """Say which element, or which field of a header, a byte of a file belongs to.
+
+    It is the reverse of `locate`. So in a compressed IDX file, `offset` counts unpacked bytes.
+
+    Parameters
+    ----------
+    source : str, os.PathLike or Raw
+    offset : int
+
+    Returns
+    -------
+    Place
+        With `dataset`, `index` and `value` for an element, `field` for anything else that has a
+        name, and the `offset` and `length` of either.
+
+    Raises
+    ------
+    ValueError
+        If the file has no such byte, or is a folder or a database.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> np.save("f.npy", np.array([[1, 2, 3], [4, 5, 6]], "<i2", order="F"))
+    >>> cm.element_at("f.npy", 131)
+    element [1, 0]
+    2 bytes at offset 130 (0x82): 128 + 1×2 + 0×4
+    value 4
+    >>> cm.element_at("f.npy", 30).field
+    'fortran_order'
+    """
+    offset = operator.index(offset)
+    with document_of(source) as document:
+        if document.path.is_dir() or isinstance(document, RecordStore):
+            raise ValueError(f"{document.path}: a folder or a database has no offsets of its own")
+        neighbours, skipped = [], 0
+        for name, array in _arrays(document):
+            try:
+                if array and (found := array.index_at(offset)):
+                    return _element(document, name, array, offset, *found)
+                neighbours += _neighbour(name, array, offset) if array else []
+                skipped += array is None
+            except FormatError:
+                skipped += 1
+        # A description is abridged, so the nearest arrays are asked for their own headers.
+        for name in (None, *(name for _, name in sorted(neighbours)[:2])):
+            if span := _span_at(_spans(document.describe(name)), offset):
+                return Place(span.offset, span.length, span.meaning, name, field=span.name)
+        if not 0 <= offset < (size := document.path.stat().st_size):
+            raise ValueError(f"{document.path} has {size:,} bytes, so none at offset {offset:,}")
+    doubt = f", or data of the {skipped:,} that could not be searched" if skipped else ""
+    return Place(offset, 1, f"the file's own bookkeeping, or unused{doubt}")
+
+
+def _arrays(document: Document) -> Iterator[tuple[str | None, StoredArray | None]]:
+    """Those that lie in this file. One that cannot be opened is None."""
+    with suppress(FormatError):
+        elsewhere = set(document.elsewhere())
+        for name, open_entry in document.entries().items():
+            try:
+                entry = None if name in elsewhere else open_entry()
+            except FormatError:
+                yield name, None
+                continue
+            if isinstance(entry, StoredArray):
+                yield (name if document.has_names else None), entry
+
+
+def _element(
+    document: Document,
+    name: str | None,
+    array: StoredArray,
+    offset: int,
+    index: tuple[int, ...],
+    is_own: bool,
+) -> Place:
+    if is_own:
+        found = _locate_stored(document, array, index)
+        return Place(found.offset, found.length, found.note, name, index, found.value)
+    found = array.locate(index)
+    if found.exact:
+        return Place(offset, 1, "past the array's edge", name, field=f"the chunk at {list(index)}")
+    what = f"the compressed chunk at {list(index)}" if array.grain else "the compressed bytes"
+    return Place(found.offset, found.length, "no byte of it is one element's", name, field=what)
+
+
+def _neighbour(name: str | None, array: StoredArray, offset: int) -> list[tuple[int, str]]:
+    """How far a byte is from the nearer end of an array that lies uncompressed in the file."""
+    with suppress(IndexError, ValueError):
+        ends = [array.locate([end] * len(array.shape)) for end in (0, -1)]
+        if name is not None and ends[0].exact:
+            return [(min(abs(end.offset - offset) for end in ends), name)]
+    return []
+
+
+def _spans(description: Description) -> Iterable[Span]:
+    return [span for x in description.sections if isinstance(x, Fields) for span in x.spans]
+
+
+def _span_at(spans: Iterable[Span], offset: int) -> Span | None:
+    """The innermost one."""
+    span = next((span for span in spans if 0 <= offset - span.offset < span.length), None)
+    return span and (_span_at(span.children, offset) or span)

@@ -20,7 +20,7 @@ if _typing.TYPE_CHECKING:
     from colmajor.views._hyperslab import show_hyperslab
     from colmajor.views._images import show_images
     from colmajor.views._inspect import inspect as inspect
-    from colmajor.views._json import description_json as description_json
+    from colmajor.views._json import description_json as description_json, value_json as value_json
     from colmajor.views._order import show_order
     from colmajor.views._plain import aligned as aligned
     from colmajor.views._tables import show_bars, show_table, show_tree

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from colmajor.memory import is_number, widened
 from colmajor.storage import (
     Description,
     Element,
@@ -83,13 +84,19 @@ def _span(span: Span) -> dict[str, Any]:
     }
 
 
+def value_json(value: object) -> object:
+    """A plain number, or None: of anything else, the bytes say it all."""
+    if not isinstance(value, np.generic) or widened(value.dtype).kind not in "biuf":
+        return None
+    if value.dtype.kind in "biu":
+        return value.item()
+    number = float(value)
+    return number if math.isfinite(number) else str(number)
+
+
 def _element(element: Element, dtype: np.dtype[Any]) -> dict[str, Any]:
-    value: object = None  # for what is no plain number: the bytes say it all
-    if dtype.kind in "biuf" and len(element.data) == dtype.itemsize:
-        number = np.frombuffer(element.data, dtype)[0]
-        value = float(number) if dtype.kind == "f" else number.item()
-        if isinstance(value, float) and not math.isfinite(value):
-            value = str(value)
+    is_whole = is_number(dtype) and len(element.data) == dtype.itemsize
+    value = value_json(np.frombuffer(element.data, dtype)[0] if is_whole else None)
     return {
         "index": [int(position) for position in element.index],
         "offset": int(element.offset),
