@@ -27,12 +27,13 @@ sanitize: $(VENV)/with-test  ## the compiled modules' tests under AddressSanitiz
 mutants: $(VENV)/with-test  ## try slips in every model answer on its check; ARGS="04 swap32"
 	$(BIN)/python tools/mutants.py $(ARGS)
 
-oracles: $(VENV)/with-test $(ORACLES)/keras/installed $(ORACLES)/keras-2.13/installed  ## compare with real Keras
+oracles: $(VENV)/with-test $(ORACLES)/keras/installed $(ORACLES)/keras-2.13/installed $(ORACLES)/tensors/installed  ## compare with real Keras, PyTorch and JAX
 	rm -rf $(ORACLES)/zoo
 	$(ORACLES)/keras/bin/python tests/support/keras_zoo.py keras $(ORACLES)/zoo/keras
 	$(ORACLES)/keras/bin/python tests/support/keras_zoo.py tf_keras $(ORACLES)/zoo/tf_keras
 	$(ORACLES)/keras-2.13/bin/python tests/support/keras_zoo.py keras $(ORACLES)/zoo/keras-2.13
 	COLMAJOR_KERAS_ZOO=$(ORACLES)/zoo $(BIN)/python -m pytest tests/keras/test_against_keras.py
+	$(ORACLES)/tensors/bin/python -m pytest tests/memory/test_tensors.py
 
 notebooks: $(VENV)/with-test  ## re-execute the lessons and save their outputs
 	$(BIN)/python tools/notebooks.py run $(ARGS)
@@ -49,6 +50,7 @@ $(BIN)/pip:
 
 $(ORACLES)/keras/installed: PACKAGES = tensorflow-cpu tf-keras scipy
 $(ORACLES)/keras-2.13/installed: PACKAGES = tensorflow-cpu==2.13.1  # whose last Python is 3.11
+$(ORACLES)/tensors/installed: PACKAGES = torch jax pytest hypothesis --editable .
 $(ORACLES)/%/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(PACKAGES)

@@ -91,8 +91,10 @@ class Datum:
         """
         import numpy as np
 
-        image = np.asarray(array)
-        if image.ndim not in (2, 3) or image.dtype.kind not in "biuf":
+        from colmajor.memory import from_tensor, widened
+
+        image = np.asarray(from_tensor(array))
+        if image.ndim not in (2, 3) or widened(image.dtype).kind not in "biuf":
             raise ValueError(
                 "a Datum holds real numbers as channels × height × width or as height × width, "
                 f"not {image.dtype} of shape {image.shape}"

@@ -39,7 +39,9 @@ from colmajor.memory import (
     budget,
     copy_into,
     fit_block,
+    from_tensor,
     shape_of,
+    widened,
 )
 from colmajor.storage import InMemory, Plan, Readable, reserve, transfer
 
@@ -69,7 +71,7 @@ def write(
         It must not exist yet. Missing groups on the way are made.
     array : array_like
         In any layout: column-major, strided, or an `np.memmap`. A lazy array (h5py, Zarr, Dask,
-        xarray) is asked for a block at a time.
+        xarray) is asked for a block at a time. HDF5 has no bfloat16, so that becomes float32.
     memory : int, optional
         The scratch budget in bytes, 20 MiB by default. One chunk of either side is the floor.
     **create_dataset_options
@@ -104,8 +106,12 @@ def write(
         raise TypeError(f"{where} takes its data and its shape from the array")
     if options.get("dtype") is None:
         # h5py looks at the items of an object array to tell text from bytes.
-        options["dtype"] = (guess_dtype(sample) if sample.dtype == object else None) or sample.dtype
-    with new_dataset(group, name, source.dtype, options | {"shape": source.shape}) as target:
+        options["dtype"] = (guess_dtype(sample) if sample.dtype == object else None) or widened(
+            sample.dtype
+        )
+    with new_dataset(
+        group, name, widened(source.dtype), options | {"shape": source.shape}
+    ) as target:
         _store(source, target, memory)
     return group[name]
 
@@ -137,6 +143,7 @@ def new_dataset(
 
 def _source(array: Any, dtype: Any, memory: int) -> tuple[Readable, Array]:
     """Where the values come from, and all or some of them, from which to tell their type."""
+    array = from_tensor(array)
     if (first := _first_element(array)) is not None:
         return _Lazy(array, first, memory), first
     if isinstance(array, list | tuple | str | bytes):  # h5py's own rules, for text above all

@@ -43,7 +43,9 @@ def write(path: StrPath, array: "ArrayLike", *, overwrite: bool = False) -> None
     """
     import numpy as np
 
-    target, array = as_path(path), np.asarray(array)
+    from colmajor.memory import from_tensor
+
+    target, array = as_path(path), np.asarray(from_tensor(array))
     try:
         header = header_for(array.dtype.name, array.shape)
     except ValueError as error:

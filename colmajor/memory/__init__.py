@@ -49,6 +49,7 @@ if _typing.TYPE_CHECKING:
         index_at as index_at,
         offset_of as offset_of,
     )
+    from colmajor.memory._tensors import from_tensor as from_tensor
     from colmajor.memory._workers import (
         Scratch as Scratch,
         core_count as core_count,

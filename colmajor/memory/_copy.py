@@ -1,12 +1,13 @@
 """Copy an array into another layout at the speed of memory."""
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from colmajor.memory._blocks import blocks, fastest_first, fit_block
 from colmajor.memory._kernel import quick_copy, strided_copy
+from colmajor.memory._tensors import from_tensor
 from colmajor.memory._workers import for_each, thread_count
 
 Array = NDArray[Any]
@@ -30,7 +31,7 @@ def copy(
     Parameters
     ----------
     a : array_like
-        Any array or view.
+        Any array or view, or a tensor on the CPU.
     order : {"F", "C", "A", "K"}
         The layout of the copy, as in NumPy. The default is column-major.
     out : ndarray, optional
@@ -52,7 +53,10 @@ def copy(
     if (result := quick_copy(a, order, out, _SHARED_CACHE)) is not None:
         return result
 
-    source = np.asarray(a)
+    source = np.asarray(from_tensor(a))
+    if (view := from_tensor(out)) is not out:
+        copy(source, out=view, threads=threads)
+        return cast(Array, out)
     if out is None:
         out = np.empty_like(source, order=order)
     else:

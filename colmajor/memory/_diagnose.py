@@ -16,6 +16,7 @@ from colmajor.memory._diagnose_steps import Array, applied, line_of
 from colmajor.memory._diagnose_theory import Cure, Theory
 from colmajor.memory._diagnose_values import evidence, same
 from colmajor.memory._equality import EXACT, Tolerance, largest_error
+from colmajor.memory._tensors import from_tensor
 
 # Bits of evidence that a theory needs. The more freedom it has, the more easily it fits by chance.
 _FOR_TWO_MOVES = 8
@@ -67,7 +68,7 @@ class Diagnosis:
 
 def diagnose(got: ArrayLike, expected: ArrayLike, tolerance: Tolerance = EXACT) -> Diagnosis:
     """`cm.diagnose`, for two arrays in memory."""
-    got, expected = np.asarray(got), np.asarray(expected)
+    got, expected = np.asarray(from_tensor(got)), np.asarray(from_tensor(expected))
     # Misread bytes make signalling NaNs and huge numbers, which are no news here.
     with np.errstate(all="ignore"):
         if got.shape == expected.shape and (got.size == 0 or same(got, expected, tolerance).all()):

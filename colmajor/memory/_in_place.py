@@ -25,6 +25,7 @@ from colmajor.memory._copy import BYTES_PER_THREAD, Array
 from colmajor.memory._cycles import follow_cycles
 from colmajor.memory._kernel import strided_copy
 from colmajor.memory._strides import check_order
+from colmajor.memory._tensors import from_tensor
 from colmajor.memory._workers import for_each, thread_count
 
 Shape = tuple[int, ...]
@@ -76,7 +77,7 @@ def reorder_in_place(
     """
     check_order(order)
     memory, threads = budget(memory, _MEMORY), thread_count(threads)
-    _check_array(a)
+    _check_array(a := from_tensor(a))
     a = np.asarray(a)
     if a.flags.f_contiguous if order == "F" else a.flags.c_contiguous:
         return a

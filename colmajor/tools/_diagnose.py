@@ -64,7 +64,11 @@ def diagnose(
 
 def _values(subject: Any, name: str | None) -> Any:
     # An open h5py dataset is an array already, also where its file is not on disk.
-    is_array = hasattr(subject, "__array__") or isinstance(subject, list | tuple)
+    is_array = (
+        hasattr(subject, "__array__")
+        or hasattr(subject, "__dlpack__")
+        or isinstance(subject, list | tuple)
+    )
     if is_array or (document := open_document(subject)) is None:
         return subject
     with document:

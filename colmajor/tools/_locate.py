@@ -11,7 +11,7 @@ import numpy as np
 
 from colmajor._text import printable
 from colmajor.errors import FormatError, without_file
-from colmajor.memory import Array, Index, checked_index
+from colmajor.memory import Array, Index, checked_index, from_tensor
 from colmajor.storage import (
     SHOWN_BYTES,
     Description,
@@ -71,7 +71,7 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
     8 bytes at offset 144 (0x90): 128 + 0×8 + 1×16
     value 1.0, bytes 00 00 00 00 00 00 f0 3f
     """
-    subject = array_or_path
+    subject = from_tensor(array_or_path)
     index = tuple(index) if isinstance(index, Iterator) else index  # it is read more than once
     if isinstance(subject, np.ndarray):
         if dataset is not None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from colmajor._text import counted, printable
+from colmajor.memory import from_tensor
 from colmajor.views import _markup as markup, _plain as plain
 from colmajor.views._array import array_view
 from colmajor.views._grid import Cell, chosen_indices, grid_html, grid_text, value_text
@@ -37,7 +38,8 @@ def side_by_side(*views: View | np.ndarray[Any, Any], titles: Iterable[str] | No
         raise ValueError(f"{counted(len(views), 'view')}, but {counted(len(names), 'title')}")
     blocks, panels = [], []
     for name, given in zip(names, views, strict=True):
-        view = array_view(given) if isinstance(given, np.ndarray) else given
+        array = from_tensor(given)
+        view = array_view(array) if isinstance(array, np.ndarray) else given
         if not isinstance(view, View):
             raise TypeError(f"side_by_side takes views and arrays, not {type(view).__name__}")
         blocks.append(plain.titled(name, [repr(view)]).split("\n"))
@@ -107,7 +109,7 @@ def show_grid(array: ArrayLike, groups: ArrayLike | None = None, *, title: str =
     [0]    R    G    B
     [1]    R    G    B
     """
-    values = np.asarray(array)
+    values = np.asarray(from_tensor(array))
     numbers = np.asarray(False if groups is None else groups)
     if numbers.dtype.kind not in "bui":
         raise TypeError(f"groups must be integers or booleans, not {numbers.dtype}")

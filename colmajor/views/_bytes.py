@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from colmajor._text import counted
+from colmajor.memory import from_tensor
 from colmajor.views import _markup as markup, _plain as plain
 from colmajor.views._grid import value_text
 from colmajor.views._hexlines import as_ascii
@@ -92,7 +93,7 @@ def show_bytes(
             for at in range(min(total, _MAX_BYTES))
         ]
     else:
-        array = np.asarray(data)
+        array = np.asarray(from_tensor(data))
         if array.dtype.hasobject:
             raise TypeError(f"show_bytes takes bytes or an array of values, not {array.dtype}")
         total, kind, items = array.nbytes, "value", _items(array, hexadecimal)

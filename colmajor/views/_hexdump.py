@@ -10,6 +10,7 @@ import numpy as np
 
 from colmajor._paths import as_path
 from colmajor._text import counted
+from colmajor.memory import from_tensor
 from colmajor.views import _hexlines as dump, _markup as markup
 from colmajor.views._view import View
 
@@ -90,7 +91,7 @@ def hexdump(path_or_bytes: Any, *, offset: int = 0, length: int | None = None) -
                 return _Hexdump(file.read(_SHOWN_BYTES), start, size, stream)
             data = _read_rest(file, length)
     else:
-        memory = _memory_of(path_or_bytes)
+        memory = _memory_of(from_tensor(path_or_bytes))
         start = min(offset, len(memory))
         data = memory[start:][:length].tobytes()
 

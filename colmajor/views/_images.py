@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from colmajor._text import counted
+from colmajor.memory import from_tensor, widened
 from colmajor.storage import Images
 from colmajor.views import _markup as markup, _plain as plain
 from colmajor.views._png import data_uri
@@ -48,6 +49,7 @@ def show_images(
     |    @@|    |@@    |
     """
     given: Any = images
+    given = from_tensor(given)
     if isinstance(given, np.ndarray) and given.ndim <= 2:
         given = [given]
     elif not isinstance(given, np.ndarray):
@@ -66,7 +68,8 @@ def show_images(
 
 def as_pixels(image: ArrayLike) -> NDArray[np.uint8]:
     """An image as bytes from black to white."""
-    values = np.asarray(image)
+    values = np.asarray(from_tensor(image))
+    values = values.astype(widened(values.dtype), copy=False)
     if values.ndim == 3 and values.shape[2] == 1:
         values = values[:, :, 0]
     if values.ndim < 2 or values.shape[2:] not in ((), (3,)):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from colmajor._text import byte_size
+from colmajor.memory import from_tensor
 from colmajor.storage import Description
 from colmajor.tools import open_document
 from colmajor.views import _page, _terminal
@@ -51,7 +52,7 @@ def inspect(array_or_path: Any, *, dataset: str | None = None) -> View:
       value      1     4     2     5     3     6
       index  [0,0] [1,0] [0,1] [1,1] [0,2] [1,2]
     """
-    subject = array_or_path
+    subject = from_tensor(array_or_path)
     if not isinstance(subject, np.ndarray) and (document := open_document(subject, dataset)):
         with document:
             return _drawn(document.describe(dataset))
