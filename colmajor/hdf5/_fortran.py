@@ -14,7 +14,7 @@ from colmajor.hdf5 import _rowloop
 from colmajor.hdf5._failures import cut_noticed, explained, label
 from colmajor.hdf5._open import open_file
 from colmajor.hdf5._read import prepare, read
-from colmajor.hdf5._request import check_dataset
+from colmajor.hdf5._request import Slab, check_dataset
 from colmajor.hdf5._selection import as_index
 from colmajor.hdf5._walk import open_dataset
 from colmajor.memory import Array
@@ -83,7 +83,7 @@ def read_row_by_row(
             raise TypeError(f"{label(dataset)}: the row loop reads numbers into numbers only")
         if not data.size:
             return
-        prepare(dataset, (rows, columns))
+        prepare(Slab(dataset, (rows, columns)))
         slots = np.asarray(data).reshape(-1, order="F")
         if dataset.id.get_create_plist().get_fill_time() == h5py.h5d.FILL_TIME_NEVER:
             slots[:] = 0  # HDF5 would leave the places of unwritten data as they are

@@ -67,7 +67,7 @@ def iter_blocks(
     check_order(order)
     request, cuts = _divide(dataset, selection, dtype, axis, memory)
     threads = thread_count(threads)
-    prepare(dataset, request.selection.axes)
+    prepare(Slab(dataset, request.selection.axes))
 
     def generate() -> Iterator[tuple[Block, Array]]:  # apart, so that bad arguments raise at once
         for box in itertools.product(*cuts):

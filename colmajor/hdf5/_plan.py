@@ -47,7 +47,7 @@ def obstacles(slab: Slab) -> Iterator[str]:
         yield "the dataset is virtual: HDF5 gathers it from its sources"
     if slab.layout == h5d.COMPACT:
         yield "the data lies inside the dataset's header"
-    if slab.properties.get_external_count():
+    if slab.external:
         yield "the data lies in external files"
     if slab.fields:
         yield "HDF5 picks the fields out of each item"
@@ -110,8 +110,9 @@ def grain_of(slab: Slab) -> tuple[int, ...]:
 
 def plan_blocks(slab: Slab, route: Route, array: Array, memory: int, threads: int) -> Blocking:
     """Only the dtype of `array` counts, and the order in which its axes run."""
-    stored = slab.dtype.itemsize
-    item_cost = stored * (2 if route == "library" else 1)  # HDF5 may hold a block of its own
+    # HDF5 may hold a block of its own, and a read at offsets needs room for those.
+    buffered = slab.dtype.itemsize + (route == "contiguous")
+    item_cost = buffered * (2 if route == "library" else 1)
     if array.dtype != slab.dtype:
         item_cost += array.itemsize
     decoding = _decoding_bytes(slab, route)
@@ -127,11 +128,11 @@ def plan_blocks(slab: Slab, route: Route, array: Array, memory: int, threads: in
     sides = _block_shape(slab, array_axes, max_items, item_cost)
 
     items = math.prod(sides)
-    if route == "contiguous":  # its buffer also takes offsets, and the gaps that it reads through
-        items = max(items + items // 8, min(BLOCK_BYTES // item_cost, slab.dataset.size))
+    if route == "contiguous":  # a few items may lie far apart, and it reads through short gaps
+        items = max(items, min(BLOCK_BYTES // item_cost, slab.dataset.size))
     if route != "library":
         items = min(items, max_items)
-    return Blocking(sides, threads, items * stored, threads * (items * item_cost + decoding))
+    return Blocking(sides, threads, items * buffered, threads * (items * item_cost + decoding))
 
 
 def _decoding_bytes(slab: Slab, route: Route) -> int:

@@ -28,7 +28,6 @@ from colmajor.hdf5._guards import check_type
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DEFAULT_MEMORY, choose_route, grain_of
 from colmajor.hdf5._request import (
-    Request,
     Slab,
     by_name,
     check_dataset,
@@ -53,7 +52,7 @@ from colmajor.memory import (
     thread_count,
     unmask,
 )
-from colmajor.storage import DECODED_AT_ONCE, Indices, file_size, run_length
+from colmajor.storage import DECODED_AT_ONCE, file_size, run_length
 
 _SMALL_BYTES = 64 << 10
 _CHUNKS_REMEMBERED = 4096
@@ -118,6 +117,8 @@ def read(
     check_order(order)
     if out is None and memory is None and threads is None and isinstance(dataset, h5py.Dataset):
         small = _read_small(dataset, selection)
+        if dtype is None and type(small) is np.ndarray:
+            return np.asarray(small, order=order)
         # One item of variable length can pass for an array, so those are converted below.
         if small is not None and (dtype is None or not dataset.dtype.hasobject):
             return _arranged(small, order, dtype)
@@ -128,20 +129,20 @@ def read(
         raise TypeError(f"dtype is {np.dtype(dtype)}, but out holds {out.dtype}")
     with closing_noticed(dataset):
         if is_irregular(dataset, selection):
-            prepare(dataset)
+            prepare(Slab(dataset))
             return _read_irregular(dataset, selection, order, dtype, out)
 
         request = make_request(dataset, selection, getattr(out, "dtype", dtype))
         if out is not None:
             check_out(out, request.shape)
-        prepare(dataset, request.selection.axes)
+        slab = Slab(dataset, request.selection.axes, request.fields)
+        prepare(slab)
         result = np.empty(request.shape, request.dtype, order) if out is None else out
         target = by_name(np.asarray(result), request.stored)
         if request.mask is None:
-            slab = Slab(dataset, request.selection.axes, request.fields)
             read_slab(slab, target[request.selection.view], memory, threads)
         else:
-            _read_masked(dataset, request, request.mask, target, memory, threads)
+            _read_masked(slab, request.stored, request.mask, target, memory, threads)
     unmask(result)
     return result[()] if out is None and not result.ndim else result
 
@@ -156,38 +157,34 @@ def read_into(dataset: h5py.Dataset, out: Array, box: Block, memory: int | None 
         read(dataset, own or ..., out=out, memory=memory)
 
 
-def prepare(dataset: h5py.Dataset, axes: tuple[Indices, ...] | None = None) -> None:
+def prepare(slab: Slab) -> None:
     """Load the filters that a read needs, and warn of data that it cannot find."""
-    load_plugins(dataset)
-    if missing := missing_sources(dataset, axes):
+    dataset, lack = slab.dataset, ""
+    if not slab.pipeline:
+        load_plugins(dataset)
+    if slab.layout == h5py.h5d.VIRTUAL and (missing := missing_sources(dataset, slab.axes)):
         more = f" and {len(missing) - 5:,} more" if len(missing) > 5 else ""
-        named = printable(", ".join(map(str, missing[:5])))
-        warnings.warn(
-            f"{label(dataset)} is virtual and cannot find {named}{more}: "
-            "that part reads as fill values or is left out",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-    if short := _short_external_file(dataset, axes):
-        words = f"{label(dataset)} lies in {short!r}, which is cut off: the rest reads as zeros"
-        warnings.warn(words, RuntimeWarning, stacklevel=3)
+        named = printable(", ".join(map(str, missing[:5]))) + more
+        lack = f"is virtual and cannot find {named}: that part reads as fill values or is left out"
+    elif slab.external and (short := _short_external_file(slab)):
+        lack = f"lies in {short!r}, which is cut off: the rest reads as zeros"
+    if lack:
+        warnings.warn(f"{label(dataset)} {lack}", RuntimeWarning, stacklevel=3)
 
 
-def _short_external_file(dataset: h5py.Dataset, axes: tuple[Indices, ...] | None) -> str | None:
-    """The name of one that lacks bytes between the first and the last element of `axes`."""
-    end = 0  # of each segment, within the dataset's bytes
-    for segment in segments(dataset.id):
+def _short_external_file(slab: Slab) -> str | None:
+    """The name of one that lacks bytes between the slab's first element and its last."""
+    if 0 in slab.shape:
+        return None
+    size, end = slab.dtype.itemsize, 0
+    strides = contiguous_strides(slab.dataset.shape or (), size, "C")
+    first, last = (offset_of([int(each[k]) for each in slab.axes], strides) for k in (0, -1))
+    for segment in segments(slab.dataset.id):
         end += segment.used
-        if segment.state() != "cut off" or not all(map(len, axes or ())):
-            continue
-        if not axes:
-            return segment.name
-        size = dataset.dtype.itemsize
-        strides = contiguous_strides(dataset.shape, size, "C")
-        first, last = (offset_of([int(each[k]) for each in axes], strides) for k in (0, -1))
-        lost = segment.offset + segment.used - segment.path.stat().st_size
-        if first < end and last + size > end - lost:
-            return segment.name
+        if segment.state() == "cut off":
+            lost = segment.offset + segment.used - segment.path.stat().st_size
+            if first < end and last + size > end - lost:
+                return segment.name
     return None
 
 
@@ -225,12 +222,10 @@ def _read_irregular(
 
 
 def _read_masked(
-    dataset: h5py.Dataset, request: Request, mask: Array, result: Array, memory: int, threads: int
+    whole: Slab, stored: np.dtype[Any], mask: Array, result: Array, memory: int, threads: int
 ) -> None:
     """Read blocks of whole chunks, and put what the mask picks from each in its places."""
-    item_shape = result.shape[1:]
-    item_bytes = max(result[:1].nbytes, dataset.dtype.itemsize)
-    grain = grain_of(Slab(dataset))
+    item_bytes, grain = max(result[:1].nbytes, whole.dtype.itemsize), grain_of(whole)
     for cost in (item_bytes, item_bytes + 8):
         items = max(memory // 4 // cost, 1)
         sides = fit_block(mask.shape, items, (axes_in("C", mask.ndim), items), unit=grain)
@@ -238,8 +233,8 @@ def _read_masked(
             break  # only where blocks lie side by side does each pick need a number for its place
     for box, places in _places(mask, sides, (), np.zeros((), np.intp)):
         picked = mask[box]
-        values = np.empty(picked.shape + item_shape, request.stored)
-        slab = Slab(dataset, tuple(range(side.start, side.stop) for side in box), request.fields)
+        values = np.empty(picked.shape + result.shape[1:], stored)
+        slab = Slab(whole.dataset, whole.indices(box), whole.fields)
         read_slab(slab, values, -(-memory // 2), threads)
         values = values[picked]
         if isinstance(places, slice):
@@ -292,20 +287,25 @@ class _Shortcut:
         self.decodable = bool(slab.filters) and choose_route(slab)[0] == "chunks"
         self.chunks, self.checked = slab.chunks, set[tuple[int, ...]]()
         # Other files must be looked for each time, and we decode a large chunk in less memory.
-        elsewhere = slab.layout == h5py.h5d.VIRTUAL or slab.properties.get_external_count()
+        elsewhere = slab.layout == h5py.h5d.VIRTUAL or slab.external
         barred = elsewhere or (self.decodable and slab.chunk_bytes > DECODED_AT_ONCE)
         self.max_items = 0 if barred else _SMALL_BYTES // slab.dtype.itemsize
+        fixed = h5py.h5i.get_file_id(dataset.id).get_intent() == h5py.h5f.ACC_RDONLY
+        self.axes = list(map(range, slab.shape)) if fixed else []
         self.descriptor, self.file_size = check_length(dataset)
 
     def check_chunks(self, dataset: h5py.Dataset, box: list[range]) -> None:
-        decoder = None
-        for corner in itertools.product(*map(_chunk_starts, box, self.chunks)):
-            if corner not in self.checked:
-                decoder = decoder or ChunkDecoder(Slab(dataset))
-                decoder.decode(corner)
-                if len(self.checked) == _CHUNKS_REMEMBERED:
-                    self.checked.clear()
-                self.checked.add(corner)
+        sides = zip(box, self.chunks)  # noqa: B905 (the keyword would take longer than the rest)
+        starts = [range(each.start - each.start % n, each.stop, n) for each, n in sides]
+        if self.checked.issuperset(itertools.product(*starts)):
+            return
+        corners = set(itertools.product(*starts))
+        decoder = ChunkDecoder(Slab(dataset))
+        for corner in corners - self.checked:
+            decoder.decode(corner)
+        if len(self.checked) > _CHUNKS_REMEMBERED:
+            self.checked.clear()
+        self.checked |= corners
 
 
 _shortcuts: dict[int, _Shortcut] = {}  # by identity, because h5py's objects are slow to compare
@@ -321,7 +321,7 @@ def _read_small(dataset: h5py.Dataset, selection: object) -> Any:
         if not (shortcut := _shortcuts.get(id(dataset))):
             shortcut = _shortcuts[id(dataset)] = _Shortcut(dataset)
             weakref.finalize(dataset, _shortcuts.pop, id(dataset), None)
-        box = list(map(range, dataset.shape))
+        box = shortcut.axes.copy() or list(map(range, dataset.shape))
         for axis, entry in enumerate(entries):
             if type(entry) is slice:
                 box[axis] = box[axis][entry]
@@ -342,7 +342,3 @@ def _read_small(dataset: h5py.Dataset, selection: object) -> Any:
     except (*H5PY_ERRORS, IndexError, AttributeError):
         return None  # the planned read will say what is wrong, or do what h5py cannot
     return values
-
-
-def _chunk_starts(indices: range, side: int) -> range:
-    return range(indices.start - indices.start % side, indices.stop, side)

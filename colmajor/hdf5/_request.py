@@ -38,13 +38,14 @@ class Slab:
         fields: tuple[str, ...] = (),
     ) -> None:
         self.dataset, self.fields = dataset, fields
-        self.axes = tuple(map(range, dataset.shape)) if axes is None else axes
+        self.axes = tuple(map(range, dataset.shape or ())) if axes is None else axes
         self.shape = tuple(map(len, self.axes))
         self.dtype: np.dtype[Any] = dataset.dtype
         self.properties = dataset.id.get_create_plist()
         self.layout = self.properties.get_layout()
         chunked = self.layout == h5py.h5d.CHUNKED
         self.chunks: tuple[int, ...] = self.properties.get_chunk() if chunked else ()
+        self.external: bool = self.properties.get_external_count() > 0
         self.chunk_bytes: int = math.prod(self.chunks) * self.dtype.itemsize
         self.filters = filters_of(self.properties)
         self.pipeline = Pipeline.of(self.filters, self.dtype.itemsize)

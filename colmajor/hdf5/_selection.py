@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from colmajor._text import counted
 from colmajor.memory import Array, Block
-from colmajor.storage import Indices as Indices
+from colmajor.storage import Indices
 
 _FORWARDS, _BACKWARDS = slice(None), slice(None, None, -1)
 

@@ -25,7 +25,7 @@ from colmajor.hdf5._open import H5PY_ERRORS, decoded, open_file
 from colmajor.memory import index_at
 
 if TYPE_CHECKING:
-    from colmajor.hdf5._selection import Indices
+    from colmajor.storage import Indices
 
 Shape = tuple[int, ...]
 # Along each axis: `count` blocks of `block` elements, `stride` apart, from `start` on.

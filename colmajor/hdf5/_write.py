@@ -312,7 +312,7 @@ class _LibraryWriter:
             count = math.prod(map(chunks_touched, slab.indices(box), slab.chunks)) + 1
             each = slab.chunk_bytes * widening * 9 // 8 + _ENTRY_BYTES * len(slab.chunks)
             return int(count * each + self._index_bytes)
-        if slab.properties.get_external_count() or slab.dataset.id.get_storage_size():
+        if slab.external or slab.dataset.id.get_storage_size():
             return 0
         return int(slab.dataset.nbytes * widening)  # all at once, on the first write
 
