@@ -1,11 +1,14 @@
 """The decorator with which an instructor writes checks."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, get_args
 
 from colmajor._text import close_names
-from colmajor.course._exercise import Exercise, Level
+from colmajor.course._exercise import Checker, Exercise, Level
 from colmajor.course._parts import PARTS
+from colmajor.course._trial import Trial
+from colmajor.course._verdict import UNANSWERED
 
 
 def exercise(
@@ -37,4 +40,13 @@ def exercise(
     if needs is not None and needs not in PARTS:
         raise ValueError(f"no part is called {needs!r}; {close_names(needs, PARTS)}")
     steps = (hints,) if isinstance(hints, str) else tuple(hints)
-    return lambda checker: Exercise(checker.__name__, level, steps, checker, needs, None)
+    return lambda check: Exercise(check.__name__, level, steps, partial(_run, check), needs, None)
+
+
+def _run(check: Checker, trial: Trial) -> None:
+    try:
+        check(trial)
+    except AssertionError as error:
+        trial.fail(str(error).strip().partition("\n")[0] or "an assertion of the check fails")
+    except NotImplementedError:  # from a stub that the check calls itself, such as a method
+        trial.fail(UNANSWERED)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from colmajor._text import byte_size
 from colmajor.course._lessons import Lesson
 
-IN_GRADER = "COLMAJOR_IN_GRADER"  # in its environment, or `progress` would run without end
+# The course's folder, in the grader's environment. Without it `progress` would run without end.
+IN_GRADER = "COLMAJOR_IN_GRADER"
 _LARGEST = 100 * 2**20  # bytes of one notebook, outputs included
 _OWN_FILE_HEADING = "## Now your own file"
 _OWN_FILE_COMMENT = re.compile(r"# (?:put )?your own path")

@@ -63,25 +63,24 @@ class Course:
     def select(self, choice: str | None) -> "Course":
         """Return the course of some lessons only, given by number or by name.
 
-        A lesson's number is the first in its name or, if a name has none, its place.
+        A lesson's number is the first in its name or, if no name has one, its place.
 
         >>> [lesson.name for lesson in BUILT_IN.select("4-5, 01-bytes").lessons]
         ['01-bytes', '04-npy-hexdump', '05-hdf5-files']
         """
         if choice is None:
             return self
-        digits = [re.findall(r"\d+", lesson.name) for lesson in self.lessons]
-        numbers = [int(d[0]) for d in digits] if all(digits) else range(1, len(digits) + 1)
+        numbers = {x: int(d[0]) for x in self.lessons if (d := re.search(r"\d+", x.name))}
+        numbers = numbers or {lesson: place for place, lesson in enumerate(self.lessons, 1)}
         chosen: set[Lesson] = set()
         for word in map(str.strip, choice.strip(", ").split(",")):
             found = [one for one in self.lessons if word in (one.name, one.notebook.name)]
             if not found and re.fullmatch(r"\d+(\s*[-–]\s*\d+)?", word):
                 ends = [int(end) for end in re.findall(r"\d+", word)]
-                pairs = zip(numbers, self.lessons, strict=True)
-                if all(end in numbers for end in ends):
-                    found = [one for number, one in pairs if ends[0] <= number <= ends[-1]]
+                if set(ends) <= set(numbers.values()):
+                    found = [one for one in numbers if ends[0] <= numbers[one] <= ends[-1]]
             if not found:
-                known = ", ".join(map(str, sorted(set(numbers))))
+                known = ", ".join(map(str, sorted(set(numbers.values()))))
                 raise ValueError(f"no lesson {word!r}: choose from {known}, as in 1,2,4-6")
             chosen.update(found)
         return replace(self, lessons=tuple(one for one in self.lessons if one in chosen))
@@ -129,10 +128,9 @@ def open_course(folder: Path | None) -> Course:
         cause = f"a course's folder must hold {CHECKS}" if folder.is_dir() else "no such folder"
         raise FileNotFoundError(errno.ENOENT, cause, str(folder))
     folder = folder.resolve()
-    paths = [path for path in folder.glob("[!.]*.ipynb") if path.stem != INDEX]
-    if not paths:
+    code = _lessons_in(folder)
+    if not code:
         raise ValueError(f"{folder}: holds no lesson; each is a notebook beside {CHECKS}")
-    code = {path.stem: _code(path) for path in sorted(paths, key=_by_number)}
     homes: dict[str, str] = {}
     for pattern in (CALL, r"(?m)^(?:def|class) +(\w+)"):
         for lesson, text in code.items():
@@ -143,6 +141,19 @@ def open_course(folder: Path | None) -> Course:
         for lesson in code
     ]
     return Course(tuple(lessons), folder)
+
+
+def _lessons_in(folder: Path) -> dict[str, str]:
+    """Return each lesson's code. Scrap paper is no lesson, and nor is `Copy of 1-mirrors`."""
+    paths = sorted(folder.glob("[!.]*.ipynb"), key=_by_number)
+    code = {p.stem: _code(p) for p in paths if not re.fullmatch(rf"{INDEX}|Untitled\d*", p.stem)}
+    calls = {name: set(re.findall(CALL, text)) for name, text in code.items()}
+
+    def is_copy(name: str) -> bool:
+        originals = (other for other in code if other != name and other in name)
+        return any(calls[name] and calls[name] <= calls[other] for other in originals)
+
+    return {name: text for name, text in code.items() if not is_copy(name)}
 
 
 def _code(path: Path) -> str:

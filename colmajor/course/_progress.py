@@ -100,6 +100,7 @@ def recap(lesson: str) -> "View":
 
 def course_in(folder: Path) -> Course:
     """A hand-out of an instructor's own course brings its checks along."""
+    folder = Path(os.environ.get(IN_GRADER, folder))  # a scratch copy holds no lessons
     return open_course(folder) if (folder / CHECKS).is_file() else BUILT_IN
 
 

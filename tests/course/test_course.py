@@ -55,6 +55,13 @@ def test_lessons_without_numbers_go_by_their_places(tmp_path):
     assert course.select("2") == course.select("pears") != course
 
 
+def test_copies_and_scrap_paper_are_no_lessons(tmp_path):
+    lessons = {"Copy of w3": "check(first)", "w3": "check(first)", "w30": "check(second)"}
+    course = write_course(tmp_path, Untitled1="", syllabus="", **lessons)
+    assert names(course.lessons) == ["syllabus", "w3", "w30"]
+    assert names(course.select("3").exercises) == ["first"]
+
+
 def test_only_lessons_checks_and_data_go_out(tmp_path):
     course = write_course(tmp_path, one="check(first)")
     for name in ("marks.csv", "submissions/a.ipynb", "data/x/y.npy", "data/.hidden"):

@@ -91,6 +91,20 @@ def test_the_round_from_hand_out_to_totals(tmp_path, capsys):
     ]
 
 
+def test_a_check_may_assert_and_call_methods():
+    @exercise("core")
+    def Stack(t):
+        assert t.call().pop() == 2, "it is a queue"
+
+    class Stub:
+        def pop(self):
+            raise NotImplementedError
+
+    assert Stack.judge(lambda: [1, 2])
+    assert Stack.judge(lambda: [2, 1]).headline == "it is a queue"
+    assert Stack.judge(Stub).headline == "not answered yet"
+
+
 def test_a_mistaken_decorator_is_explained():
     with pytest.raises(ValueError, match="give a level"):
         exercise(print)  # as `@exercise` with no brackets does

@@ -127,7 +127,7 @@ class Runner:
             folder = home / "copy" / submission.folder
             folder.mkdir(parents=True)
             self._copy_files(home / "copy", submission)
-            with (home / "log").open("rb") as file, _worker(home, folder) as process:
+            with (home / "log").open("rb") as file, _worker(home, folder, self.course) as process:
                 return log, self._watch(process, file, log)
 
     def _copy_files(self, copy: Path, submission: Submission) -> None:
@@ -189,7 +189,7 @@ def _decide(name: str, code: Sequence[str], log: _Log) -> Outcome:
 
 
 @contextlib.contextmanager
-def _worker(home: Path, folder: Path) -> Iterator[psutil.Popen]:
+def _worker(home: Path, folder: Path, course: Course) -> Iterator[psutil.Popen]:
     """Start the worker in `folder`. Afterwards, kill it and whatever it started."""
     (home / "tmp").mkdir()
     scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP", "IPYTHONDIR"), str(home / "tmp"))
@@ -197,7 +197,7 @@ def _worker(home: Path, folder: Path) -> Iterator[psutil.Popen]:
     process = psutil.Popen(
         [sys.executable, "-P", "-m", f"{__package__}._worker", home / "job", home / "log"],
         cwd=folder,
-        env=os.environ | scratch | settings | {IN_GRADER: "1"},
+        env=os.environ | scratch | settings | {IN_GRADER: str(course.folder)},
         stdin=subprocess.DEVNULL,  # so that input() fails at once
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
