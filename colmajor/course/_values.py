@@ -188,6 +188,10 @@ class Difference(Mistake):
             after = "\nFrom offset {}, yours has `{}` where `{}` belongs.".format(at, *rest)
         elif _are_sequences(got, expected) and len(got) != len(expected):
             after = f" That is {counted(len(got), 'item')}, not {len(expected):,}."
+        elif isinstance(got, Mapping) and isinstance(expected, Mapping):
+            missing = [f" The key `{brief(key)}` is missing." for key in expected if key not in got]
+            extra = [f" The key `{brief(key)}` is extra." for key in got if key not in expected]
+            after = "".join(missing[:1] + extra[:1])
         return f"{before}Got `{self._brief(got)}`; expected `{self._brief(expected)}`.{after}"
 
     def _brief(self, value: object) -> str:

@@ -73,10 +73,11 @@ def test_diagnosis_must_hold_for_every_failure():
         (1 << 100_000, 1, "an integer of 100,001 bits"),
         ([*range(99), 0], list(range(100)), "item `99`: Got `0`; expected `99`"),
         (list(range(99)), list(range(100)), "99 items, not 100"),
+        (dict.fromkeys(range(99), 1), dict.fromkeys(range(100), 1), "key `99` is missing"),
         (np.array([2.0**60]), np.array([2**60 + 1]), f"expected `{2**60 + 1}`"),
         (np.array([0.12341, 5]), np.array([0.12342, 5]), "Got `0.12341`; expected `0.12342`"),
     ],
-    ids=["long", "enormous", "late-item", "length", "rounded", "close"],
+    ids=["long", "enormous", "late-item", "length", "late-key", "rounded", "close"],
 )
 def test_values_that_differ_are_shown_to_differ(got, expected, words):
     verdict = verdict_on(got, expected)

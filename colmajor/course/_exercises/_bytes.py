@@ -114,7 +114,8 @@ def signed_big_endian(t: Trial) -> None:
     ),
 )
 def swap32(t: Trial) -> None:
-    t.forbid(*_CONVERTERS, "to_bytes", "byteswap", "newbyteorder", ".view", "htonl", "ntohl")
+    t.forbid(*_CONVERTERS, "to_bytes", "htonl", "ntohl")
+    t.forbid("byteswap", "newbyteorder", ".view", "frombuffer", "tobytes")
     t.hexadecimal = True
     examples = [0x01020304, 0x1234ABCD, 0x000000FF, 0xFFFFFFFF, 0]
     for x in t.each(examples + t.rng.integers(2**32, size=5).tolist()):

@@ -314,7 +314,7 @@ def fill_by_tiles(t: Trial) -> None:
         # The values are all different, so those of a read tell where it was.
         corners = itertools.product(*map(range, (0, 0), shape, tile))
         tiles = [values[i : i + tile[0], j : j + tile[1]].tobytes() for i, j in corners]
-        parts = [part for part in reads.indexed if part.size]
+        parts = reads.indexed
         if (largest := max((part.size for part in parts), default=0)) > math.prod(tile):
             t.fail(
                 "more than a tile is read at once",

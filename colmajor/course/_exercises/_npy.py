@@ -247,12 +247,13 @@ def read_npy_row(t: Trial) -> None:
         ]
     ):
         _expect_row(t, a, i, start)
-    large = np.arange(10_001 * 25, dtype="<f8").reshape(10_001, 25)
+    # Even half a column is too much memory, which catches what reads without `read`.
+    large = np.arange(270_001 * 3, dtype="<f8").reshape(-1, 3)
     for name, a in t.each([("large_c.npy", large), ("large_f.npy", np.asfortranarray(large))]):
         np.save(path := t.folder / name, a)
         with reads_of(path) as lengths:
-            got = t.call(path, 3000, memory=2**20)
-        t.expect(got, a[3000].copy())
+            got = t.call(path, 135_000, memory=2**20)
+        t.expect(got, a[135_000].copy())
         if sum(lengths) > got.nbytes + _HEADER_ROOM:
             t.fail(
                 "more is read than the row",

@@ -135,3 +135,8 @@ def imports_a_converter(x):
     from struct import pack as as_bytes
 
     return unsigned(as_bytes("<I", x))
+
+
+@wrong("swap32", "this one is to be built by hand", says="frombuffer")
+def reads_its_bytes_backwards(x):
+    return int(np.frombuffer(np.array(x, "<u4").data, ">u4")[0])

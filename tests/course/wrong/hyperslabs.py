@@ -247,3 +247,11 @@ def ragged_tiles_come_first(dataset, data, tile):
         for right in range(data.shape[1], 0, -tile[1]):
             box = np.s_[max(bottom - tile[0], 0) : bottom, max(right - tile[1], 0) : right]
             data[box] = dataset[box]
+
+
+@wrong("fill_by_tiles", "the dataset is not indexed once for each tile", says="(0, 3)")
+def one_tile_too_many(dataset, data, tile):
+    height, width = tile
+    for i, j in np.ndindex(data.shape[0] // height + 1, data.shape[1] // width + 1):
+        box = np.s_[i * height : (i + 1) * height, j * width : (j + 1) * width]
+        data[box] = dataset[box]

@@ -183,6 +183,16 @@ def reads_its_way_there(path, i):
     return row_of(path, i, seek=False)
 
 
+@wrong("read_npy_row", "the answer takes too much memory")
+def reads_whole_columns(path, i):
+    h = cm.npy.read_header(path)
+    if not h.fortran_order:
+        return row_of(path, i)
+    with path.open("rb") as file:
+        file.seek(h.data_offset)
+        return np.array([np.fromfile(file, h.dtype, h.shape[0])[i] for _ in range(h.shape[1])])
+
+
 @wrong("read_npy_row", "the values are wrong", says="expected `1152921504606846")
 def collects_floats(path, i):
     row = row_of(path, i)
