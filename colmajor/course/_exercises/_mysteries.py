@@ -281,16 +281,17 @@ def recover_weights(t: Trial) -> None:
                 "two arrays of one shape are confused",
                 f"What you call `{name}` is a whole array, but another one. Compare their ranges.",
             )
-        if same(np.sort(mine, None), np.sort(array, None), 1e-6):
+        runs = [mine.astype("<f4").tobytes(order) for order in ("C", "F")]
+        if array.tobytes("C") in runs or array.tobytes("F") in runs:
+            detail = f"`{name}` has the right numbers in the wrong places."
+            t.fail("C and Fortran order are mixed up", detail)
+        if mine.any() and any(run in path.read_bytes() for run in runs):
             t.fail(
-                "C and Fortran order are mixed up",
-                f"`{name}` has the right numbers in the wrong places.",
+                "an array is cut from the wrong place",
+                f"`{name}` is not where you took it from. Each array starts where the one before "
+                "it ends, and the ten numbers of the bias count too.",
             )
-        t.fail(
-            "an array is cut from the wrong place",
-            f"`{name}` is not where you took it from. Each array starts where the one before it "
-            "ends, and the ten numbers of the bias count too.",
-        )
+        t.fail("the values are wrong", f"Your `{name}` is no run of the file's numbers.")
 
 
 @exercise(
@@ -329,8 +330,8 @@ def _expect_chunks_assembled(t: Trial, got: Any, truth: Array, stored: Array) ->
         if got.shape == truth.shape and got.sum(dtype=float) < truth.sum():
             t.fail(
                 "some of the ink is lost",
-                "Only padding may be cropped, and padding is zero. This chunk shape is not the "
-                "right one, however smooth its picture is.",
+                "Only padding may be cropped, and padding is zero. A chunk shape that loses ink "
+                "is not the right one, however smooth its picture is.",
             )
     _expect(
         t,

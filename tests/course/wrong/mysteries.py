@@ -147,6 +147,12 @@ def ten_numbers_out(path):
     return truth("recover_weights") | {"gamma": np.fromfile(path, "<f4")[5:789]}
 
 
+@wrong("recover_weights", "the values are wrong", says="`bias`")
+def scales_the_bias(path):
+    w = truth("recover_weights")
+    return w | {"bias": w["bias"] / 255}
+
+
 @wrong("recover_chunks", UNREPAIRED)
 def row_by_row(path):
     return np.fromfile(path, "u1", count=168 * 280).reshape(168, 280)
