@@ -314,7 +314,7 @@ def decode_datum(t: Trial) -> None:
     t.forbid(*_CODECS)
     small = t.array((3, 2, 4), "u1")
     fields: list[tuple[int, int | bytes]] = [*enumerate(small.shape, 1), (4, small.tobytes())]
-    for label in t.each([7, 300, 20_000, 128]):
+    for label in t.each([7, 300, 20_000, 127, 128]):
         _expect_decoded(t, f"with label {label}", _record(*fields, (5, label)), small, label)
     for shape in t.each([(1, 2, 130), (2, 128, 1), (129, 1, 2), (3, 80, 90)]):
         image = t.array(shape, "u1")
@@ -323,7 +323,8 @@ def decode_datum(t: Trial) -> None:
         [
             ("with its fields reversed", _record((5, 2), *fields[::-1]), 2),
             ("with no label", _record(*fields), 0),
-            ("with a field 9", _record(*fields, (5, 4), (9, b"\x28\x63")), 4),
+            ("with a field 7", _record(*fields, (5, 8), (7, 0)), 8),
+        ("with a field 9", _record(*fields, (5, 4), (9, b"\x28\x63")), 4),
             ("with a field 21", _record((5, 6), (21, 1000), *fields), 6),
             ("with a field 22", _record((5, 3), _FIELD_22, *fields), 3),
         ]
