@@ -160,6 +160,7 @@ def test_an_excuse_stays_and_a_changed_mark_is_listed(fill):
         (MOODLE, "Maximum Grade", "takes marks in Grade"),
         (MOODLE.replace("10.00", "Pass"), None, "points possible"),
         (MOODLE.replace("10.00", "20.00", 1), None, "row 3: the maximum is '10.00', not '20.00'"),
+        (MOODLE.replace("10.00", "n/a", 1), None, "points possible for 'Grade' are 'n/a'"),
         (GERMAN, None, "needs --column"),
         (GERMAN, "Status", "row 2: 'Status' is 'Abgegeben', no number"),
         (GERMAN, "Bestwertung", "points possible"),

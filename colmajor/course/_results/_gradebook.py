@@ -192,7 +192,8 @@ def _moodle(rows: list[_Row], name: str | None) -> _Layout | None:
     for _, row in students:
         if row[column] and _number(row[column]) is None:
             raise ValueError(f"row {row.number}: {header[column]!r} is {row[column]!r}, no number")
-        if _number(row[beside]) != _number(possible):
+        # If the first row's maximum is no number, `_maximum` says so.
+        if _number(possible) and _number(row[beside]) != _number(possible):
             raise ValueError(f"row {row.number}: the maximum is {row[beside]!r}, not {possible!r}")
     return _Layout("Moodle", header, students, column, possible)
 
