@@ -15,8 +15,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from colmajor.caffe._inputs import Batch
 from colmajor.caffe._lmdb_writer import write_error
-from colmajor.caffe._plyvel import Batch, Connection, LevelDbError, connect, import_plyvel
+from colmajor.caffe._plyvel import Connection, LevelDbError, connect, import_plyvel
 from colmajor.errors import FormatError
 from colmajor.storage import File, Record
 
@@ -91,7 +92,7 @@ class LevelDbReader:
         return self._scan(values=True)
 
     def records(self) -> Iterator[Record]:
-        return (Record((key,), value) for key, value in self.items())
+        return (((key,), value) for batch in self._batches(values=True) for key, value in batch)
 
     def unread(self) -> list[str]:
         return self.losses

@@ -114,11 +114,11 @@ class LmdbReader:
         unread = []
         for name, value in self.items() if self.main.is_plain else ():
             if not isinstance(value, NamedDatabase):
-                yield Record((name,), value)
+                yield (name,), value
             elif (tree := self._tree(value)).entries and tree.is_plain:
-                yield from (Record((name, key), value) for key, value in self.items(tree))
+                yield from (((name, key), value) for key, value in self.items(tree))
             else:
-                yield Record((name, b""), b"")
+                yield (name, b""), b""
                 if tree.entries:
                     unread.append(f"the named database {key_text(name)!r}, as {_UNUSUAL_KEYS}")
         if self.main.entries and not self.main.is_plain:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, cast
 
-Batch = list[tuple[bytes, bytes]]  # keys and values
+from colmajor.caffe._inputs import Batch
 
 _BATCH_BYTES = 1 << 18
 

@@ -17,13 +17,11 @@ if _typing.TYPE_CHECKING:
     from colmajor.hdf5._explain import explain
     from colmajor.hdf5._format import FORMAT as FORMAT
     from colmajor.hdf5._fortran import read_direct_fortran, read_row_by_row
-    from colmajor.hdf5._guards import check_type as check_type, open_guarded as open_guarded
+    from colmajor.hdf5._guards import open_guarded as open_guarded
     from colmajor.hdf5._iterate import dask_array, iter_blocks
     from colmajor.hdf5._open import (
         H5PY_ERRORS as H5PY_ERRORS,
         damage_reported as damage_reported,
-        decoded as decoded,
-        reason as reason,
     )
     from colmajor.hdf5._read import read
     from colmajor.hdf5._walk import Node as Node, walk as walk

@@ -6,7 +6,7 @@ shards and its legacy `.h5`, and `.keras` archives. All of them are names over H
     _files       finds the HDF5 files, and the JSON beside them
     _groups      walks one, and checks that each weight is a plain array
     _legacy      reads names and order from attributes,
-    _current     or works them out, with `_identify` for layers and `_names` for weights
+    _current     or works them out, with `_identify` for layers and `_classes` for weights
     _catalogue   is the result, which `_document` shows and `_weights` reads
 """
 

@@ -21,7 +21,7 @@ from dataclasses import replace
 from colmajor.errors import FormatError
 from colmajor.hdf5 import Node
 from colmajor.keras._catalogue import MODEL_WEIGHTS, Catalogue, Layer, Weight, unused
-from colmajor.keras._config import layer_config
+from colmajor.keras._classes import layer_config, weight_names
 from colmajor.keras._files import ModelFiles
 from colmajor.keras._format import CONFIG, METADATA
 from colmajor.keras._groups import (
@@ -33,7 +33,6 @@ from colmajor.keras._groups import (
     text_attribute,
 )
 from colmajor.keras._identify import Branch, Identifier, Identity, configured
-from colmajor.keras._names import weight_names
 
 _OPTIMIZER_CLASS = re.compile(
     r"(adadelta|adafactor|adagrad|adam|adam_?w|adamax|ftrl|lamb|lion|muon|nadam|rms?_?s?prop|sgd"

@@ -1,6 +1,5 @@
 """A model as a document: its HDF5 datasets, which also go by the names of layer and weight."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,11 +23,11 @@ from colmajor.storage import (
     Fields,
     File,
     Location,
-    SourceFile,
     Span,
     StoredArray,
     Table,
     is_zip,
+    opaque_entry,
 )
 
 _SHOWN_ROWS = 200
@@ -93,9 +92,7 @@ class KerasDocument(Document):
     def _other_file(self, name: str) -> Entry:
         with self._files.others[name]() as source:
             check_expansion(self.path, name, source.size or 0, self._files.size_on_disk)
-            digest = hashlib.file_digest(SourceFile(source), "sha256").hexdigest()[:16]
-            content = f"{counted(source.size or 0, 'byte')} with the digest {digest}"
-        return Entry(f"{self.path.name}[{name!r}]", {"content": content})
+            return opaque_entry(f"{self.path.name}[{name!r}]", source)
 
     def unread(self) -> Sequence[str]:
         files = self._files

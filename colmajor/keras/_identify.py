@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from colmajor.hdf5 import Node
-from colmajor.keras._config import LayerConfig
+from colmajor.keras._classes import LayerConfig
 from colmajor.keras._groups import MODEL_LISTS, Groups, natural
 
 _PARTS = ("forward_layer", "backward_layer", "cell", "layer")  # of Keras's own wrappers

@@ -22,7 +22,7 @@ import numpy as np
 from colmajor.errors import FormatError
 from colmajor.hdf5 import Node
 from colmajor.keras._catalogue import MODEL_WEIGHTS, Catalogue, Layer, unused
-from colmajor.keras._config import LayerConfig, layer_config
+from colmajor.keras._classes import LayerConfig, holds_own_weights, layer_config
 from colmajor.keras._files import parse_json
 from colmajor.keras._groups import (
     Groups,
@@ -33,7 +33,6 @@ from colmajor.keras._groups import (
     text,
     text_attribute,
 )
-from colmajor.keras._names import holds_own_weights
 
 
 def layers_group(groups: Groups) -> Node | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colmajor._paths import StrPath, as_path
+from colmajor._text import printable
 from colmajor.keras._catalogue import Catalogue, Layer, unused
 from colmajor.keras._document import KerasDocument
 from colmajor.memory import check_order, copy_into
@@ -83,6 +85,10 @@ def _open_catalogue(path: Path, *, verify: bool = False) -> Iterator[Catalogue]:
     with KerasDocument(path, verify=verify) as document:
         if document.catalogue.problems:
             raise document.catalogue.problems[0]
+        shard = re.fullmatch(r"(.+)_\d{5}\.weights\.h5", path.name)
+        if shard and (index := path.with_name(f"{shard[1]}.weights.json")).is_file():
+            doubt = "it may hold part of a layer, whose weights then get the wrong names"
+            warnings.warn(printable(f"{path} is one shard: {doubt}; read {index}"), stacklevel=4)
         yield document.catalogue
 
 

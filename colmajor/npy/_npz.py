@@ -1,7 +1,6 @@
 """A .npz is a zip archive whose members are .npy files, stored as they are or compressed."""
 
 import dataclasses
-import hashlib
 import zipfile
 from collections import Counter
 from collections.abc import Callable
@@ -34,7 +33,6 @@ from colmajor.storage import (
     Job,
     Member,
     MemberSource,
-    SourceFile,
     Span,
     Table,
     Writer,
@@ -42,6 +40,7 @@ from colmajor.storage import (
     chosen_name,
     dtype_name,
     is_zip,
+    opaque_entry,
     shifted,
 )
 
@@ -122,9 +121,7 @@ class NpzFile(Document):
         source = self._open(member)
         if _holds_array(source):
             return self._payload(source)
-        digest = hashlib.file_digest(SourceFile(source), "sha256").hexdigest()[:16]
-        content = f"{counted(member.size, 'byte')} with the digest {digest}"
-        return Entry(self._label(member), {"content": content})
+        return opaque_entry(self._label(member), source)
 
     def _label(self, member: Member) -> str:
         return f"{self.path.name}[{_array_name(member)!r}]"

@@ -77,6 +77,7 @@ if _typing.TYPE_CHECKING:
         SourceFile as SourceFile,
         Window as Window,
         by_content as by_content,
+        opaque_entry as opaque_entry,
         read_twice as read_twice,
     )
     from colmajor.storage._staging import (

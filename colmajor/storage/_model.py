@@ -191,9 +191,8 @@ def chosen_name(path: Path, name: str | None, names: Collection[str]) -> str:
     raise KeyError(f"{path}: no array named {name!r}; {hint}")
 
 
-class Record(NamedTuple):
-    key: tuple[bytes, ...]  # the name of a database within the store, if any, then the key
-    value: bytes
+# A key, after the name of its database within the store if that has one; and the value.
+Record = tuple[tuple[bytes, ...], bytes]
 
 
 class RecordStore(Document):

@@ -16,8 +16,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from colmajor._text import counted
 from colmajor.errors import FormatError
-from colmajor.storage._model import Location
+from colmajor.storage._model import Entry, Location
 from colmajor.storage._runs import read_at, read_runs, write_runs
 
 if TYPE_CHECKING:  # a command that only passes bytes along starts sooner without NumPy
@@ -250,3 +251,12 @@ class SourceFile(io.RawIOBase):
         count = self.source.fill(memoryview(buffer).cast("B"), self._position)
         self._position += count
         return count
+
+
+def opaque_entry(label: str, source: Source) -> Entry:
+    """An entry for bytes that hold no array, by which `diff` can tell whether they are the same."""
+    import hashlib
+
+    digest = hashlib.file_digest(SourceFile(source), "sha256").hexdigest()[:16]
+    size = counted(source.size or 0, "byte")
+    return Entry(label, {"content": f"{size} with the digest {digest}"})

@@ -99,6 +99,8 @@ def test_shards_may_divide_a_layer(tmp_path):
     }
     np.testing.assert_equal(read_weights(path), expected)
     np.testing.assert_equal(read_weights(tmp_path), expected)
+    with pytest.warns(UserWarning, match=r"is one shard.*model\.weights\.json"):
+        read_weights(tmp_path / "model_00000.weights.h5")
 
 
 @pytest.mark.parametrize(
