@@ -14,6 +14,7 @@ dependencies:
   - python-lmdb>=1.8.1
   - python-isal>=1.6
   - ml_dtypes>=0.5
+  - msgpack-python>=1.0
   - tqdm>=4.66
   - pooch>=1.8
   - jupyterlab>=4.2

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -99,6 +100,10 @@ class Datum:
                 "a Datum holds real numbers as channels × height × width or as height × width, "
                 f"not {image.dtype} of shape {image.shape}"
             )
+        if channels_last(image.shape):
+            cause = f"an image of shape {image.shape} looks like height × width × channels"
+            cure = "a Datum has channels first: give `image.transpose(2, 0, 1)`"
+            warnings.warn(f"{cause}, but {cure}", stacklevel=2)
         channels, height, width = (1, *image.shape)[-3:]
         data, floats = (image.tobytes(), None) if image.dtype == np.uint8 else (None, image)
         return cls(
@@ -225,6 +230,10 @@ class AnnotatedDatum(Datum):
 
     def to_bytes(self) -> bytes:
         return self.record
+
+
+def channels_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 4
 
 
 def parse_record(message: bytes, origin: str) -> Datum:

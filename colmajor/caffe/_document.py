@@ -1,40 +1,41 @@
-"""A database as a document: its records for `diff`, and a survey of the first for `inspect`."""
+"""A database as a document: its records, the arrays in them, and a survey of the first."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 
-import numpy as np
-from numpy.typing import NDArray
-
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, close_names, counted
+from colmajor.caffe._arrays import Stack
 from colmajor.caffe._database import Store, open_store
 from colmajor.caffe._datum import AnnotatedDatum, Datum, parse_record
 from colmajor.caffe._format import key_text, kind_of
 from colmajor.caffe._lmdb import LmdbReader
 from colmajor.caffe._record import contrast, record_fields
+from colmajor.caffe._values import DATUM, Value, kind_of_value, thumbnail
 from colmajor.errors import FormatError, without_file
 from colmajor.storage import (
-    SHOWN_BYTES,
     Description,
-    Fields,
+    Entry,
     Histogram,
     Images,
+    Location,
     Record,
     RecordStore,
     Section,
-    Span,
-    identify,
+    StoredArray,
+    Table,
+    chosen_name,
 )
 
 # About a second's reading: all of MNIST, and the start of anything larger.
 _MAX_RECORDS = 70_000
 _MAX_BYTES = 128 << 20
+_TYPED_RECORDS, _SHOWN_RECORDS = 200, 10
 _SHOWN_IMAGES = 20
 _DRAWN_PIXELS = 32 << 20  # no further image is decoded once this many have been
-_THUMBNAIL_SIDE = 128
 _SHOWN_LABELS = 64
 _SHOWN_FORMS = 3
 _SHOWN_DATABASES = 10
@@ -55,6 +56,8 @@ class _Survey:
     labels: Counter[int] = field(default_factory=Counter)
     forms: Counter[tuple[int, int, int, str]] = field(default_factory=Counter)
     samples: list[Datum] = field(default_factory=list)
+    kinds: Counter[str] = field(default_factory=Counter)  # of the first values
+    rows: list[tuple[str, ...]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
@@ -74,9 +77,67 @@ class DatabaseDocument(RecordStore):
     def contrast(self, a: bytes, b: bytes) -> tuple[dict[str, tuple[str, str]], tuple[str, ...]]:
         return contrast(a, b)
 
+    def entries(self) -> Mapping[str, Callable[[], Entry]]:
+        """Datums make two arrays. Any other values are one array each, if they are arrays."""
+        keys = self._keys
+        if keys and "images" not in keys and self._value(keys[0]).kind == DATUM:
+            return {name: partial(self._stack, name, keys) for name in ("images", "labels")}
+        return {key: partial(self.array, key) for key in keys}
+
+    def array(self, name: str | None = None) -> StoredArray:
+        """By its key; or "images" or "labels", of all the records. The default is the images."""
+        if name is not None and self._lookup(name):
+            return self._value(name).array()
+        entries = self.entries()
+        name = chosen_name(self.path, name or ("images" if "images" in entries else None), entries)
+        found = entries[name]()
+        assert isinstance(found, StoredArray)
+        return found
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [key_text(b"/".join(path)) for path, _ in self.records() if path[-1]]
+
+    def _stack(self, name: str, keys: list[str]) -> Stack:
+        return Stack(f"{self._title}[{name!r}]", keys, self._value, of_labels=name == "labels")
+
+    def _lookup(self, name: str) -> tuple[bytes, int | None] | None:
+        """The value and, in LMDB, its offset. A key in a named database is "name/key"."""
+        key, store = name.encode("utf-8", "surrogateescape"), self._store
+        if isinstance(store, LmdbReader):
+            return store.find(key)
+        return None if (value := store.get(key)) is None else (value, None)
+
+    def _value(self, name: str) -> Value:
+        if (found := self._lookup(name)) is None:
+            raise KeyError(
+                f"{self.path}: no record {name!r}; {close_names(name, self._first_keys())}"
+            )
+        value, offset = found
+
+        def location() -> Location:
+            if offset is None:
+                raise ValueError(
+                    f"{self.path}: LevelDB moves its records about, so they have no offsets"
+                )
+            note = f"the value of {name!r} begins at byte {offset}"
+            in_folder = self.path.is_dir()
+            return Location(offset, len(value), not in_folder, "in data.mdb, " * in_folder + note)
+
+        return Value(f"{self._title}[{name!r}]", value, location)
+
+    def _first_keys(self) -> list[str]:
+        return [key_text(b"/".join(path)) for path, _ in islice(self.records(), _SHOWN_LABELS)]
+
+    @cached_property
+    def _title(self) -> str:
+        return self.path.resolve().name
+
     def describe(self, name: str | None = None) -> Description:
         """Describe as much as can be read, in a time that does not depend on the size."""
-        title = self.path.resolve().name
+        title = self._title
+        if name is not None:
+            return self._value(name).describe(title, name)
         kind = f"{kind_of(self.path) or 'Unreadable'} database"
         try:
             store = self._store
@@ -103,10 +164,14 @@ class DatabaseDocument(RecordStore):
             if of_datums:
                 sections.append(record_fields(heading, value, annotated=annotated))
             else:
-                facts["values"] = "not Caffe Datums"
-                what = identify(value[:512]) or "bytes of an unknown format"
-                span = Span(0, len(value), "value", what, value[:SHOWN_BYTES])
-                sections.append(Fields(heading, (span,)))
+                kinds = ", ".join(f"{kind}: {n:,}" for kind, n in survey.kinds.most_common())
+                facts["values"] = (
+                    f"not Caffe Datums; of the first {survey.kinds.total():,}, {kinds}"
+                )
+                sections.append(
+                    Table("Records", ("key", "bytes", "looks like"), tuple(survey.rows))
+                )
+                sections.append(Value(key, value, partial(Location, 0, 0)).fields(heading))
         if isinstance(store, LmdbReader):
             facts |= _lmdb_facts(store, survey)
         else:
@@ -132,6 +197,9 @@ def _survey(store: Store) -> _Survey:
             survey.last_key = key
             survey.first = survey.first or (key, value)
             _tally(survey, key, value)
+            if survey.records <= _TYPED_RECORDS:
+                survey.kinds[kind := kind_of_value(value)] += 1
+                survey.rows += [(key, str(len(value)), kind)] * (survey.records <= _SHOWN_RECORDS)
         else:
             survey.complete = True
     except FormatError as error:
@@ -216,22 +284,10 @@ def _sheet(survey: _Survey, total: int | None) -> list[Images]:
             continue
         pixels += image.size
         if image.size:
-            pictures.append(_thumbnail(image))
+            pictures.append(thumbnail(image))
             captions.append(str(datum.label))
     survey.problems += faults[:1]
     omitted = "the other images" if total is None else counted(total - len(pictures), "more image")
     omitted = "" if total == len(pictures) else omitted
     sheet = Images("Images, with their labels", tuple(pictures), tuple(captions), omitted)
     return [sheet] if pictures else []
-
-
-def _thumbnail(image: NDArray[np.generic]) -> NDArray[np.uint8]:
-    """From Caffe's planes of blue, green and red to a screen's pixels of red, green and blue."""
-    step = -(-max(image.shape[1:]) // _THUMBNAIL_SIDE)
-    planes = image[:, ::step, ::step]
-    picture = planes[2::-1].transpose(1, 2, 0) if len(planes) in (3, 4) else planes[0]
-    if picture.dtype != np.uint8:  # floats have no fixed range, so stretch them over the greys
-        with np.errstate(invalid="ignore"):
-            values = np.nan_to_num(picture.astype(np.float64), posinf=0, neginf=0)
-        picture = (values - values.min()) * (255 / (np.ptp(values) or 1))
-    return np.ascontiguousarray(picture, np.uint8)

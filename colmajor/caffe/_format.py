@@ -3,8 +3,13 @@
 import errno
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from colmajor.storage import Document, Format
+from colmajor.storage import Document, Format, Writer
+
+if TYPE_CHECKING:
+    from colmajor.memory import DType
+    from colmajor.storage import Job
 
 LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
 
@@ -54,6 +59,14 @@ def check_replaceable(path: Path) -> None:
     raise FileExistsError(errno.EEXIST, f"exists and {cause}, so it is never replaced", str(path))
 
 
+def _check_is_lmdb(path: Path) -> None:
+    check_replaceable(path)
+    if kind_of(path) == "LevelDB":
+        raise FileExistsError(
+            errno.EEXIST, "holds LevelDB, so it is not replaced by LMDB", str(path)
+        )
+
+
 def _start(path: Path) -> bytes:
     if not path.is_file():
         return b""
@@ -72,4 +85,15 @@ def _open(path: Path) -> Document:
     return DatabaseDocument(path)
 
 
-FORMAT = Format("a Caffe database", _recognises, _open)
+def _write(job: "Job") -> None:
+    from colmajor.caffe._arrays import write
+
+    write(job)
+
+
+def _holds(dtype: "DType") -> bool:
+    return dtype.kind in "biuf"
+
+
+_WRITER = Writer((".lmdb",), _write, _holds, {"names", "labels"}, _check_is_lmdb)
+FORMAT = Format("a database", _recognises, _open, writer=_WRITER)

@@ -93,15 +93,40 @@ class LmdbReader:
         return self.main.entries
 
     def get(self, key: bytes) -> bytes | None:
-        if not self.main.entries:
+        found = self._node(self.main, key)
+        return self._value(*found) if found else None
+
+    def find(self, key: bytes) -> tuple[bytes, int] | None:
+        """A value and its offset. "name/key" is sought in the named databases too."""
+        found = self._node(self.main, key) if self.main.is_plain else None
+        for cut in (at for at, byte in enumerate(key) if byte == ord("/")):
+            if not found and isinstance(named := self.get(key[:cut]), NamedDatabase):
+                tree = self._tree(named)
+                found = self._node(tree, key[cut + 1 :]) if tree.is_plain else None
+        if not found or isinstance(value := self._value(*found), NamedDatabase):
             return None
-        number = self.main.root
-        for _ in range(self.main.depth - 1):
+        return value, self._offset(*found)
+
+    def _node(self, tree: Tree, key: bytes) -> tuple[bytes, _Node] | None:
+        if not tree.entries:
+            return None
+        number = tree.root
+        for _ in range(tree.depth - 1):
             keys, children = self._branch(number)
             # The first key of a branch stands for "anything smaller", whatever it says.
             number = children[bisect.bisect_right(keys, key, lo=1) - 1]
         page, nodes = self._page(number, _LEAF)
-        return next((self._value(page, node) for node in nodes if node[0] == key), None)
+        return next(((page, node) for node in nodes if node[0] == key), None)
+
+    def _offset(self, page: bytes, node: _Node) -> int:
+        """Of a value: in its page or, if it is too large for that, in pages of its own."""
+        _, _, flags, start = node
+        if self.meta.format > 1:  # LMDB 1.0 starts a value on an even byte
+            start += start % 2
+        if flags & _OVERFLOWS:
+            first = int.from_bytes(page[start : start + 8], "little")
+            return first * self.meta.page_size + self._header_bytes
+        return int.from_bytes(page[:8], "little") * self.meta.page_size + start
 
     def keys(self) -> Iterator[bytes]:
         return (node[0] for _, node in self._walk(self.main))
@@ -186,12 +211,11 @@ class LmdbReader:
         return page, nodes
 
     def _value(self, page: bytes, node: _Node) -> bytes:
-        _, size, flags, start = node
-        if self.meta.format > 1:  # LMDB 1.0 starts a value on an even byte
-            start += start % 2
+        _, size, flags, _ = node
+        offset = self._offset(page, node)
         if flags & _OVERFLOWS:
-            first = int.from_bytes(page[start : start + 8], "little")
-            return self._read(first * self.meta.page_size + self._header_bytes, size)
+            return self._read(offset, size)
+        start = offset - int.from_bytes(page[:8], "little") * self.meta.page_size
         if start + size > len(page) or (flags & _NAMES_A_TREE and size != _TREE.size):
             raise self._damaged(int.from_bytes(page[:8], "little"), "has a value of the wrong size")
         value = page[start : start + size]

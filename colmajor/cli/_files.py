@@ -17,7 +17,9 @@ def add_commands(commands: Commands) -> None:
     command = partial(add_command, commands)
     inspect = command("inspect", "show what the bytes of a file mean")
     inspect.add_argument("file", help="a file or folder of any known format")
-    inspect.add_argument("-d", "--dataset", metavar="NAME", help="one array, to look at closely")
+    inspect.add_argument(
+        "-d", "--dataset", "--key", metavar="NAME", help="one array, or one value of a database"
+    )
     inspect.add_argument(
         "--at", type=byte_count, metavar="OFFSET", help="say what this byte belongs to"
     )

@@ -1,6 +1,7 @@
 """The command that lists and exports a Keras model's weights."""
 
 import argparse
+import copy
 import json
 from typing import Any
 
@@ -71,7 +72,17 @@ def _export(arguments: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
     )
     written = " and ".join(map(str, files_written(as_path(arguments.output))))
     verdict = printable(f"Wrote {written}: float32, in {table['order']} order.")
-    return table, [*_rows(table, "offset", "count"), verdict]
+    # In the JSON a weight's offset counts from its layer's start, and here from its array's.
+    printed = copy.deepcopy(table)
+    for layer in printed["layers"]:
+        for weight in layer["weights"]:
+            weight["offset"] += layer.get("offset", 0)
+            weight["key"] = layer.get("key")
+    if any("key" in layer for layer in table["layers"]):
+        legend = "Offsets count numbers from the start of the array with that key."
+        return table, [*_rows(printed, "key", "offset", "count"), legend, verdict]
+    legend = "Offsets count numbers of 4 bytes from the start of the file."
+    return table, [*_rows(printed, "offset", "count"), legend, verdict]
 
 
 def _rows(table: dict[str, Any], *fields: str) -> list[str]:

@@ -5,8 +5,8 @@ import typing as _typing
 from colmajor._lazy import lazy_exports as _lazy_exports
 
 if _typing.TYPE_CHECKING:
-    from colmajor.npy._document import FORMAT as FORMAT
-    from colmajor.npy._format import Header, read_header
+    from colmajor.npy._document import FORMAT as FORMAT, describe_npy as describe_npy
+    from colmajor.npy._format import Header, array_in as array_in, read_header
     from colmajor.npy._npz import NPZ_FORMAT as NPZ_FORMAT
     from colmajor.npy._reorder import reorder
 else:

@@ -14,6 +14,7 @@ from colmajor._text import byte_size, counted
 from colmajor.errors import FormatError, without_file
 from colmajor.npy._format import (
     MAGIC,
+    array_in,
     begins_as_npy,
     can_save,
     check_payload,
@@ -53,7 +54,7 @@ class NpyFile(Document):
         self._file = self.resources.enter_context(File.open(path))
 
     def array(self, name: str | None = None) -> Flat:
-        return check_payload(payload_of(parse_header(self._file), self._file, self.path.name))
+        return array_in(self._file, self.path.name)
 
     def describe(self, name: str | None = None) -> Description:
         return describe_npy(self._file, self.path.name)

@@ -246,6 +246,11 @@ def payload_of(header: Header, source: Source, label: str = "") -> Flat:
     return array
 
 
+def array_in(source: Source, label: str = "") -> Flat:
+    """The array of a sound .npy."""
+    return check_payload(payload_of(parse_header(source), source, label))
+
+
 def check_payload(array: Flat) -> Flat:
     """Refuse a header that promises more than its file holds."""
     name, size, held = array.source.name, array.source.size, array.payload().size

@@ -10,7 +10,7 @@ from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
 from colmajor.errors import FormatError
 from colmajor.memory import blocks, budget, check_order, thread_count
-from colmajor.npy._format import check_payload, encode_header, parse_header, payload_of
+from colmajor.npy._format import array_in, encode_header
 from colmajor.storage import (
     LONG_RUN_BYTES,
     Advance,
@@ -90,7 +90,7 @@ def reorder(
     if target.suffix.lower() in _OTHER_SUFFIXES:
         warnings.warn(f"{target} is written as a .npy file, despite its name", stacklevel=2)
     with File.open(as_path(src)) as file:
-        array = check_payload(payload_of(parse_header(file), file))
+        array = array_in(file)
         if array.dtype.hasobject:
             cause = "holds Python objects as a pickle, which is never loaded and has no order"
             raise FormatError(file.name, cause)

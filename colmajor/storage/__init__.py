@@ -39,6 +39,7 @@ if _typing.TYPE_CHECKING:
         REACH_BYTES as REACH_BYTES,
         Flat as Flat,
         Indices as Indices,
+        array_fields as array_fields,
         cheapest_runs as cheapest_runs,
         run_length as run_length,
     )

@@ -50,6 +50,19 @@ _BYTE = np.dtype(np.uint8)
 Indices = range | NDArray[np.int64]  # what a selection takes along one axis, ascending
 
 
+def array_fields(
+    format_name: str, shape: tuple[int, ...], dtype: np.dtype[Any], order: str = "C"
+) -> dict[str, str]:
+    """The fields that a stored array has in every format, spelt as in a .npy."""
+    descr = repr(dtype.descr if dtype.names else dtype_code(dtype))
+    return {
+        "format": format_name,
+        "descr": descr,
+        "fortran_order": str(order == "F"),
+        "shape": str(shape),
+    }
+
+
 class Runs(NamedTuple):
     """How a selection is read: `number` runs of `length` bytes, gaps included."""
 
@@ -93,9 +106,7 @@ class Flat(StoredArray):
         format_name: str,
     ) -> Self:
         """One with the fields that every format has."""
-        descr = dtype.descr if dtype.names else dtype_code(dtype)
-        fields = {"format": format_name, "descr": repr(descr)}
-        fields |= {"fortran_order": str(order == "F"), "shape": str(shape)}
+        fields = array_fields(format_name, shape, dtype, order)
         return cls(source, start, shape, dtype, order, label=label, fields=fields)
 
     def is_shareable(self) -> bool:

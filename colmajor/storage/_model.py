@@ -146,7 +146,7 @@ class StoredArray(Entry, abc.ABC):
 class Document(abc.ABC):
     """One open file. Opening does not fail on damage, so that `describe` can show it."""
 
-    has_names = True  # False if the format holds one nameless array, or no arrays at all
+    has_names = True  # False if the format holds one nameless array
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -196,9 +196,7 @@ Record = tuple[tuple[bytes, ...], bytes]
 
 
 class RecordStore(Document):
-    """A database, which holds records in place of arrays."""
-
-    has_names = False
+    """A database. Two of them are compared by their records, whose values may be arrays."""
 
     @abc.abstractmethod
     def records(self) -> Iterator[Record]:
@@ -207,9 +205,6 @@ class RecordStore(Document):
     @abc.abstractmethod
     def contrast(self, a: bytes, b: bytes) -> tuple[dict[str, tuple[str, str]], tuple[str, ...]]:
         """How two unequal values differ: `{field: (one, the other)}`, and the rest in words."""
-
-    def array(self, name: str | None = None) -> StoredArray:
-        raise ValueError(f"{self.path}: this is a database of records, not an array")
 
 
 class Writer(NamedTuple):

@@ -50,13 +50,20 @@ class Outgoing:
             self._turned.order,
             self._turned.grain,
         )
-        self.nbytes = math.prod(self.shape) * dtype.itemsize
         self.attributes = stored.attributes()
         names = stored.dimension_names()
         self.dimension_names = tuple(names[axis] for axis in self._turned.axes) if names else ()
         self.chunks: tuple[int, ...] | None = None  # if the user asked for some
-        self.is_checked = dtype != stored.dtype and not np.can_cast(stored.dtype, dtype, "equiv")
         self._scratch = Scratch()
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_checked(self) -> bool:
+        """Is it cast, to more than another byte order?"""
+        return not np.can_cast(self.stored.dtype, self.dtype, "equiv")
 
     def read_into(self, out: Array, box: Block) -> None:
         if not self.is_checked:
@@ -103,7 +110,7 @@ class Job:
     groups: Mapping[str, Mapping[str, Any]]  # each one's attributes; "/" is the file itself
     order: str
     compression: str | None
-    labels: StoredArray | None
+    labels: Readable | None
     memory: int
     advance: Advance
     dropped: list[str] = field(default_factory=list)  # in words, what the target cannot hold

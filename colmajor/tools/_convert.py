@@ -9,27 +9,39 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
 from colmajor._text import counted, printable
-from colmajor.memory import DType, as_dtype, budget, check_order, is_added, is_number, widened
+from colmajor.memory import (
+    DType,
+    as_dtype,
+    budget,
+    check_order,
+    from_tensor,
+    is_added,
+    is_number,
+    widened,
+)
 from colmajor.storage import (
     Document,
     Flat,
     Format,
     Group,
+    InMemory,
     Job,
     Link,
     Outgoing,
+    Readable,
     StoredArray,
     UnreadableError,
     Writer,
     staged,
 )
-from colmajor.tools._formats import document_of, format_for
+from colmajor.tools._formats import document_of, format_for, open_document
 
 _MEMORY = 48 << 20  # with what the libraries keep, the process grows by less than 64 MiB
 _MAX_LISTED = 12
@@ -74,8 +86,8 @@ def convert(
         For .h5 and .zarr, in each array that has as many axes; -1 is a whole axis.
     compression : str, optional
         For .h5, .zarr and .npz, such as "gzip".
-    labels : str, os.PathLike or Raw, optional
-        For .lmdb: a file with one integer for each image.
+    labels : array_like, str, os.PathLike or Raw, optional
+        For .lmdb: one integer for each image. Of several arrays, the one called "labels".
     memory : int, optional
         The bytes of scratch to use, 48 MiB by default. One chunk is the floor.
     overwrite : bool
@@ -117,7 +129,7 @@ def convert(
         _check_arrays(arrays, document, target, kind, writer, dropped)
         if chunks is not None:
             _set_chunks(arrays, chunks)
-        label_array = None if labels is None else stack.enter_context(document_of(labels)).array()
+        label_array = None if labels is None else _labels(labels, stack)
         bar = stack.enter_context(progress(sum(array.nbytes for array in arrays), "convert"))
         order = order or "C"
         job = Job(
@@ -133,6 +145,13 @@ def convert(
             raise ValueError(f"{target} is its own source, and would lose {_listed(dropped)}")
     if dropped:
         warnings.warn(printable(f"{target}: dropped {_listed(dropped)}"), stacklevel=2)
+
+
+def _labels(labels: Any, stack: ExitStack) -> Readable:
+    if (document := open_document(labels)) is None:
+        return InMemory(np.asarray(from_tensor(labels)))
+    stack.enter_context(document)
+    return document.array("labels" if "labels" in document.entries() else None)
 
 
 def _check_replaceable(path: Path, kind: Format, writer: Writer) -> None:

@@ -102,7 +102,7 @@ def diff(
         if isinstance(a, RecordStore) and isinstance(b, RecordStore):
             return _with_unread(_compare_records(a, b, names, settings), a, b)
         by_bytes = _compare_files(paths, names, settings)
-        if not (a and b) or isinstance(a, RecordStore) or isinstance(b, RecordStore):
+        if not (a and b):
             return by_bytes
         if by_bytes.identical:
             return _compare_twins(a, b, names, settings)

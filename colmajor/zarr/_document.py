@@ -22,7 +22,6 @@ from colmajor.memory import (
     checked_index,
     contiguous_strides,
     copy_into,
-    dtype_code,
     offset_of,
 )
 from colmajor.storage import (
@@ -37,6 +36,7 @@ from colmajor.storage import (
     StoredArray,
     Table,
     UnreadableError,
+    array_fields,
     chosen_name,
     dtype_name,
     leading_elements,
@@ -164,11 +164,8 @@ class _Array(StoredArray):
         if self._metadata.get("order") == "F":
             self._axes = self._axes[::-1]
         self.order = "F" if len(self.shape) > 1 and self._axes[-1] == 0 else "C"
-        descr = self.dtype.descr if self.dtype.names else dtype_code(self.dtype)
         fields = {**Group(label, "Zarr", self.attributes()).fields, "kind": "array", **self.facts()}
-        super().__init__(
-            label, fields | {"descr": repr(descr), "fortran_order": str(self.order == "F")}
-        )
+        super().__init__(label, fields | array_fields("Zarr", self.shape, self.dtype, self.order))
 
     def attributes(self) -> dict[str, Any]:
         return {key: value for key, value in self._array.attrs.items() if key != _DIMENSIONS}

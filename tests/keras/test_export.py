@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support.keras_files import write_current, write_legacy, write_shards
 
+import colmajor as cm
 from colmajor.cli import main
 from colmajor.keras import export_weights, read_weights
 
@@ -202,3 +203,17 @@ def test_cpp_without_a_bias_and_with_bad_input(dense, tmp_path):
     for file in ("out.bin", "out.json"):
         (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:-9])
         assert "cut off" in dense(tmp_path, name, [1, 10]).stderr
+
+
+@pytest.mark.parametrize("name", ["w.bin", "w.npz"])
+def test_printed_offsets_are_used_as_they_stand(name, tmp_path, capsys):
+    model, target = cm.course.sample("digits-model.keras"), tmp_path / name
+    assert main(["weights", str(model), "-o", str(target)]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:-3]]
+    weights = cm.keras.read_weights(model)
+    assert len(rows) == sum(map(len, weights.values()))
+    for layer, weight, *_, key, offset, count in rows:
+        vector = np.load(target)[key] if name == "w.npz" else np.fromfile(target, "<f4")
+        np.testing.assert_array_equal(
+            vector[int(offset) :][: int(count)], weights[layer][weight].ravel()
+        )

@@ -1,0 +1,208 @@
+"""What a database's values are, whoever wrote them. A pickle is only ever named."""
+
+import reprlib
+import textwrap
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from colmajor import npy
+from colmajor._text import byte_size
+from colmajor.caffe._datum import AnnotatedDatum, parse_record
+from colmajor.caffe._record import record_fields
+from colmajor.errors import FormatError
+from colmajor.memory import Array, Block, Index, checked_index, copy_into
+from colmajor.storage import (
+    SHOWN_BYTES,
+    Description,
+    Fields,
+    Flat,
+    Images,
+    Location,
+    Section,
+    Source,
+    Span,
+    StoredArray,
+    Table,
+    UnreadableError,
+    Window,
+    array_fields,
+    identify,
+)
+
+DATUM, NPY, PICTURE, TEXT, MSGPACK = "Datum", "npy", "picture", "text", "msgpack"
+PICKLE, EMPTY, OTHER = "pickle (never loaded)", "empty", "other bytes"
+_MAX_PARSED_BYTES = 16 << 20  # of msgpack
+_THUMBNAIL_SIDE = 128
+_SHOWN_LINES, _SHOWN_CHARACTERS = 20, 100
+
+
+def kind_of_value(value: bytes) -> str:
+    if not value:
+        return EMPTY
+    if value.startswith(b"\x93NUMPY"):
+        return NPY
+    if value[0] == 0x80 and value[1:2] in b"\2\3\4\5" and value.endswith(b"."):
+        return PICKLE
+    if _is_picture(value):
+        return PICTURE
+    if _is_datum(value):
+        return DATUM
+    if (
+        "".join(value[:4096].decode(errors="replace")[:1000].split())
+        .replace("\ufffd", "\0")
+        .isprintable()
+    ):
+        return TEXT
+    return MSGPACK if _unpacked(value) is not None else OTHER
+
+
+def _is_picture(value: bytes) -> bool:
+    is_webp = value.startswith(b"RIFF") and value[8:12] == b"WEBP"
+    return is_webp or (identify(value[:16]) or "").endswith(
+        ("PNG image", "JPEG image", "TIFF image")
+    )
+
+
+def _is_datum(value: bytes) -> bool:
+    """Short text may parse as one by chance, so it must also hold an image or a size."""
+    try:
+        datum = parse_record(value, "")
+    except FormatError:
+        return False
+    return bool(datum.data or datum.width or len(datum.float_data))
+
+
+def _unpacked(value: bytes) -> Any:
+    """A list or a dictionary, or else None. Nearly any short bytes are some msgpack number."""
+    import msgpack
+
+    try:
+        found = msgpack.unpackb(value[:_MAX_PARSED_BYTES], strict_map_key=False)
+    except (ValueError, TypeError):
+        return None
+    return found if isinstance(found, list | dict) else None
+
+
+class Value(Source):
+    """One record's value. `find` gives the location of all of it, in the database's file."""
+
+    size: int
+
+    def __init__(self, label: str, data: bytes, find: Callable[[], Location]) -> None:
+        self.name, self.data, self.size, self._find = label, data, len(data), find
+
+    @cached_property
+    def kind(self) -> str:
+        return kind_of_value(self.data)
+
+    def read_some(self, buffer: memoryview, offset: int) -> int:
+        part = memoryview(self.data)[offset : offset + len(buffer)]
+        buffer[: len(part)] = part
+        return len(part)
+
+    def in_file(self, location: Location) -> Location:
+        whole = self._find()
+        note = f"{whole.note}, and within it {location.note}"
+        return replace(
+            whole, offset=whole.offset + location.offset, length=location.length, note=note
+        )
+
+    def array(self) -> StoredArray:
+        if self.kind == NPY:
+            return npy.array_in(self, self.name)
+        if self.kind == PICTURE:
+            return _Decoded(self, _picture(self))
+        if self.kind != DATUM:
+            raise UnreadableError(self.name, f"holds no array, but {self.kind}")
+        datum = parse_record(self.data, self.name)
+        pixels = datum.array
+        if datum.encoded or pixels.dtype != np.uint8:
+            return _Decoded(self, pixels)
+        start = self.data.index(datum.data)
+        bare = Window(self, start, len(datum.data))
+        return Flat.described(bare, 0, pixels.shape, pixels.dtype, "C", self.name, "Datum")
+
+    def describe(self, name: str, key: str) -> Description:
+        facts = {"key": key, "size": byte_size(self.size)}
+        if self.kind == NPY:
+            found = npy.describe_npy(self, name)
+            return replace(found, kind=f"{found.kind}, in a record", facts={**facts, **found.facts})
+        sections: list[Section] = [self.fields(f"Record {key!r}")]
+        problems: tuple[str, ...] = ()
+        try:
+            if self.kind in (DATUM, PICTURE):
+                image = parse_record(self.data, "").array if self.kind == DATUM else _picture(self)
+                facts["image"] = f"{image.shape} of {image.dtype}"
+                planes = image if self.kind == DATUM else np.atleast_3d(image).transpose(2, 0, 1)
+                planes = planes if self.kind == DATUM else planes[:3][::-1]
+                sections += [Images("Image", (thumbnail(planes),), (key,))] if image.size else []
+        except FormatError as error:
+            problems = (error.cause,)
+        if self.kind in (TEXT, MSGPACK):
+            sections.append(self._lines())
+        return Description(name, f"one record: {self.kind}", facts, tuple(sections), problems)
+
+    def fields(self, title: str) -> Fields:
+        if self.kind == DATUM:
+            annotated = isinstance(parse_record(self.data, ""), AnnotatedDatum)
+            return record_fields(title, self.data, annotated=annotated)
+        what = identify(self.data[:512]) if self.kind in (PICTURE, TEXT, OTHER) else None
+        return Fields(
+            title, (Span(0, self.size, "value", what or self.kind, self.data[:SHOWN_BYTES]),)
+        )
+
+    def _lines(self) -> Table:
+        if self.kind == TEXT:
+            text = self.data[: 64 * _SHOWN_LINES * _SHOWN_CHARACTERS].decode(errors="replace")
+        else:
+            text = reprlib.repr(_unpacked(self.data))
+            text = "\n".join(textwrap.wrap(text, _SHOWN_CHARACTERS))
+        lines = text.splitlines()
+        rows = tuple((line[:_SHOWN_CHARACTERS],) for line in lines[:_SHOWN_LINES])
+        is_whole = [row[0] for row in rows] == lines
+        return Table("Content", (self.kind,), rows, omitted="" if is_whole else "the rest")
+
+
+def _picture(value: Value) -> Array:
+    """As Pillow gives it: height × width, with red, green and blue last."""
+    from colmajor.caffe._pictures import decode_picture
+
+    planes = decode_picture(value.data, value.name)
+    return planes[0] if len(planes) == 1 else planes[[2, 1, 0, 3][: len(planes)]].transpose(1, 2, 0)
+
+
+class _Decoded(StoredArray):
+    """An image whose pixels do not lie in the value as they are."""
+
+    def __init__(self, value: Value, pixels: Array) -> None:
+        super().__init__(value.name, array_fields(value.kind, pixels.shape, pixels.dtype))
+        self.shape, self.dtype, self._value, self._pixels = (
+            pixels.shape,
+            pixels.dtype,
+            value,
+            pixels,
+        )
+
+    def read_into(self, out: Array, box: Block) -> None:
+        copy_into(out, self._pixels[box])
+
+    def locate(self, index: Index) -> Location:
+        checked_index(index, self.shape)
+        whole = self._value.in_file(Location(0, self._value.size, note="all of the encoded image"))
+        return replace(whole, exact=False)
+
+
+def thumbnail(image: Array) -> Array:
+    """From Caffe's planes of blue, green and red to a screen's pixels of red, green and blue."""
+    step = -(-max(image.shape[1:]) // _THUMBNAIL_SIDE)
+    planes = image[:, ::step, ::step]
+    picture = planes[2::-1].transpose(1, 2, 0) if len(planes) in (3, 4) else planes[0]
+    if picture.dtype != np.uint8:  # floats have no fixed range, so stretch them over the greys
+        with np.errstate(invalid="ignore"):
+            values = np.nan_to_num(picture.astype(np.float64), posinf=0, neginf=0)
+        picture = (values - values.min()) * (255 / (np.ptp(values) or 1))
+    return np.ascontiguousarray(picture, np.uint8)
