@@ -16,6 +16,7 @@ PARTS = {
     "memory": "bench_memory.py",
     "reorder": "bench_reorder.py --all --rounds 3",
     "convert": "bench_convert.py",
+    "formats": "bench_formats.py",
     "inspect": "bench_inspect.py",
     "grade": "bench_grade.py",
 }

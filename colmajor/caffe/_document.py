@@ -164,14 +164,10 @@ class DatabaseDocument(RecordStore):
             if of_datums:
                 sections.append(record_fields(heading, value, annotated=annotated))
             else:
-                kinds = ", ".join(f"{kind}: {n:,}" for kind, n in survey.kinds.most_common())
-                facts["values"] = (
-                    f"not Caffe Datums; of the first {survey.kinds.total():,}, {kinds}"
-                )
-                sections.append(
-                    Table("Records", ("key", "bytes", "looks like"), tuple(survey.rows))
-                )
-                sections.append(Value(key, value, partial(Location, 0, 0)).fields(heading))
+                kinds = ", ".join(f"{kind} {n:,}" for kind, n in survey.kinds.most_common())
+                facts["values"] = f"not Caffe Datums; the first {survey.kinds.total():,}: {kinds}"
+                table = Table("Records", ("key", "bytes", "looks like"), tuple(survey.rows))
+                sections += [Value(key, value, partial(Location, 0, 0)).fields(heading), table]
         if isinstance(store, LmdbReader):
             facts |= _lmdb_facts(store, survey)
         else:

@@ -150,7 +150,7 @@ class Value(Source):
         if self.kind == DATUM:
             annotated = isinstance(parse_record(self.data, ""), AnnotatedDatum)
             return record_fields(title, self.data, annotated=annotated)
-        what = identify(self.data[:512]) if self.kind in (PICTURE, TEXT, OTHER) else None
+        what = identify(self.data[:512]) if self.kind in (PICTURE, TEXT, PICKLE, OTHER) else None
         return Fields(
             title, (Span(0, self.size, "value", what or self.kind, self.data[:SHOWN_BYTES]),)
         )

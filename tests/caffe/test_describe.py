@@ -102,7 +102,7 @@ def test_other_folders_are_not_recognised(tmp_path):
     [
         (b"\x89PNG\r\n", "a PNG image"),
         (pickle.dumps([7]), "a Python pickle"),
-        (b"\x81\xa1x\xcc\xff", "an unknown format"),
+        (b"\x81\xa1x\xcc\xff", "msgpack"),
         (b"seven", "text"),
         (b"", "empty"),
     ],

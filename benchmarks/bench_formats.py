@@ -1,0 +1,90 @@
+"""`cm.convert` against load, transpose and save, on 2 GiB. Both sync what they write.
+
+    python benchmarks/bench_formats.py [--gib N] [--ours-only] [--rounds N] [--folder DIR]
+
+Each run is a process of its own, and reports how much that process grew.
+"""
+
+import argparse
+import math
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import race, report
+
+import colmajor as cm
+
+USUAL, OURS = "load, transpose, save, fsync", "cm.convert"
+SCRIPT = """
+import os, resource, h5py, numpy as np, colmajor as cm
+np.save("warm.npy", np.eye(2))
+cm.convert("warm.npy", "warm{suffix}", overwrite=True)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+{work}
+os.fsync(os.open("dst{suffix}", os.O_RDONLY))
+print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
+"""
+TURNED = "np.ascontiguousarray(np.load('src.npy').T)"
+SAVES = {
+    ".npy": f"np.save('dst.npy', {TURNED})",
+    ".h5": f"with h5py.File('dst.h5', 'w') as file: file['src'] = {TURNED}",
+}
+
+
+def make_source(path, gib):
+    """Written in bands, since it may be larger than memory."""
+    rows = math.isqrt(int(gib * 2**30) // 4) * 9 // 10
+    shape = rows, int(gib * 2**30) // 4 // rows
+    band = np.random.default_rng(0).random((256, shape[1]), "f4")
+    with path.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, rows, len(band)):
+            (band[: rows - start] + start).tofile(file)
+    return shape
+
+
+def measure(folder, shape, suffix, rounds, ours_only):
+    target, growth = folder / f"dst{suffix}", {}
+
+    def run(name, work):
+        line = [sys.executable, "-c", SCRIPT.format(work=work, suffix=suffix)]
+        growth[name] = float(subprocess.check_output(line, cwd=folder))
+
+    def check(name, _):
+        rows = np.load(folder / "src.npy", mmap_mode="r")[::1009, ::1013]
+        assert np.array_equal(cm.read(target, np.s_[::1013, ::1009]), rows.T), name
+
+    works = {USUAL: SAVES[suffix], OURS: f"cm.convert('src.npy', 'dst{suffix}', axes=(1, 0))"}
+    contestants = {
+        name: lambda name=name, work=work: run(name, work)
+        for name, work in works.items()
+        if name == OURS or not ours_only
+    }
+    results = race(
+        contestants, rounds=rounds, check=check, before=lambda: target.unlink(missing_ok=True)
+    )
+    target.unlink()
+    report(f"f4 {shape[0]} × {shape[1]}, .npy to {suffix}, transposed", results, targets={OURS: 1})
+    print("  growth:", "; ".join(f"{name} {size:,.0f} MiB" for name, size in growth.items()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--gib", type=float, default=2)
+    parser.add_argument("--ours-only", action="store_true", help="for more than memory holds")
+    parser.add_argument("--to", nargs="+", default=list(SAVES), choices=SAVES)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--folder", help="where to write; the default is the temporary folder")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
+        shape = make_source(Path(name, "src.npy"), arguments.gib)
+        for suffix in arguments.to:
+            measure(Path(name), shape, suffix, arguments.rounds, arguments.ours_only)
+
+
+if __name__ == "__main__":
+    main()
