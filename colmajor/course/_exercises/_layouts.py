@@ -201,7 +201,7 @@ def layout_of(t: Trial) -> None:
             Wrong(
                 "neither",
                 "a contiguous array is not recognised",
-                "Strides are in bytes, and come as a tuple, which never equals a list.",
+                "None ever is. Remember that `strides` is in bytes, and is a tuple, not a list.",
             ),
         )
 

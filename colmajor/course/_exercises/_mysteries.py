@@ -307,8 +307,9 @@ def recover_weights(t: Trial) -> None:
     mystery=files.make_chunks,
 )
 def recover_chunks(t: Trial) -> None:
-    # In the last three, several chunk shapes fit the size and lose no ink, which is rare.
-    for student in (None, *(f"neighbour {number}" for number in (0, 1, 2, 41, 77, 398))):
+    # Most are rare files. In 41, 77 and 398, several chunk shapes fit the size and lose no ink.
+    # In 102 the ink reaches the last column. In 115 a smoother shape loses ink on the right only.
+    for student in (None, *(f"neighbour {number}" for number in (0, 1, 2, 41, 77, 102, 115, 398))):
         path, truth = t.mystery(student)
         try:
             _expect_chunks_assembled(t, t.call(path), truth, np.fromfile(path, "u1"))
