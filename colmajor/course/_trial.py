@@ -208,7 +208,7 @@ class Trial:
                 return
             if mistake.headline in (UNANSWERED, ENDLESS):
                 raise
-            detail += f"\nIt raised another exception. {mistake.detail}"
+            headline, detail = "the wrong exception is raised", f"{detail}\n{mistake.detail}"
         self.fail(headline, f"It should raise `{kind.__name__}`. {detail}".strip())
 
     def explain_errors(self, *slips: Slip) -> None:

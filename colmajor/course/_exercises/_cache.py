@@ -319,6 +319,8 @@ class _Gemv:
         return "gemv"
 
     def __call__(self, a: Array, x: Array, transpose: bool = False) -> Array:
+        if (a.ndim, np.ndim(x)) != (2, 1):
+            raise ValueError("gemv takes a matrix, and then a vector")
         if not a.flags.f_contiguous:
             raise ValueError("the matrix is not F-contiguous")
         if len(x) != a.shape[0 if transpose else 1]:

@@ -29,7 +29,7 @@ class Reads:
 
     indexed: list[Any] = field(default_factory=list)  # what indexing it, or converting it, gave
     transfers: list[Transfer] = field(default_factory=list)
-    chunks: int = 0  # the calls of `read_direct_chunk`
+    chunks: set[tuple[int, ...]] = field(default_factory=set)  # given to `read_direct_chunk`
 
     @property
     def elements(self) -> int:
@@ -79,9 +79,10 @@ class _WatchedId:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
 
-    def read_direct_chunk(self, *arguments: Any, **keywords: Any) -> Any:
-        self._reads.chunks += 1
-        return self._real.read_direct_chunk(*arguments, **keywords)
+    def read_direct_chunk(self, offsets: Any, *more: Any, **keywords: Any) -> Any:
+        chunk = self._real.read_direct_chunk(offsets, *more, **keywords)
+        self._reads.chunks.add(tuple(offsets))
+        return chunk
 
     def read(self, mspace: Any, fspace: Any, arr_obj: Any, *more: Any, **keywords: Any) -> None:
         from h5py import h5s
@@ -112,8 +113,9 @@ def _refuse_a_crash(shape: tuple[int, ...], memory_space: Any, file_space: Any, 
 
 
 def expect_only(t: Trial, reads: Reads, wanted: int, instead: str) -> None:
-    if reads.elements > wanted:
+    """Too little counts too: by chance, `np.empty` can hold the right values already."""
+    if reads.elements and reads.elements != wanted:
         t.fail(
-            "more is read than was asked for",
+            f"{'more' if reads.elements > wanted else 'less'} is read than was asked for",
             f"It read {reads.elements:,} elements for {wanted:,}. {instead}",
         )

@@ -308,17 +308,19 @@ def assemble_chunks(t: Trial) -> None:
 def _expect_assembled(t: Trial, values: Array, chunks: tuple[int, int]) -> None:
     still_shuffled = values.copy()
     with watched(t, values, chunks=chunks, shuffle=True, compression="gzip") as (dataset, reads):
-        for box in dataset.iter_chunks():
+        boxes = list(dataset.iter_chunks())
+        for box in boxes:
             still_shuffled[box].flat = np.frombuffer(_shuffled(values[box]), values.dtype)
         words = f"shape {values.shape}, dtype '{values.dtype.str}', chunks {chunks}"
         got = t.call(dataset, quoted=f"<dataset of {words}>")
+    if reads.elements:
+        t.fail("this one is to be built by hand", "Use `dataset.id.read_direct_chunk` alone.")
+    # The values would not always tell: by chance, `np.empty` can hold the right ones already.
+    if unread := {(rows.start, columns.start) for rows, columns in boxes} - reads.chunks:
+        t.fail("a chunk is never read", f"One starts at `{min(unread)}`.")
     t.expect(
         got,
         values,
         Wrong(still_shuffled, "the shuffle is not undone", "It comes after decompressing."),
     )
     t.expect_dtype(got, values.dtype)
-    if reads.elements or not reads.chunks:
-        t.fail(
-            "this one is to be built by hand", "Read through `dataset.id.read_direct_chunk` only."
-        )

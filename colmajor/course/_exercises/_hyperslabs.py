@@ -102,8 +102,8 @@ def _expect_filled(t: Trial, data: Array, expected: Array, *known: Wrong) -> Non
         Wrong(
             _blank(expected),
             "nothing arrives in data",
-            "The values went into another array. Assigning to the name `data` makes one; so does "
-            '`flatten`, and so does `ravel` without `order="F"`.',
+            "Either nothing is read, or it goes into another array. Assigning to the name `data` "
+            'makes one; so does `flatten`, and so does `ravel` without `order="F"`.',
         ),
         Wrong(expected.ravel().reshape(expected.shape, order="F"), *_ROW_MAJOR),
         *known,

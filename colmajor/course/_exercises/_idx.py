@@ -288,6 +288,9 @@ def _expect_sheet(t: Trial, stack: Array, across: int) -> None:
     count, height, width = stack.shape
     padded = np.pad(stack, ((0, -count % across), (0, 0), (0, 0)))
     expected, down = _sheet(padded, across), len(padded) // across
+    # NumPy recycles small blocks. Soil those that `np.empty` could get, or it may give zeros.
+    for blank in (padded, padded[count:], padded[0]):
+        [np.full_like(blank, 99) for _ in range(8)]
     got = t.call(stack, across)
     by_columns = padded.reshape(across, down, height, width).swapaxes(0, 1)
     t.expect(

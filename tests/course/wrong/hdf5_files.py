@@ -183,3 +183,8 @@ def skips_the_edges(dataset):
 @wrong("assemble_chunks", "this one is to be built by hand", says="read_direct_chunk")
 def asks_h5py(dataset):
     return dataset[...]
+
+
+@wrong("assemble_chunks", "a chunk is never read", says="(0, 0)")
+def returns_what_memory_held(dataset):
+    return np.empty(dataset.shape, dataset.dtype)

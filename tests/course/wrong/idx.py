@@ -150,3 +150,10 @@ def lengths_in_a_list(data):
 def lengths_of_two_bytes(a):
     lengths = (np.array(a.shape) % 65536).astype(">u4").tobytes()
     return header(a)[:4] + lengths + a.astype(a.dtype.newbyteorder(">")).tobytes()
+
+
+@wrong("contact_sheet", "the values are wrong", says="expected `0`")
+def pads_with_what_memory_held(stack, across):
+    padded = np.empty((len(stack) + -len(stack) % across, *stack.shape[1:]), stack.dtype)
+    padded[: len(stack)] = stack
+    return tile(padded, across)

@@ -63,6 +63,12 @@ def no_limit(i):
     return b"%08d" % i
 
 
+@wrong("record_key", "the wrong exception is raised", says="AssertionError")
+def asserts(i):
+    assert 0 <= i < 10**8
+    return b"%08d" % i
+
+
 @wrong("encode_varint", "zero gives no bytes")
 def while_anything_is_left(n):
     return flagged(groups(n)) if n else b""
