@@ -1,6 +1,6 @@
 """Fuzz one of the parsers written here. Needs Linux and `pip install atheris`; datum needs clang.
 
-    python tools/fuzz.py {npy,idx,datum} FOLDER [--seconds 600]
+    python tools/fuzz.py {npy,npz,idx,safetensors,fortran,datum} FOLDER [--seconds 600]
 
 A parser may return a result or raise FormatError. Anything else is a finding, as are a result that
 its oracle disputes, a second of CPU time, and an allocation that breaks a 2 GiB cap. The first
@@ -26,6 +26,7 @@ import tempfile
 import time
 import traceback
 import warnings
+import zipfile
 from pathlib import Path
 
 import atheris
@@ -51,6 +52,21 @@ def own(name):
 def described(name, path):
     with own(name).FORMAT.open(path) as document:
         return document.describe()
+
+
+def contents(kind, path):
+    """Describe a file and each array in it. Returns their bytes by name, or None if refused."""
+    with kind.open(path) as document:
+        problems, found = document.describe().problems, {}
+        try:
+            for name, open_entry in itertools.islice(document.entries().items(), 200):
+                if isinstance(entry := open_entry(), own("storage").Flat):
+                    document.describe(name)
+                    found[name] = entry.payload().read(0, min(entry.nbytes, 1 << 20))
+                    unless_refused(entry.index_at, 100)
+        except own("errors").FormatError:
+            return None
+    return None if problems else found
 
 
 def unless_refused(function, *arguments):
@@ -148,6 +164,60 @@ def fuzz_idx(data, path):
         assert ours.astype(theirs.dtype).tobytes() == theirs.tobytes()
 
 
+def npz_seeds():
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+        with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+            archive.writestr("notes", "text")
+            with archive.open("a.npy", "w", force_zip64=True) as member:
+                member.write(saved(np.eye(2, 3)))
+        yield file.getvalue()
+
+
+def fuzz_npz(data, path):
+    path.write_bytes(data)
+    contents(own("npy").NPZ_FORMAT, path)
+
+
+def safetensors_seeds():
+    from safetensors.numpy import save
+
+    for tensors in ({}, {"a": np.eye(2, 3, dtype="f2"), "b/c": np.zeros((0, 2)), "": np.array(1)}):
+        yield b"\0" + save(tensors, {"format": "pt"})
+    for code in (b"BF16", b"F8_E4M3", b"F4", b"F6_E2M3"):
+        yield b'\1{"a":{"dtype":"%s","shape":[4],"data_offsets":[0,8]}}' % code
+    yield b'\0{"metadata":{},"weight_map":{"a":"a.safetensors"}}'
+
+
+def fuzz_safetensors(data, path):
+    """The first byte says whether the rest is a file, or a header for eight bytes of data."""
+    import safetensors
+
+    content = data[1:]
+    if data[0] % 2:
+        content = struct.pack("<Q", len(content)) + content + bytes(range(8))
+    path.write_bytes(content)
+    kind = own("safetensors").FORMAT
+    ours = contents(kind, path) if kind.recognises(path) else None
+    with contextlib.suppress(safetensors.SafetensorError):
+        theirs = {name: bytes(tensor["data"]) for name, tensor in safetensors.deserialize(content)}
+        assert ours in (None, theirs)
+
+
+def fortran_seeds():
+    for code in ("<i", ">i", "<q", ">q"):
+        parts = [(3, b"abc", 3), (0, b"", 0), (-2, b"de", 2), (1, b"f", -1)]
+        yield b"".join(struct.pack(code, a) + data + struct.pack(code, b) for a, data, b in parts)
+
+
+def fuzz_fortran(data, path):
+    path.write_bytes(data)
+    kind = own("raw").FORTRAN_FORMAT
+    if kind.recognises(path) and (records := contents(kind, path)) and len(records) < 200:
+        markers = len(data) - sum(map(len, records.values()))
+        assert markers % 8 == 0
+        assert markers >= 8 * len(records)
+
+
 def datum_seeds():
     from PIL import Image
 
@@ -187,6 +257,9 @@ def fuzz_datum(data, path):
 TARGETS = {
     "npy": (fuzz_npy, npy_seeds),
     "idx": (fuzz_idx, idx_seeds),
+    "npz": (fuzz_npz, npz_seeds),
+    "safetensors": (fuzz_safetensors, safetensors_seeds),
+    "fortran": (fuzz_fortran, fortran_seeds),
     "datum": (fuzz_datum, datum_seeds),
 }
 

@@ -51,7 +51,7 @@ def _mixed(tmp_path, monkeypatch):
 def test_values_are_told_apart():
     description = describe("db")
     assert not description.problems
-    assert {row[0]: row[2] for row in description.sections[0].rows} == {
+    assert {row[0]: row[2] for row in description.sections[-1].rows} == {
         **{kind: kind for kind in VALUES},
         "zoo/a/b": "npy",
     }
