@@ -7,10 +7,9 @@ from typing import Literal
 
 from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
-from colmajor.caffe import _leveldb, _lmdb_writer
+from colmajor.caffe import _lmdb_writer
 from colmajor.caffe._format import check_replaceable
 from colmajor.caffe._inputs import Batch, batches, check_pair
-from colmajor.caffe._plyvel import import_plyvel
 from colmajor.idx import Reader
 from colmajor.storage import staged
 
@@ -69,7 +68,9 @@ def convert_mnist(
     if backend not in ("lmdb", "leveldb"):
         raise ValueError(f"{target}: backend must be 'lmdb' or 'leveldb', not {backend!r}")
     if backend == "leveldb":
-        import_plyvel(target)
+        from colmajor.caffe import _leveldb, _plyvel  # start-up is much of the time for an LMDB
+
+        _plyvel.import_plyvel(target)
     with Reader(as_path(images)) as image_file, Reader(as_path(labels)) as label_file:
         check_pair(image_file, label_file)
         count, rows, columns = image_file.header.shape

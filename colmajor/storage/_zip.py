@@ -11,7 +11,6 @@ from one local header to the next.
 
 import itertools
 import struct
-import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +22,8 @@ from colmajor.storage._source import STEP_BYTES, File, Source, SourceFile, Windo
 from colmajor.storage._unpacked import Unpacked
 
 if TYPE_CHECKING:
+    import zipfile
+
     from colmajor.storage._source import Bytes, Offsets
 
 _MEMBER_MAGIC, _END_MAGIC, _ZIP64_END_MAGIC = b"PK\x03\x04", b"PK\x05\x06", b"PK\x06\x06"
@@ -53,6 +54,8 @@ class Archive:
     """The members of a zip file. If its directory is lost, `damage` says so."""
 
     def __init__(self, file: File) -> None:
+        import zipfile  # slow to load, and every reader imports this module
+
         self.file = file
         self.damage: FormatError | None = None
         try:
@@ -194,7 +197,7 @@ class MemberSource(Source):
         self._bytes.close()
 
 
-def _member(info: zipfile.ZipInfo) -> Member:
+def _member(info: "zipfile.ZipInfo") -> Member:
     method, encrypted = _method(info.compress_type), bool(info.flag_bits & _ENCRYPTED)
     sizes = info.file_size, info.compress_size
     return Member(info.filename, method, encrypted, info.CRC, *sizes, info.header_offset)
