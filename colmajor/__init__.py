@@ -21,7 +21,7 @@ else:
     # Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
     __getattr__, __dir__ = _lazy_exports(__name__)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "FormatError",

@@ -55,8 +55,9 @@ class UnknownFormatError(FormatError):
 def wrong_format(source: Source, wanted: str) -> FormatError:
     """The error for bytes that are not `wanted`, such as "an HDF5 file"."""
     start = source.read(0, _SNIFFED_BYTES)
-    what = (
-        identify(start) or f"of an unknown format that begins with the bytes {start[:8].hex(' ')}"
+    what = identify(start) or (
+        f"of an unknown format that begins with the bytes {start[:8].hex(' ')}. "
+        "If it has no header, say what it holds with --raw or `Raw`"
     )
     if isinstance(source, File) and is_zip(source):
         archive = Archive(source)

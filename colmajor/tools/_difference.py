@@ -107,7 +107,8 @@ def _details(difference: Difference) -> Iterator[str]:
     for name, values in itertools.islice(difference.fields.items(), _MAX_LINES):
         yield f"  {name}: {' against '.join(map(_clipped, values))}"
     yield from _more(len(difference.fields), "field")
-    for name, member in itertools.islice(difference.members.items(), _MAX_LINES):
+    # Between two formats every member differs, which must not hide the few whose values do.
+    for name, member in sorted(difference.members.items(), key=_urgency)[:_MAX_LINES]:
         lines = list(_details(member))
         if len(lines) == 1:
             yield f"  {name}: {lines[0].lstrip()}"
@@ -118,6 +119,11 @@ def _details(difference: Difference) -> Iterator[str]:
     yield from (f"  not compared: {what}" for what in difference.not_compared[:_MAX_LINES])
     yield from _more(len(difference.not_compared), "omission")
     yield from (f"  {note}" for note in difference.notes)
+
+
+def _urgency(named: tuple[str, Difference]) -> tuple[bool, bool]:
+    _, member = named
+    return member.values_equal is not False, not member.not_compared
 
 
 def _more(count: int, noun: str) -> Iterator[str]:

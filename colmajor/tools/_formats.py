@@ -45,7 +45,7 @@ def recognise(path: Path) -> Format:
     if path.is_dir():
         raise FormatError(path, "a folder that holds no database, no model and no Zarr store")
     with File.open(path) as file:
-        raise wrong_format(file, "a format that colmajor knows")
+        raise wrong_format(file, "a file of arrays that colmajor knows")
 
 
 def has_header(path: Path) -> bool:

@@ -159,6 +159,12 @@ def test_appended_data_is_never_called_equal(tail, command):
     assert diff_of(saved(A) + tail(A), saved(A.copy("F")) + tail(A)).values_equal
 
 
+def test_unequal_members_are_reported_first():
+    np.savez("a.npz", *[A] * 30)
+    np.savez("b.npz", *[A.copy("F")] * 29, A + 1)
+    assert str(cm.diff("a.npz", "b.npz")).splitlines()[1].startswith("  arr_29 differs")
+
+
 def test_a_member_that_another_hides_is_never_called_equal():
     for name, hidden in (("a", A), ("b", A + 1)):
         np.savez(f"{name}.npz", y=hidden, x=A)
