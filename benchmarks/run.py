@@ -12,6 +12,7 @@ PARTS = {
     "one-thread": "bench_read.py --threads 1 --only read copy --brief --rounds 5",
     "cold": "bench_read.py --cold --only read --brief --rounds 5",
     "tenfold": "bench_read.py --scale 10 --only read copy --brief --rounds 3",
+    "load": "bench_load.py",
     "copy": "bench_copy.py",
     "memory": "bench_memory.py",
     "reorder": "bench_reorder.py --all --rounds 3",

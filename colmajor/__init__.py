@@ -15,7 +15,7 @@ if _typing.TYPE_CHECKING:
     from colmajor import caffe, course, hdf5, idx, keras, npy, views
     from colmajor.memory import copy, reorder_in_place
     from colmajor.raw import Raw
-    from colmajor.tools import convert, diagnose, diff, element_at, locate
+    from colmajor.tools import convert, dask_array, diagnose, diff, element_at, locate, read
     from colmajor.views import hexdump, inspect
 else:
     # Names load on first use, so that `import colmajor` costs no h5py, matplotlib or IPython.
@@ -30,6 +30,7 @@ __all__ = [
     "convert",
     "copy",
     "course",
+    "dask_array",
     "diagnose",
     "diff",
     "element_at",
@@ -40,6 +41,7 @@ __all__ = [
     "keras",
     "locate",
     "npy",
+    "read",
     "reorder_in_place",
     "views",
 ]

@@ -31,7 +31,7 @@ from typing import Any, NamedTuple
 from colmajor._limits import MAX_RANK
 from colmajor._text import byte_size, counted
 from colmajor.errors import FormatError, without_file
-from colmajor.memory import Array, Block, DType, Index, as_dtype
+from colmajor.memory import DType, Index, as_dtype
 from colmajor.storage import (
     SHOWN_BYTES,
     Description,
@@ -162,7 +162,7 @@ def _check_coverage(file: File, header: _Header) -> None:
 class _Packed(Flat):
     """Elements of less than a byte. Their bytes can be compared, but NumPy cannot hold them so."""
 
-    def read_into(self, out: Array, box: Block) -> None:
+    def gather(self, *_: object, **__: object) -> None:
         raise UnreadableError(self.label, f"its {self.fields['descr']} is less than a byte wide")
 
     def locate(self, index: Index) -> Location:

@@ -34,3 +34,16 @@ def command():
         return subprocess.run(line, capture_output=True, text=True, check=False, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Dask's, for one cluster of two worker processes. It is not the default scheduler."""
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    with (
+        distributed.LocalCluster(processes=True, dashboard_address=None, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        assert len(client.nthreads()) == 2
+        yield client

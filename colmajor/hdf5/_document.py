@@ -16,6 +16,7 @@ from colmajor._text import close_names
 from colmajor.hdf5._attributes import attribute_fields, dimension_names, portable_attributes
 from colmajor.hdf5._datatype import enum_labels
 from colmajor.hdf5._describe import describe, describe_object
+from colmajor.hdf5._failures import load_plugins
 from colmajor.hdf5._guards import GuardedFile, ObjectID, address_of, name_of, reference_to
 from colmajor.hdf5._locate import element_at, locate
 from colmajor.hdf5._open import (
@@ -33,6 +34,7 @@ from colmajor.storage import (
     Document,
     Entry,
     Group,
+    Indices,
     Link,
     Location,
     Source,
@@ -200,6 +202,19 @@ class Hdf5Array(StoredArray):
         if out.size:
             with _unreadable(self._file, self.label, "cannot be read"):
                 read_into(dataset, out, box)
+
+    def select_into(
+        self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int, threads: int
+    ) -> None:
+        from colmajor.hdf5._read import OpenDataset
+
+        dataset, rank = self._dataset, len(self._storage.shape)
+        if not rank or tuple(map(len, axes[rank:])) != self.shape[rank:]:
+            super().select_into(out, axes, fields, memory, threads)  # HDF5 reads only whole items
+            return
+        with _unreadable(self._file, self.label, "cannot be read"):
+            load_plugins(dataset)
+            OpenDataset(dataset).select_into(out, axes[:rank], fields, memory, threads)
 
 
 class _Group(Group):

@@ -13,8 +13,7 @@ from h5py._objects import phil
 from colmajor._text import counted, printable
 from colmajor.errors import FormatError
 from colmajor.hdf5._open import H5PY_ERRORS, decoded, reason
-from colmajor.hdf5._selection import cut
-from colmajor.storage import Filter, Indices, file_size
+from colmajor.storage import Filter, Indices, cut, file_size
 
 
 def label(dataset: h5py.Dataset) -> str:

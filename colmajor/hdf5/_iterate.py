@@ -1,31 +1,27 @@
 """Datasets that are larger than memory, or than one machine: a column-major block at a time."""
 
 import itertools
-import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import h5py
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from colmajor.hdf5._failures import closing_noticed, label
 from colmajor.hdf5._open import check_name_is_current, open_file
-from colmajor.hdf5._plan import DEFAULT_MEMORY
-from colmajor.hdf5._read import prepare, read
-from colmajor.hdf5._request import Request, Slab, by_name, check_dataset, is_irregular, make_request
-from colmajor.hdf5._routes import read_slab
-from colmajor.hdf5._selection import cut, per_chunk
+from colmajor.hdf5._read import OpenDataset, prepare
+from colmajor.hdf5._request import Slab, check_dataset, is_irregular, make_request
 from colmajor.hdf5._walk import open_dataset
-from colmajor.memory import Array, Block, budget, check_order, fit_block, thread_count
+from colmajor.memory import Array, Block, check_order, thread_count
+from colmajor.storage import READ_MEMORY, Indices, Request, divide, read_request, to_dask
 
 if TYPE_CHECKING:
     import dask.array
-
-_BLOCK_BYTES = 64 << 20
 
 
 def iter_blocks(
@@ -73,12 +69,13 @@ def iter_blocks(
         for box in itertools.product(*cuts):
             check_dataset(dataset)
             index, part = request.selection.part(box)
-            block = np.empty(part.shape + request.shape[len(index) :], request.dtype, order)
-            target = by_name(block, request.stored)[part.view]
+            shape = part.shape + request.shape[len(index) :]
+            wanted = replace(request, selection=part, shape=shape)
+            block = np.empty(shape, request.dtype, order)
             with closing_noticed(dataset):
-                read_slab(Slab(dataset, part.axes, request.fields), target, DEFAULT_MEMORY, threads)
+                read_request(OpenDataset(dataset), wanted, order, block, READ_MEMORY, threads)
             yield index, block
-            del block, target  # or two would be alive while the next is made
+            del block  # or two would be alive while the next is made
 
     return generate()
 
@@ -112,56 +109,31 @@ def dask_array(
     >>> lazy.chunks, float(lazy.sum().compute())
     (((4,), (3, 3)), 24.0)
     """
-    try:
-        import dask.array
-        from dask.base import tokenize
-    except ImportError as error:
-        raise ImportError("dask_array needs Dask: install colmajor's extra `dask`") from error
     check_order(order)
     request, cuts = _divide(dataset, ..., dtype, axis, memory)
     path = os.path.abspath(dataset.file.filename)
     if dataset.file.driver not in ("sec2", "windows", "stdio") or not dataset.name:
         raise ValueError(f"{label(dataset)} has no path by which other processes could open it")
     check_name_is_current(dataset.file)
-    status = os.stat(path)
-    source = _Source(path, dataset.name, request.shape, request.dtype, len(cuts), order)
-    sizes = [tuple(part.stop - part.start for part in parts) or (0,) for parts in cuts]
-    array: dask.array.Array = dask.array.from_array(  # type: ignore[no-untyped-call]
-        source,
-        chunks=(*sizes, *request.shape[len(cuts) :]),
-        name=f"colmajor-read-{tokenize(repr(source), sizes, status.st_mtime_ns, status.st_size)}",
-        fancy=False,
-        asarray=False,
-        meta=np.empty((0,) * len(request.shape), request.dtype),
-    )
-    return array
+    return to_dask(partial(_opened, path, dataset.name), path, request, cuts, order)
 
 
-@dataclass(frozen=True)
-class _Source:
-    """Stands for a dataset in a Dask graph. Unlike an open file, it can travel to a worker."""
+@contextmanager
+def _opened(path: str, name: str) -> Iterator[OpenDataset]:
+    with open_file(path) as file:
+        dataset = open_dataset(file, name)
+        check_dataset(dataset)
+        yield _TaskDataset(dataset)
 
-    path: str
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    rank: int  # without the axes of an array dtype
-    order: Literal["C", "F"]
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+class _TaskDataset(OpenDataset):
+    """In another process, plugins have to be loaded and other files looked for afresh."""
 
-    def __getitem__(self, index: tuple[Any, ...]) -> Array:
-        with open_file(self.path) as file:
-            dataset = open_dataset(file, self.name)
-            if any(now < then for now, then in zip(dataset.shape, self.shape, strict=False)):
-                raise ValueError(f"{label(dataset)} has shrunk since the Dask array was made")
-            box, within_item = (*index[: self.rank], ...), (..., *index[self.rank :])
-            shape = make_request(dataset, box, None).shape
-            block = np.empty(shape, self.dtype, self.order)
-            read(dataset, box, out=block, threads=1)  # Dask runs a task on each core
-        return block[within_item]
+    def select_into(
+        self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int, threads: int
+    ) -> None:
+        prepare(Slab(self.dataset, tuple(axes)))
+        super().select_into(out, axes, fields, memory, threads)
 
 
 def _divide(
@@ -182,16 +154,4 @@ def _divide(
                 f"{label(dataset)}: a mask over several axes cannot be cut into blocks"
             )
         request = make_request(dataset, (np.flatnonzero(request.mask), *request.fields), dtype)
-    axes, counts = request.selection.axes, request.selection.counts
-    item_shape = request.shape[len(request.selection.shape) :]
-    items = budget(memory, _BLOCK_BYTES) // max(request.dtype.itemsize * math.prod(item_shape), 1)
-    grid = dataset.chunks or (1,) * len(axes)
-    unit = list(map(per_chunk, axes, grid))
-    if axis is not None:
-        axis = normalize_axis_index(axis, len(request.selection.shape))
-        only = request.selection.dataset_axes()[axis]
-        unit = [unit[k] if k == only else max(counts[k], 1) for k in range(len(axes))]
-    rank = range(len(axes))
-    # Whole rows are quickest to read, but a column-major block should have columns to speak of.
-    block_shape = fit_block(counts, items, (rank, 128), (reversed(rank), items), unit=unit)
-    return request, [list(cut(*along)) for along in zip(axes, block_shape, grid, strict=True)]
+    return request, divide(request, dataset.chunks, "C", axis, memory)

@@ -12,9 +12,8 @@ from h5py._objects import phil
 
 from colmajor.hdf5._failures import descriptor_of
 from colmajor.hdf5._request import Slab
-from colmajor.hdf5._selection import cut, per_chunk
 from colmajor.memory import BYTES_PER_THREAD, Array, Block, axes_in, fastest_first, fit_block
-from colmajor.storage import DECODED_AT_ONCE
+from colmajor.storage import DECODED_AT_ONCE, cut, per_chunk
 
 Route = Literal["contiguous", "chunks", "library"]
 

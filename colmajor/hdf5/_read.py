@@ -5,10 +5,9 @@ into blocks, and `_routes.py` has storage's transfer loop move them.
 """
 
 import itertools
-import math
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import h5py
@@ -29,30 +28,34 @@ from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import DEFAULT_MEMORY, choose_route, grain_of
 from colmajor.hdf5._request import (
     Slab,
-    by_name,
     check_dataset,
     is_irregular,
     make_request,
-    result_dtype,
 )
 from colmajor.hdf5._routes import ChunkDecoder, read_slab
 from colmajor.hdf5._sources import missing_sources, segments
 from colmajor.memory import (
     Array,
     Block,
-    axes_in,
     budget,
     check_order,
     check_out,
     contiguous_strides,
     copy_into,
-    fit_block,
+    from_tensor,
     offset_of,
     shape_of,
     thread_count,
-    unmask,
 )
-from colmajor.storage import DECODED_AT_ONCE, file_size, run_length
+from colmajor.storage import (
+    DECODED_AT_ONCE,
+    Indices,
+    asked_dtype,
+    converted,
+    file_size,
+    read_request,
+    result_dtype,
+)
 
 _SMALL_BYTES = 64 << 10
 _CHUNKS_REMEMBERED = 4096
@@ -64,7 +67,7 @@ def read(
     *,
     order: Literal["C", "F"] = "F",
     dtype: DTypeLike | None = None,
-    out: Array | None = None,
+    out: Any = None,
     memory: int | None = None,
     threads: int | None = None,
 ) -> Any:
@@ -82,7 +85,7 @@ def read(
     dtype : dtype, optional
         Convert block by block, as NumPy's `astype` does: integers wrap where HDF5 would clip.
         Fields are paired by name, if both have the same names.
-    out : ndarray, optional
+    out : ndarray or tensor, optional
         A writable array of the result's shape to fill, in whatever layout and dtype it has:
         a slice of a larger array, say, or an `np.memmap`.
     memory : int, optional
@@ -125,26 +128,36 @@ def read(
 
     check_dataset(dataset)
     memory, threads = budget(memory, DEFAULT_MEMORY), thread_count(threads)
-    if isinstance(out, np.ndarray) and dtype is not None and np.dtype(dtype) != out.dtype:
-        raise TypeError(f"dtype is {np.dtype(dtype)}, but out holds {out.dtype}")
+    dtype = asked_dtype(dtype, out)
     with closing_noticed(dataset):
         if is_irregular(dataset, selection):
             prepare(Slab(dataset))
             return _read_irregular(dataset, selection, order, dtype, out)
+        request = make_request(dataset, selection, dtype)
+        prepare(Slab(dataset, request.selection.axes))
+        return read_request(OpenDataset(dataset), request, order, out, memory, threads)
 
-        request = make_request(dataset, selection, getattr(out, "dtype", dtype))
-        if out is not None:
-            check_out(out, request.shape)
-        slab = Slab(dataset, request.selection.axes, request.fields)
-        prepare(slab)
-        result = np.empty(request.shape, request.dtype, order) if out is None else out
-        target = by_name(np.asarray(result), request.stored)
-        if request.mask is None:
-            read_slab(slab, target[request.selection.view], memory, threads)
-        else:
-            _read_masked(slab, request.stored, request.mask, target, memory, threads)
-    unmask(result)
-    return result[()] if out is None and not result.ndim else result
+
+class OpenDataset:
+    """An h5py dataset with axes, as storage's `read_request` wants it."""
+
+    order = "C"
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self.dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
+
+    @property
+    def label(self) -> str:
+        return label(self.dataset)
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return grain_of(Slab(self.dataset))
+
+    def select_into(
+        self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int, threads: int
+    ) -> None:
+        read_slab(Slab(self.dataset, tuple(axes), tuple(fields)), out, memory, threads)
 
 
 def read_into(dataset: h5py.Dataset, out: Array, box: Block, memory: int | None = None) -> None:
@@ -192,9 +205,7 @@ def _arranged(value: Any, order: Literal["C", "F"], dtype: DTypeLike | None) -> 
     is_array = isinstance(value, np.ndarray)
     if dtype is None:
         return np.asarray(value, order=order) if is_array else value
-    source = np.asarray(value)
-    result = np.empty(source.shape, result_dtype(source.dtype, dtype), order)
-    copy_into(by_name(result, source.dtype), source)
+    result = converted(np.asarray(value), dtype, order)
     return result if is_array else result[()]
 
 
@@ -203,7 +214,7 @@ def _read_irregular(
     selection: object,
     order: Literal["C", "F"],
     dtype: DTypeLike | None,
-    out: Array | None,
+    out: Any,
 ) -> Any:
     with cut_noticed(dataset):
         try:
@@ -216,64 +227,9 @@ def _read_irregular(
         return h5py.Empty(result_dtype(value.dtype, dtype))
     if out is None:
         return _arranged(value, order, dtype)
-    check_out(out, np.shape(value))
-    out[...] = _arranged(value, order, out.dtype) if out.dtype.names else value
+    check_out(target := from_tensor(out), np.shape(value))
+    target[...] = _arranged(value, order, dtype) if target.dtype.names else value
     return out
-
-
-def _read_masked(
-    whole: Slab, stored: np.dtype[Any], mask: Array, result: Array, memory: int, threads: int
-) -> None:
-    """Read blocks of whole chunks, and put what the mask picks from each in its places."""
-    item_bytes, grain = max(result[:1].nbytes, whole.dtype.itemsize), grain_of(whole)
-    for cost in (item_bytes, item_bytes + 8):
-        items = max(memory // 4 // cost, 1)
-        sides = fit_block(mask.shape, items, (axes_in("C", mask.ndim), items), unit=grain)
-        if run_length(mask.shape, sides, "C") == math.prod(sides):
-            break  # only where blocks lie side by side does each pick need a number for its place
-    for box, places in _places(mask, sides, (), np.zeros((), np.intp)):
-        picked = mask[box]
-        values = np.empty(picked.shape + result.shape[1:], stored)
-        slab = Slab(whole.dataset, whole.indices(box), whole.fields)
-        read_slab(slab, values, -(-memory // 2), threads)
-        values = values[picked]
-        if isinstance(places, slice):
-            copy_into(result[places], values)
-        else:
-            result[places] = _arranged(values, "C", result.dtype)
-
-
-def _places(
-    mask: Array, sides: tuple[int, ...], box: Block, starts: Array
-) -> Iterator[tuple[Block, slice | Array]]:
-    """Yield each block in which the mask picks something, and where in the result that belongs.
-
-    A mask picks in row-major order. `box` fixes the first axes, and for each index within it,
-    `starts` is the place of the next pick that begins with that index.
-    """
-    axis = len(box)
-    whole = tuple(slice(0, length) for length in mask.shape[axis + 1 :])
-    for start in range(0, mask.shape[axis], sides[axis]):
-        inner = (*box, slice(start, min(start + sides[axis], mask.shape[axis])))
-        picked = mask[inner]
-        if not (total := int(np.count_nonzero(picked))):
-            continue
-        counts = _count(picked, axis) if starts.size > 1 else total
-        if sides[axis + 1 :] != mask.shape[axis + 1 :]:
-            each = _count(picked, axis + 1)
-            yield from _places(mask, sides, inner, starts[..., None] + each.cumsum(-1) - each)
-        elif starts.size == 1:
-            yield inner + whole, slice(starts.item(), starts.item() + total)
-        else:
-            each = np.ravel(counts)
-            places = np.repeat(starts.ravel() + each - each.cumsum(), each)
-            places += np.arange(total)
-            yield inner + whole, places
-        starts = starts + counts
-
-
-def _count(picked: Array, axes_kept: int) -> Array:
-    return np.asarray(np.count_nonzero(picked, tuple(range(axes_kept, picked.ndim))))
 
 
 class _Shortcut:

@@ -20,7 +20,6 @@ from colmajor.hdf5._failures import corrupt_chunk, cut_noticed, explained
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import Blocking, choose_route, plan_blocks
 from colmajor.hdf5._request import Slab
-from colmajor.hdf5._selection import as_index, cut
 from colmajor.memory import (
     BEYOND_CACHE,
     Array,
@@ -33,7 +32,17 @@ from colmajor.memory import (
     fit_block,
     strided_copy,
 )
-from colmajor.storage import DECODED_AT_ONCE, File, Flat, Indices, InMemory, Pipeline, Plan
+from colmajor.storage import (
+    DECODED_AT_ONCE,
+    File,
+    Flat,
+    Indices,
+    InMemory,
+    Pipeline,
+    Plan,
+    as_index,
+    cut,
+)
 
 _MANY_CHUNKS = 8192
 _INDEX_CACHE_BYTES = 256 << 10  # as the index lies in the file; in memory it is several times that

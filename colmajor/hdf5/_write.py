@@ -28,7 +28,6 @@ from colmajor.hdf5._plan import (
 from colmajor.hdf5._read import read_into
 from colmajor.hdf5._request import Slab
 from colmajor.hdf5._routes import small_index_cache
-from colmajor.hdf5._selection import chunks_touched
 from colmajor.memory import (
     BEYOND_CACHE,
     Array,
@@ -43,7 +42,7 @@ from colmajor.memory import (
     shape_of,
     widened,
 )
-from colmajor.storage import InMemory, Plan, Readable, reserve, transfer
+from colmajor.storage import InMemory, Plan, Readable, chunks_touched, reserve, transfer
 
 # Upper bounds on what HDF5 adds to the file beside the values.
 _HEADER_BYTES = 64 << 10

@@ -41,7 +41,7 @@ from colmajor._limits import MAX_HEADER_BYTES
 from colmajor._paths import StrPath, as_path
 from colmajor._text import counted
 from colmajor.errors import FormatError
-from colmajor.memory import Array, Block, Index, is_added
+from colmajor.memory import Index, is_added
 from colmajor.npy._literal import Literal, Parser, dtype_of, shape_of
 from colmajor.storage import (
     SHOWN_BYTES,
@@ -266,7 +266,7 @@ def check_payload(array: Flat) -> Flat:
 class _Pickle(Flat):
     """A payload of Python objects. Its bytes can be shown and compared, but never loaded."""
 
-    def read_into(self, out: Array, box: Block) -> None:
+    def gather(self, *_: object, **__: object) -> None:
         raise UnreadableError(self.label, "holds a pickle, which is never loaded")
 
     def locate(self, index: Index) -> Location:

@@ -28,6 +28,7 @@ if _typing.TYPE_CHECKING:
         Span as Span,
         Table as Table,
     )
+    from colmajor.storage._divide import divide as divide, to_dask as to_dask
     from colmajor.storage._elements import (
         dtype_in_words as dtype_in_words,
         leading_elements as leading_elements,
@@ -38,7 +39,6 @@ if _typing.TYPE_CHECKING:
         LONG_RUN_BYTES as LONG_RUN_BYTES,
         REACH_BYTES as REACH_BYTES,
         Flat as Flat,
-        Indices as Indices,
         array_fields as array_fields,
         cheapest_runs as cheapest_runs,
         run_length as run_length,
@@ -63,12 +63,30 @@ if _typing.TYPE_CHECKING:
         chosen_name as chosen_name,
         value_in_words as value_in_words,
     )
+    from colmajor.storage._read import READ_MEMORY as READ_MEMORY, read_request as read_request
+    from colmajor.storage._request import (
+        Request as Request,
+        asked_dtype as asked_dtype,
+        by_name as by_name,
+        converted as converted,
+        request_for as request_for,
+        result_dtype as result_dtype,
+    )
     from colmajor.storage._runs import (
         file_size as file_size,
         read_runs as read_runs,
         reserve as reserve,
         start_writeback as start_writeback,
         write_runs as write_runs,
+    )
+    from colmajor.storage._selection import (
+        Indices as Indices,
+        as_index as as_index,
+        chunks_touched as chunks_touched,
+        cut as cut,
+        narrowed as narrowed,
+        per_chunk as per_chunk,
+        split_fields as split_fields,
     )
     from colmajor.storage._source import (
         STEP_BYTES as STEP_BYTES,

@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colmajor.memory import (
     BEYOND_CACHE,
+    BYTES_PER_THREAD,
     Array,
     Block,
     Index,
@@ -27,12 +27,15 @@ from colmajor.memory import (
     dtype_code,
     fastest_first,
     fit_block,
+    for_each,
     shape_of,
 )
+from colmajor.storage._cells import cell_shape, select_by_cells
 from colmajor.storage._description import Elements
 from colmajor.storage._elements import leading_elements, locate_element, search_elements
 from colmajor.storage._model import Location, StoredArray
 from colmajor.storage._runs import start_writeback
+from colmajor.storage._selection import Indices, narrowed
 from colmajor.storage._source import File, Source, Window
 
 if TYPE_CHECKING:
@@ -43,11 +46,10 @@ PIECE_BYTES = 1 << 20  # about a second-level cache
 LONG_RUN_BYTES = 1 << 18
 REACH_BYTES = 16 << 20  # how far a description unpacks, so that any file is described at once
 _PIECE_DEPTH_BYTES = 256  # of the target's runs, so that a piece fills whole cache lines
+_SHARE_BYTES = 8 << 20  # what a thread takes at a time
 _CALL_BYTES = 8 << 10  # reading this many bytes takes about as long as the call itself
 _OFFSET_BYTES = 24  # of memory, to work out where one run lies
 _BYTE = np.dtype(np.uint8)
-
-Indices = range | NDArray[np.int64]  # what a selection takes along one axis, ascending
 
 
 def array_fields(
@@ -149,6 +151,53 @@ class Flat(StoredArray):
         axes = [range(side.start, side.stop) for side in box]
         self.gather(out, axes, memory, stream=out.nbytes > BEYOND_CACHE)
 
+    def select_into(
+        self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int, threads: int
+    ) -> None:
+        busy = math.prod(map(len, axes)) * self.dtype.itemsize // (BYTES_PER_THREAD // 2)
+        threads = max(min(threads, busy, memory // PIECE_BYTES), 1)
+        if self.source.compression:
+            self._select_forwards(out, axes, fields, memory)
+        elif fields or self._is_dense_list(axes):
+            cell = cell_shape(self, out, memory // threads)
+            select_by_cells(self, out, axes, fields, cell, threads=threads)
+        else:
+            self._gather_together(out, axes, memory // threads, threads)
+        if tuple(map(len, axes)) == self.shape:
+            self.source.verify()
+
+    def _select_forwards(
+        self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int
+    ) -> None:
+        """A stream unpacks the gaps anyway, so each box takes them in and is one stretch of it."""
+        cell, grain = cell_shape(self, out, memory), [0] * len(axes)
+        within = False
+        for axis in reversed(axes_in(self.order, len(axes))):
+            grain[axis] = self.shape[axis] if within else 0
+            within |= min(cell[axis], len(axes[axis])) > 1
+        select_by_cells(self, out, axes, fields, cell, grain)
+
+    def _is_dense_list(self, axes: Sequence[Indices]) -> bool:
+        """Would `gather` make a call for each element, where a longer read takes in several?"""
+        if not axes or isinstance(listed := axes[0 if self.order == "F" else -1], range):
+            return False
+        return bool((listed[-1] - listed[0]) * self.dtype.itemsize < len(listed) * _CALL_BYTES)
+
+    def _gather_together(
+        self, out: Array, axes: Sequence[Indices], memory: int, threads: int
+    ) -> None:
+        itemsize = max(self.dtype.itemsize, 1)
+        if out.dtype != self.dtype:  # a piece is held twice
+            memory = memory * itemsize // (itemsize + out.itemsize)
+        memory, stream = min(memory, PIECE_BYTES), out.nbytes > BEYOND_CACHE
+        items = max(_SHARE_BYTES // itemsize, 1)
+        sides = _piece_shape(out, itemsize, items, axes_in(self.order, out.ndim))
+
+        def gather(box: Block) -> None:
+            self.gather(out[box or ...], narrowed(axes, box), memory, stream)
+
+        for_each(blocks(out.shape, sides, self.order), lambda: gather, threads)
+
     def gather(self, out: Array, axes: Sequence[Indices], memory: int, stream: bool) -> None:
         """Fill `out` with a selection that may have steps and lists, through `memory` bytes."""
         itemsize, strides = self.dtype.itemsize, self._steps
@@ -166,9 +215,11 @@ class Flat(StoredArray):
             return
         # Pieces are small enough to stay in the cache between being read and being rearranged.
         items = max(out.size * memory // needed, 1)
-        for piece in blocks(out.shape, _piece_shape(out, itemsize, items, split)):
-            taken = [indices[side] for indices, side in zip(axes, piece, strict=True)]
-            self._read_piece(out[piece or ...], taken, split, direct, stream)
+        # A run may be cut along its slowest axis only.
+        unit = [side if axis > split else 1 for axis, side in enumerate(out.shape)]
+        sides = _piece_shape(out, itemsize, items, axes_in("C", out.ndim), unit)
+        for piece in blocks(out.shape, sides):
+            self._read_piece(out[piece or ...], narrowed(axes, piece), split, direct, stream)
 
     def fill(self, source: "Readable", box: Block) -> None:
         """As the target of a transfer: take one box of `source`, and write it."""
@@ -220,15 +271,20 @@ class Flat(StoredArray):
         return offsets, length
 
 
-def _piece_shape(out: Array, itemsize: int, items: int, split: int) -> tuple[int, ...]:
+def _piece_shape(
+    out: Array,
+    itemsize: int,
+    items: int,
+    file_axes: Sequence[int],
+    unit: Sequence[int] | None = None,
+) -> tuple[int, ...]:
     return fit_block(
         out.shape,
         items,
         (fastest_first(out.strides), max(_PIECE_DEPTH_BYTES // itemsize, 1)),
-        (axes_in("C", out.ndim), items),
+        (file_axes, items),
         (fastest_first(out.strides), items),
-        # A run may be cut along its slowest axis only.
-        unit=[side if axis > split else 1 for axis, side in enumerate(out.shape)],
+        unit=unit,
     )
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from colmajor.memory import Array, Block, Index
     from colmajor.storage._description import Description
+    from colmajor.storage._selection import Indices
     from colmajor.storage._writing import Job
 
 _MAX_NAMES = 2000  # to search for a close one
@@ -122,6 +123,22 @@ class StoredArray(Entry, abc.ABC):
     @abc.abstractmethod
     def read_into(self, out: "Array", box: "Block") -> None:
         """Fill `out`, of any layout, with the elements that `box` takes: one slice an axis."""
+
+    def select_into(
+        self,
+        out: "Array",
+        axes: "Sequence[Indices]",
+        fields: Sequence[str],
+        memory: int,
+        threads: int,
+    ) -> None:
+        """Fill `out`, which is not empty, with some indices on each axis, through `memory` bytes.
+
+        If `fields` are named, it takes only those of each element.
+        """
+        from colmajor.storage._cells import cell_shape, select_by_cells
+
+        select_by_cells(self, out, axes, fields, cell_shape(self, out, memory), self.grain)
 
     @abc.abstractmethod
     def locate(self, index: "Index") -> Location:

@@ -78,6 +78,9 @@ class Source(abc.ABC):
         """Where some of these bytes are in the file on disk."""
         return location
 
+    def verify(self) -> None:  # noqa: B027 (most sources have none)
+        """Raise FormatError unless the bytes match their checksum."""
+
     def cut_off(self) -> FormatError:
         return FormatError(self.name, "cut off: it ended before its last element was read")
 

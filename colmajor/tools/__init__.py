@@ -15,6 +15,7 @@ if _typing.TYPE_CHECKING:
         open_document as open_document,
     )
     from colmajor.tools._locate import element_at as element_at, locate as locate
+    from colmajor.tools._read import dask_array as dask_array, read as read
 else:
     __getattr__, __dir__ = _lazy_exports(__name__)
 

@@ -1,5 +1,6 @@
 """The list of formats, and the one way from a path or an open object to its document."""
 
+import copy
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -82,6 +83,17 @@ def document_of(subject: object, dataset: str | None = None) -> Document:
     if (document := open_document(subject, dataset)) is None:
         raise TypeError(f"expected a path, a Raw or an h5py object, not {type(subject).__name__}")
     return document
+
+
+def anchored(subject: object) -> "Path | raw.Raw":
+    """The same source, for a process that has another working folder."""
+    if isinstance(subject, str | os.PathLike):
+        return as_path(subject).absolute()
+    if not isinstance(subject, raw.Raw):
+        raise TypeError(f"expected a path or a Raw, not {type(subject).__name__}")
+    moved = copy.copy(subject)
+    moved.path = subject.path.absolute()
+    return moved
 
 
 def pair_of(dataset: str | Sequence[str] | None) -> tuple[str | None, str | None]:

@@ -6,7 +6,7 @@ import pytest
 
 import colmajor as cm
 
-distributed = pytest.importorskip("distributed")
+pytest.importorskip("distributed")
 
 GRID = np.arange(300 * 200).reshape(300, 200)
 
@@ -22,21 +22,15 @@ def path(tmp_path):
     return tmp_path / "grid.h5"
 
 
-def test_two_worker_processes(path):
+def test_two_worker_processes(path, client):
     with h5py.File(path) as file:
         lazy = cm.hdf5.dask_array(file["a"], memory=60_000)
     assert lazy.npartitions > 4
     for sizes, side in zip(lazy.chunks, (32, 48), strict=True):
         assert all(size % side == 0 for size in sizes[:-1])
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    with (
-        distributed.LocalCluster(processes=True, dashboard_address=None, **options) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        assert len(client.nthreads()) == 2
-        blocks = client.compute(list(lazy.to_delayed().flat), sync=True)
-        assert all(block.flags.f_contiguous for block in blocks)
-        np.testing.assert_array_equal(lazy.compute(), GRID)
+    blocks = client.compute(list(lazy.to_delayed().flat), sync=True)
+    assert all(block.flags.f_contiguous for block in blocks)
+    np.testing.assert_array_equal(client.compute(lazy, sync=True), GRID)
 
 
 def test_slices_types_and_odd_shapes(path):

@@ -1,7 +1,7 @@
 """Turn an index such as `[::-2, 5, [1, 4]]` into the ascending indices that it takes on each axis.
 
 Everything that only arranges the result (dropped axes, new axes, negative steps) becomes a view of
-the result. The routes then have one job: to fill a box of the dataset's own rank.
+the result. A format then has one job: to fill a box of the dataset's own rank.
 """
 
 import itertools
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from colmajor._text import counted
 from colmajor.memory import Array, Block
-from colmajor.storage import Indices
+
+Indices = range | NDArray[np.int64]  # what a selection takes along one axis, ascending
 
 _FORWARDS, _BACKWARDS = slice(None), slice(None, None, -1)
 
@@ -48,9 +49,8 @@ class Selection:
                 place.append(box[axis])
             else:
                 place.append(slice(length - box[axis].stop, length - box[axis].start))
-        axes = tuple(indices[positions] for indices, positions in zip(self.axes, box, strict=True))
         shape = tuple(side.stop - side.start for side in place)
-        return tuple(place), Selection(axes, shape, self.view)
+        return tuple(place), Selection(narrowed(self.axes, box), shape, self.view)
 
 
 def split_fields(selection: object) -> tuple[tuple[str, ...], tuple[Any, ...]]:
@@ -124,6 +124,11 @@ def _parse_axis(entry: Any, axis: int, length: int) -> tuple[Indices, slice | No
     if np.any(positive[1:] <= positive[:-1]):
         raise TypeError(f"the indices for axis {axis} must be in increasing order, as for h5py")
     return positive, _FORWARDS
+
+
+def narrowed(axes: Sequence[Indices], box: Block) -> tuple[Indices, ...]:
+    """The indices at some positions on each axis."""
+    return tuple(indices[side] for indices, side in zip(axes, box, strict=True))
 
 
 def as_index(indices: Indices, origin: int = 0) -> slice | NDArray[np.int64]:

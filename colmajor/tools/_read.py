@@ -1,0 +1,144 @@
+"""Read an array of any format into either order: at once, or in blocks for Dask."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from colmajor.memory import budget, check_order, thread_count
+from colmajor.storage import (
+    READ_MEMORY,
+    StoredArray,
+    asked_dtype,
+    divide,
+    read_request,
+    request_for,
+    to_dask,
+)
+from colmajor.tools._formats import anchored, document_of
+
+if TYPE_CHECKING:
+    import dask.array
+
+
+def read(
+    source: Any,
+    selection: object = ...,
+    *,
+    dataset: str | None = None,
+    order: Literal["C", "F"] = "F",
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    memory: int | None = None,
+    threads: int | None = None,
+) -> Any:
+    """Return `array[selection]` from a file of any format, column-major, without a second copy.
+
+    Chunks that the selection does not touch are not read. A file that is compressed as one stream
+    is unpacked from its start, on one thread; a read of the whole array verifies its checksum.
+
+    Parameters
+    ----------
+    source : str, os.PathLike or Raw
+    selection : index, optional
+        NumPy's basic indexing (write it with `np.s_`), negative steps included; an ascending
+        list or a mask on one axis; a mask of the whole array; names of fields.
+    dataset : str, optional
+        The array's name, in a file that holds several.
+    order : {"F", "C"}
+        The layout of the result. The shape and the values are the same for both.
+    dtype : dtype, optional
+        Convert block by block, as NumPy's `astype` does; "bfloat16" is known too. Without it the
+        result has the stored dtype, byte order included.
+    out : ndarray or tensor, optional
+        A writable array of the result's shape to fill, in whatever layout and dtype it has.
+    memory : int, optional
+        The scratch budget in bytes, 20 MiB by default. One decoded chunk is the floor.
+    threads : int, optional
+        The most threads to use. The default is one a core, up to eight. Zarr's library decodes
+        on threads of its own.
+
+    Returns
+    -------
+    ndarray
+        Or `out`, or a scalar for one element.
+
+    Raises
+    ------
+    FormatError
+        If the file is damaged or of no known format, or the array is a pickle. `out` may then be
+        partly filled.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> np.savez("run.npz", grid=np.arange(12).reshape(3, 4), steps=[1, 2])
+    >>> block = cm.read("run.npz", np.s_[1:, ::-2], dataset="grid")
+    >>> block.tolist(), block.flags.f_contiguous
+    ([[7, 5], [11, 9]], True)
+    >>> np.arange(6, dtype=">f4").tofile("dump")
+    >>> cm.read(cm.Raw("dump", ">f4", (2, -1), order="F"), 0, dtype="i2").tolist()
+    [0, 2, 4]
+    """
+    check_order(order)
+    memory, threads = budget(memory, READ_MEMORY), thread_count(threads)
+    dtype = asked_dtype(dtype, out)
+    with _opened(source, dataset) as array:
+        request = request_for(array.label, array.shape, array.dtype, selection, dtype)
+        return read_request(array, request, order, out, memory, threads)
+
+
+def dask_array(
+    source: Any,
+    *,
+    dataset: str | None = None,
+    order: Literal["C", "F"] = "F",
+    dtype: DTypeLike | None = None,
+    axis: int | None = None,
+    memory: int | None = None,
+) -> "dask.array.Array":
+    """Return an array of any format as a Dask array, in column-major blocks that split no chunk.
+
+    Each task opens the file by its absolute path, so every worker must see it there. It needs the
+    extra `dask`. Of a file that is compressed as one stream, such as a .gz, each task unpacks all
+    that comes before its block: `convert` a large one first.
+
+    Parameters
+    ----------
+    source, dataset, order, dtype
+        As for `read`.
+    axis : int, optional
+        Cut along this axis only: 1 gives whole columns of a matrix.
+    memory : int, optional
+        The most bytes in a block, 64 MiB by default. The floor is one chunk, or with `axis`
+        one layer of chunks.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import colmajor as cm
+    >>> np.save("grid.npy", np.ones((4, 6)))
+    >>> lazy = cm.dask_array("grid.npy", axis=1, memory=100)
+    >>> lazy.chunks, float(lazy.sum().compute())
+    (((4,), (3, 3)), 24.0)
+    """
+    check_order(order)
+    source = anchored(source)
+    opener = partial(_opened, source, dataset)
+    with opener() as array:
+        request = request_for(array.label, array.shape, array.dtype, ..., dtype)
+        cuts = divide(request, array.grain, array.order, axis, memory)
+    return to_dask(opener, getattr(source, "path", source), request, cuts, order)
+
+
+@contextmanager
+def _opened(source: Any, dataset: str | None) -> Iterator[StoredArray]:
+    with document_of(source, dataset) as document:
+        array = document.array(dataset)
+        if rank := len(array.shape):  # what cannot be read says so before memory is taken for it
+            array.read_into(np.empty((0,) * rank, array.dtype), (slice(0, 0),) * rank)
+        yield array
