@@ -11,6 +11,11 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# Watching the scopes of the kernel's unrolled vectors, or inlining the checks, takes GCC minutes.
+SANITIZE = (
+    "-fsanitize=address -fno-sanitize-address-use-after-scope"
+    " --param=asan-instrumentation-with-call-threshold=0"
+)
 TESTS = [
     "tests/memory/test_copy.py",
     "tests/memory/test_in_place.py",
@@ -35,7 +40,7 @@ def build(folder, flags):
 
 def main():
     with tempfile.TemporaryDirectory() as name:
-        build(Path(name), {"CC": "gcc", "CFLAGS": "-fsanitize=address -g1"})
+        build(Path(name), {"CC": "gcc", "CFLAGS": SANITIZE})
         runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True)
         environment = {
             **os.environ,
@@ -43,7 +48,7 @@ def main():
             "LD_PRELOAD": runtime.strip(),
             "ASAN_OPTIONS": "detect_leaks=0",  # Python keeps much until it exits
             "PYTHONMALLOC": "malloc",  # or small buffers would hide in Python's own pools
-            "COLMAJOR_KERNEL_FLAGS": "-O1 -fsanitize=address",  # for the scalar and NEON builds
+            "COLMAJOR_KERNEL_FLAGS": f"-O1 {SANITIZE}",  # for the scalar and NEON builds
         }
         line = [sys.executable, "-m", "pytest", "-q", "-n", "2", "--capture=sys", *TESTS]
         return subprocess.run(line, cwd=name, env=environment, check=False).returncode

@@ -1,9 +1,9 @@
 /* _matrix.h once more, with vectors twice as wide.
  *
  * Only this file may use AVX2, and it is called only where the processor has it. So one build runs
- * on every machine.
+ * on every machine. Windows is left out: there GCC does not align the stack for wide vectors.
  */
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(COLMAJOR_SCALAR)
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(_WIN32) && !defined(COLMAJOR_SCALAR)
 #include <immintrin.h>
 
 #define LANES 2
