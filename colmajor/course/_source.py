@@ -113,8 +113,9 @@ class _Search:
                 value = _UNKNOWN
             elif kind in ("LOAD_ATTR", "LOAD_METHOD"):
                 value = self._attribute(value, name)
-            elif kind.startswith(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")):
-                value = self._note(scope.get(name if isinstance(name, str) else name[-1], _UNKNOWN))
+            elif re.search("LOAD_(GLOBAL|NAME|DEREF|FAST)", kind):
+                for each in [name] if isinstance(name, str) else name:  # 3.13 joins two steps
+                    value = self._note(scope.get(each, _UNKNOWN))
                 if value is print and (call := _call_of(steps[at:])):
                     printed_until = call.offset
                 if value is int and (call := _call_of(steps[at:])) and call.arg == 2:

@@ -116,7 +116,7 @@ def upside_down(t):
 def imports_it(a):
     from numpy import flipud as f
 
-    return f(a)
+    return [f(b) for b in [a]]
 
 
 def imports_a_module(a):
