@@ -166,6 +166,10 @@ def read_into(dataset: h5py.Dataset, out: Array, box: Block, memory: int | None 
     if within_item and shape_of(within_item) != dataset.dtype.shape:
         items = read(dataset, own, dtype=out.dtype, memory=memory, threads=thread_count(None))
         copy_into(out, items[(..., *within_item)])
+    elif (
+        own and not (memory or dataset.chunks) and (small := _read_small(dataset, own)) is not None
+    ):
+        copy_into(by_name(out, small.dtype), small)  # a file may hold many thousands of these
     else:
         read(dataset, own or ..., out=out, memory=memory)
 

@@ -42,4 +42,14 @@ def _open(path: Path) -> Document:
     return KerasDocument(path)
 
 
-FORMAT = Format("a Keras file", _recognises, _open)
+def _adopt(item: object) -> Document | None:
+    """A whole file that h5py holds open is a model just as its path is."""
+    document = hdf5.FORMAT.adopt(item)
+    if document is None:
+        return None
+    with document:
+        is_model = getattr(item, "name", None) == "/" and _recognises(document.path)
+    return _open(document.path) if is_model else None
+
+
+FORMAT = Format("a Keras file", _recognises, _open, _adopt)

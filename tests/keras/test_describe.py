@@ -130,3 +130,9 @@ def test_diff_tells_of_another_configuration(tmp_path):
         for name in "ab"
     )
     assert list(cm.diff(a, b).members) == ["config.json"]
+
+
+def test_a_file_that_is_open_in_h5py_is_shown_as_a_model():
+    with h5py.File(DATA / "digits-model.h5") as file:
+        assert str(cm.inspect(file)) == str(cm.inspect(DATA / "digits-model.h5"))
+        assert "Keras" not in str(cm.inspect(file["model_weights"])).splitlines()[0]
