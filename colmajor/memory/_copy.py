@@ -14,7 +14,7 @@ Array = NDArray[Any]
 
 BEYOND_CACHE = 1 << 20  # a core's own cache; a larger target is written with streaming stores
 BYTES_PER_THREAD = 8 << 20  # less is done by the time that a thread has started
-_SHARED_CACHE = 4 << 20  # a whole copy this small stays in the cache that the cores share
+_SHARED_CACHE = 6 << 20  # a whole copy this small stays in the cache that the cores share
 _BLOCK_BYTES = 8 << 20  # a few milliseconds: threads stay evenly busy, and Ctrl-C is heard
 _RUN_BYTES = 2048
 
@@ -67,8 +67,8 @@ def copy(
             source = copy(source, "K", threads=threads)
     target = np.asarray(out)
     unmask(out)
-    if target.nbytes <= _SHARED_CACHE:
-        copy_into(target, source)
+    if target.nbytes <= _BLOCK_BYTES:
+        copy_into(target, source, stream=target.nbytes > _SHARED_CACHE)
         return out
 
     threads = min(thread_count(threads), max(target.nbytes // BYTES_PER_THREAD, 1))

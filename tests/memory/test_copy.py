@@ -194,8 +194,9 @@ def test_big_endian_numbers_as_text():
     assert text.tolist() == ["8", "9"]
 
 
-def test_out_converts():
-    a = np.arange(800 * 700, dtype=">i4").reshape(800, 700)
+@pytest.mark.parametrize("rows", [600, 1200, 1600])  # in the cache, one block, and several
+def test_out_converts(rows):
+    a = np.arange(rows * 700, dtype=">i4").reshape(rows, 700)
     np.testing.assert_array_equal(cm.copy(a, out=np.empty(a.shape, "f8", order="F")), a)
 
 
