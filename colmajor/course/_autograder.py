@@ -37,6 +37,7 @@ uv/bin/uv venv --python '>=3.11' venv
 uv/bin/uv pip install --python venv/bin/python --compile-bytecode -r requirements.txt
 
 # colmajor comes from this zip, so that its checks are the ones that the class has.
+export CPPFLAGS="-I$(venv/bin/python -c 'import numpy; print(numpy.get_include())')"
 find colmajor -name '*.pyx' -exec venv/bin/cythonize --inplace {} +
 venv/bin/python -m compileall -q colmajor
 pwd > "$(venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/colmajor.pth"
