@@ -21,7 +21,7 @@ from colmajor.course._student_copy import student_copy
 from colmajor.course._verdict import Verdict
 
 _PACKAGE = Path(__file__).parents[1]
-_BUILT = (".pyc", ".c", ".so", ".pyd")
+_BUILT = (".pyc", ".so", ".pyd")
 
 _SETUP = """#!/usr/bin/env bash
 # Gradescope runs this once, on Ubuntu, to build its image.
@@ -87,8 +87,10 @@ def _requirements(course: Course) -> bytes:
 def _package() -> Iterator[tuple[str, bytes]]:
     """Yield colmajor's source, with its lessons where a wheel has them."""
     for path in sorted(_PACKAGE.rglob("*")):
-        is_source = path.is_file() and path.suffix not in _BUILT
-        if is_source and "_bundled" not in path.relative_to(_PACKAGE).parts:
+        is_built = path.suffix in _BUILT or (
+            path.suffix == ".c" and path.with_suffix(".pyx").exists()
+        )
+        if path.is_file() and not is_built and "_bundled" not in path.relative_to(_PACKAGE).parts:
             yield path.relative_to(_PACKAGE.parent).as_posix(), path.read_bytes()
     yield from _course_files(BUILT_IN, "colmajor/course/_bundled", "notebooks/")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -88,6 +89,21 @@ def test_own_course_goes_in_without_its_answers(tmp_path, upload):
     assert "scipy" in requirements
     assert any(line.startswith("numpy") for line in requirements)
     assert subprocess.run(["bash", "-n", tmp_path / "setup.sh"], check=False).returncode == 0
+
+
+def test_zip_has_what_the_compiled_modules_are_built_from(tmp_path, upload):
+    upload("--lessons", "1")
+    modules = list((tmp_path / "source").rglob("*.pyx"))
+    assert len(modules) >= 3
+    for module in modules:
+        text = module.read_text()
+        for name in re.findall(r"(?m)^# distutils: sources = (.+)", text):
+            assert (tmp_path / "source" / name).is_file()
+        for name in re.findall(r'extern from "(_\w+\.h)"', text):
+            assert module.with_name(name).is_file()
+        assert {path.suffix for path in module.parent.glob(f"{module.stem}.*")}.isdisjoint(
+            {".c", ".so"}
+        )
 
 
 def test_zip_is_not_overwritten_unasked(tmp_path, command):
