@@ -77,6 +77,10 @@ def checks(source: str, name: str) -> bool:
     return name in source and bool(re.search(rf"(?m)^[^#\n]*\bcheck\(\s*[\"']?{name}\b", source))
 
 
+def is_cython(source: str) -> bool:
+    return source.lstrip().startswith("%%cython")
+
+
 def _concerns(cell: Cell, name: str) -> bool:
     return defines(cell.source, name) or checks(cell.source, name)
 

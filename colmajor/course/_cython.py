@@ -22,7 +22,7 @@ from colmajor.course._folders import scratch
 
 _SHARED = "_colmajor_cython_shared"
 _MEMORYVIEW = re.compile(r"\w\s*\[\s*:")
-_SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 
 
 class CompileError(Exception):
@@ -38,19 +38,18 @@ def build(source: str, *, optimise: bool = True, store: Path | None = None) -> M
 
     Processes that name the same folder as their `store` use what the others have compiled.
     """
-    name = "_cell_" + hashlib.sha256(f"{optimise}{source}".encode()).hexdigest()[:16]
-    if name in sys.modules:
-        return sys.modules[name]
-    options = {}
-    if _MEMORYVIEW.search(source) and importlib.util.find_spec("Cython.Build.SharedModule"):
-        if _SHARED not in sys.modules:
-            _load(_SHARED, store, _build_shared)
-        options["shared_utility_qualified_name"] = _SHARED
-    # The empty line stands for `%%cython`, so that line numbers are those of the cell.
-    source = "\n" + source
-    module = _load(name, store, lambda: _build_cell(name, source, options, optimise=optimise))
-    vars(module)["__source__"] = source  # for the checker, which quotes lines
+    path = compile_cell(source, optimise=optimise, store=store)
+    if _uses_shared(source) and _SHARED not in sys.modules:
+        _load(_stored(_SHARED, store, _build_shared))
+    module = _load(path)
+    vars(module)["__source__"] = "\n" + source  # for the checker, which quotes lines
     return module
+
+
+def compile_cell(source: str, *, optimise: bool, store: Path | None) -> Path:
+    """Return the extension module of a cell's body, without running it."""
+    name = "_cell_" + hashlib.sha256(f"{optimise}{source}".encode()).hexdigest()[:16]
+    return _stored(name, store, lambda: _build_cell(name, source, optimise=optimise))
 
 
 def can_compile() -> bool:
@@ -70,6 +69,12 @@ def _compiler() -> Any:
     return importlib.import_module("Cython.Compiler.Main")
 
 
+def _uses_shared(source: str) -> bool:
+    return bool(
+        _MEMORYVIEW.search(source) and importlib.util.find_spec("Cython.Build.SharedModule")
+    )
+
+
 def _build_shared() -> Path:
     source = _workshop() / f"{_SHARED}.c"
     options = _compiler().CompilationOptions(language_level=3, shared_c_file_path=str(source))
@@ -77,9 +82,11 @@ def _build_shared() -> Path:
     return _compile(source, optimise=False)
 
 
-def _build_cell(name: str, source: str, options: dict[str, str], *, optimise: bool) -> Path:
+def _build_cell(name: str, source: str, *, optimise: bool) -> Path:
+    options = {"shared_utility_qualified_name": _SHARED} if _uses_shared(source) else {}
     pyx = _workshop() / f"{name}.pyx"
-    pyx.write_text(source, encoding="utf-8")
+    # The empty line stands for `%%cython`, so that line numbers are those of the cell.
+    pyx.write_text("\n" + source, encoding="utf-8")
     complaints = io.StringIO()
     with contextlib.redirect_stderr(complaints):
         settings = _compiler().CompilationOptions(language_level=3, **options)
@@ -111,13 +118,20 @@ def _compile(source: Path, *, optimise: bool) -> Path:
     return source.with_name(source.stem + _SUFFIX)
 
 
-def _load(name: str, store: Path | None, make: Callable[[], Path]) -> ModuleType:
-    """Import a module from the store. If it is not there, make it and put it there."""
+def _stored(name: str, store: Path | None, make: Callable[[], Path]) -> Path:
+    """Find a module in the store. If it is not there, make it and put it there."""
     path = (store or _workshop()) / (name + _SUFFIX)
     if not path.exists():
         made = make()
         with contextlib.suppress(PermissionError):  # Windows: another process's copy is in use
             made.replace(path)
+    return path
+
+
+def _load(path: Path) -> ModuleType:
+    name = path.name.removesuffix(_SUFFIX)
+    if name in sys.modules:
+        return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError(f"cannot load {path}")

@@ -65,6 +65,8 @@ class CythonMagic:
         finally:
             for name in names & self._shell.user_ns.keys():
                 del uncompiled[name]
+                if self._is_compiled(name):  # by Cython's own magic, it would lack its text
+                    self._shell.user_ns[name].__globals__.setdefault("__source__", cell)
 
     def before_any_cell(self, info: Any) -> None:
         """Cover a cell that never reaches the magic, as when its first line is lost or misspelt."""

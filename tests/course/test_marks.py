@@ -3,6 +3,7 @@
 import json
 import sys
 import textwrap
+import time
 
 import nbformat
 import pytest
@@ -11,7 +12,9 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from support.submissions import BYTES, hand_in
 
-from colmajor.course._grading import Limits, grade
+from colmajor.course._grading import Attempt, Limits, Runner, Student, grade
+from colmajor.course._grading._submissions import Content, Submission
+from colmajor.course._lessons import BUILT_IN
 from colmajor.course._parts import is_present
 from colmajor.course._student_copy import STUB, student_copy
 
@@ -169,3 +172,18 @@ def test_cython_cells(tmp_path):
     assert "line 6 of its cell: `n = n * 256 + d[i + 1]`" in found["overrun"].detail
     assert found["misspelt"].headline == "the answer's cell does not compile"
     assert found["misspelt"].detail.startswith("line 4:")
+
+
+@pytest.mark.skipif(not is_present("compiler"), reason="needs a C compiler")
+def test_cells_compiled_ahead_are_not_compiled_again(tmp_path, monkeypatch):
+    answer = GOOD.replace("d[::-1]", "reversed(d)")  # which needs no shared module
+    cells = ("%load_ext colmajor.course", "%%cython\ndef f(:", f"\n%%cython -a\n{answer}\n  ")
+    later = Submission(Student("Student A"), Attempt(""), Content((BYTES,), cells))
+    runner = Runner(BUILT_IN, Limits(), tmp_path)
+    with runner.compiling_ahead([], [later]):
+        deadline = time.monotonic() + 300
+        while not list(tmp_path.glob("_cell_*")):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+    monkeypatch.setenv("CFLAGS", "--no-such-option")
+    assert runner.run(later)[NAME].verdict.passed

@@ -98,9 +98,11 @@ def grade(
 def run_all(
     submissions: Sequence[Submission], runner: Runner, jobs: int | None = None
 ) -> list[dict[str, Outcome]]:
+    jobs = jobs or core_count()
     with (
+        runner.compiling_ahead(submissions[:jobs], submissions[jobs:]),
         progress(len(submissions), "checking", "notebook") as bar,
-        ThreadPoolExecutor(jobs or core_count()) as pool,
+        ThreadPoolExecutor(jobs) as pool,
     ):
         futures = [pool.submit(runner.run, submission) for submission in submissions]
         try:

@@ -26,7 +26,7 @@ from typing import IO, Any, NamedTuple
 import psutil
 
 from colmajor._text import byte_size
-from colmajor.course._cells import IN_GRADER, assigns, defines
+from colmajor.course._cells import IN_GRADER, assigns, defines, is_cython
 from colmajor.course._grading._files import copy_into
 from colmajor.course._grading._students import Student
 from colmajor.course._grading._submissions import Attempt, Content, Submission
@@ -93,6 +93,24 @@ class Runner:
         """Run cells as a notebook that nobody handed in. Return also each error, by its cell."""
         return self._run(Submission(Student(""), Attempt(""), Content(lessons, tuple(code))))
 
+    @contextlib.contextmanager
+    def compiling_ahead(
+        self, now: Sequence[Submission], later: Sequence[Submission]
+    ) -> Iterator[None]:
+        """Meanwhile, compile in one process the cells that only the `later` submissions have.
+
+        Cython takes longer to start than to translate a cell. Nothing waits for this process: a
+        notebook compiles for itself whatever it does not find in the store.
+        """
+        begun = {cell for one in now for cell in one.content.code}
+        cells = [c for one in later for c in one.content.code if is_cython(c) and c not in begun]
+        if not cells:
+            yield
+            return
+        home = Path(tempfile.mkdtemp(dir=self.workshop))
+        with self._worker({"compile": cells}, home, home):
+            yield
+
     def _run(self, submission: Submission) -> tuple[dict[str, Outcome], dict[int, str]]:
         lessons, code, fault = submission.content
         names = [exercise.name for lesson in lessons for exercise in lesson.exercises]
@@ -117,17 +135,13 @@ class Runner:
             "course": self.course.source and str(self.course.source),
             "exercises": names,
             "stopped": stopped,
-            "store": str(self.workshop),
-            **self.limits._asdict(),
         }
         with tempfile.TemporaryDirectory(dir=self.workshop, ignore_cleanup_errors=True) as name:
             home, log = Path(name), _Log()
-            (home / "job").write_text(json.dumps(job), encoding="ascii")
-            (home / "log").touch()
             folder = home / "copy" / submission.folder
             folder.mkdir(parents=True)
             self._copy_files(home / "copy", submission)
-            with (home / "log").open("rb") as file, _worker(home, folder, self.course) as process:
+            with self._worker(job, home, folder) as process, (home / "log").open("rb") as file:
                 return log, self._watch(process, file, log)
 
     def _copy_files(self, copy: Path, submission: Submission) -> None:
@@ -140,6 +154,35 @@ class Runner:
         copy_into(copy, given)
         own = {name: path for name, path in submission.files.items() if name.name != CHECKS}
         copy_into(copy, own, _ROOM)
+
+    @contextlib.contextmanager
+    def _worker(self, job: dict[str, Any], home: Path, folder: Path) -> Iterator[psutil.Popen]:
+        """Start the worker in `folder`. Afterwards, kill it and whatever it started."""
+        job = {**job, **self.limits._asdict(), "store": str(self.workshop)}
+        (home / "job").write_text(json.dumps(job), encoding="ascii")
+        (home / "log").touch()
+        (home / "tmp").mkdir()
+        scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP", "IPYTHONDIR"), str(home / "tmp"))
+        settings = {"MPLBACKEND": "agg", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
+        process = psutil.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}._worker", home / "job", home / "log"],
+            cwd=folder,
+            env=os.environ | scratch | settings | {IN_GRADER: str(self.course.folder)},
+            stdin=subprocess.DEVNULL,  # so that input() fails at once
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(OSError, psutil.Error):
+                if sys.platform == "win32":
+                    for member in [*process.children(recursive=True), process]:
+                        member.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
     def _watch(self, process: psutil.Popen, file: IO[bytes], log: _Log) -> tuple[str, str]:
         """Follow the log until the process is done or must be stopped, and word why."""
@@ -186,33 +229,6 @@ def _decide(name: str, code: Sequence[str], log: _Log) -> Outcome:
             verdict = Verdict(name, UNANSWERED)  # its advice is for someone at the notebook
     homes = [at for at in homes if at <= cell] or homes
     return Outcome(verdict, code[homes[-1]] if homes else "")
-
-
-@contextlib.contextmanager
-def _worker(home: Path, folder: Path, course: Course) -> Iterator[psutil.Popen]:
-    """Start the worker in `folder`. Afterwards, kill it and whatever it started."""
-    (home / "tmp").mkdir()
-    scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP", "IPYTHONDIR"), str(home / "tmp"))
-    settings = {"MPLBACKEND": "agg", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
-    process = psutil.Popen(
-        [sys.executable, "-P", "-m", f"{__package__}._worker", home / "job", home / "log"],
-        cwd=folder,
-        env=os.environ | scratch | settings | {IN_GRADER: str(course.folder)},
-        stdin=subprocess.DEVNULL,  # so that input() fails at once
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    try:
-        yield process
-    finally:
-        with contextlib.suppress(OSError, psutil.Error):
-            if sys.platform == "win32":
-                for member in [*process.children(recursive=True), process]:
-                    member.kill()
-            else:
-                os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def _new_events(file: IO[bytes]) -> Iterator[dict[str, Any]]:

@@ -7,6 +7,8 @@ knows what to blame for a hang or a crash. It writes each verdict there too.
 # IPython has few annotations.
 # mypy: allow-untyped-calls
 
+import ast
+import contextlib
 import faulthandler
 import json
 import os
@@ -21,12 +23,14 @@ from typing import Any
 from unittest.mock import patch
 
 import psutil
+from IPython.core.inputtransformer2 import TransformerManager
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.text import SList
 from traitlets.config import Config
 
 from colmajor.course import _check
-from colmajor.course._cells import assigns, checks, defines
+from colmajor.course._cells import assigns, checks, defines, is_cython
+from colmajor.course._cython import compile_cell
 from colmajor.course._exercise import Exercise
 from colmajor.course._lessons import open_course
 from colmajor.course._magic import CythonMagic
@@ -128,7 +132,7 @@ class Session:
 
     def _run_cell(self, source: str) -> None:
         self._statement, self._checked = 0, set()
-        seconds = self._timeout + _COMPILING * source.lstrip().startswith("%%cython")
+        seconds = self._timeout + _COMPILING * is_cython(source)
         if not self._begin(f"cell {self._cell} 0", seconds):
             return
         result = self._shell.run_cell(source, store_history=True)
@@ -207,10 +211,23 @@ def _limit(memory: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
+def _compile_ahead(cells: list[str]) -> None:
+    """Fill the store. The notebook's own process reports a cell that does not compile."""
+    for cell in cells:
+        faulthandler.dump_traceback_later(_COMPILING, exit=True)
+        with contextlib.suppress(Exception):
+            call: Any = ast.parse(TransformerManager().transform_cell(cell), mode="eval").body
+            _magic, _options, body = map(ast.literal_eval, call.args)
+            compile_cell(body, optimise=False, store=CythonMagic.store)
+
+
 def main(job_file: str, log: str) -> None:
     job = json.loads(Path(job_file).read_bytes())
     _limit(job["memory"])
     CythonMagic.store = Path(job["store"])
+    if "compile" in job:
+        _compile_ahead(job["compile"])
+        return
     session = Session(job, Path(log))
     # As in a kernel, modules beside the notebook come after the standard library.
     packages = sysconfig.get_path("purelib")
