@@ -40,7 +40,10 @@ def write(job: Job) -> None:
                 chunks = array.chunks or array.grain
                 options |= {"chunks": chunks and tuple(map(min, chunks, array.shape)), **filters}
             with new_dataset(file, array.name, array.dtype, options) as target:
-                job.move(array, target, CHUNKS_PER_BLOCK * target.slab.chunk_bytes or None)
+                slab = target.slab
+                job.move(
+                    array, target, CHUNKS_PER_BLOCK * slab.chunk_bytes if slab.chunks else None
+                )
             _set_attributes(file[array.name], array.name, array.attributes, job)
         _name_dimensions(file, [array for array in job.arrays if any(array.dimension_names)])
 

@@ -36,6 +36,7 @@ if _typing.TYPE_CHECKING:
     from colmajor.memory._equality import (
         Tolerance as Tolerance,
         comparable as comparable,
+        element_text as element_text,
         largest_error as largest_error,
         unequal as unequal,
     )

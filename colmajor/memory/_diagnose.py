@@ -15,7 +15,7 @@ from colmajor.memory._diagnose_search import Search
 from colmajor.memory._diagnose_steps import Array, applied, line_of
 from colmajor.memory._diagnose_theory import Cure, Theory
 from colmajor.memory._diagnose_values import evidence, same
-from colmajor.memory._equality import EXACT, Tolerance, largest_error
+from colmajor.memory._equality import EXACT, Tolerance, element_text, largest_error
 from colmajor.memory._tensors import from_tensor
 
 # Bits of evidence that a theory needs. The more freedom it has, the more easily it fits by chance.
@@ -246,7 +246,7 @@ def _words_for_no_fit(got: Array, expected: Array, tolerance: Tolerance) -> tupl
         verdict,
         f"The values differ in {right.size - int(np.count_nonzero(right)):,} of "
         f"{counted(right.size, 'element')}, first at {list(first)}: "
-        f"got {got[first]!s:.60}, expected {expected[first]!s:.60}.",
+        f"got {element_text(got, first)}, expected {element_text(expected, first)}.",
     ]
     if _are_numbers(got, expected) and "f" in (got.dtype.kind, expected.dtype.kind):
         parts = (slice(64), slice(None))

@@ -125,3 +125,14 @@ def _objects_unequal(a: Any, b: Any) -> bool:
     if a is not b and type(a) is type(b) and a.__eq__(b) is NotImplemented:
         raise TypeError(f"a {type(a).__name__} has no value that could be compared")
     return bool(a != b and (a == a or b == b))
+
+
+def element_text(array: Array, index: tuple[Any, ...]) -> str:
+    """One of two unequal elements, for a message."""
+    try:
+        value = array[index]
+        text = repr(str(value)) if isinstance(value, str) else " ".join(str(value).split())
+    except (SystemError, ValueError, OverflowError):  # bytes that are no character, or no date
+        element = array[np.newaxis][(slice(None), *index)]
+        text = f"the bytes {element.tobytes().hex(' ')}"
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -13,6 +13,7 @@ from colmajor.memory import (
     Scratch,
     Tolerance,
     diagnose,
+    element_text,
     largest_error,
     shape_of,
     unequal,
@@ -151,18 +152,8 @@ class _Comparison:
         if count and (found.first_index is None or in_array(at) < found.first_index):
             found.first_index, found.first_values = (
                 in_array(at),
-                (_shown(left, at), _shown(right, at)),
+                (element_text(left, at), element_text(right, at)),
             )
         largest = largest_error(left, right)
         if largest and (found.max_error is None or largest[0] > found.max_error):
             found.max_error, found.max_error_index = largest[0], in_array(largest[1])
-
-
-def _shown(array: Array, index: tuple[Any, ...]) -> str:
-    try:
-        value = array[index]
-        text = repr(str(value)) if isinstance(value, str) else " ".join(str(value).split())
-    except (SystemError, ValueError, OverflowError):  # bytes that are no character, or no date
-        element = array[np.newaxis][(slice(None), *index)]
-        text = f"the bytes {element.tobytes().hex(' ')}"
-    return text if len(text) <= 60 else text[:57] + "..."
