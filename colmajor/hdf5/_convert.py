@@ -40,10 +40,8 @@ def write(job: Job) -> None:
                 chunks = array.chunks or array.grain
                 options |= {"chunks": chunks and tuple(map(min, chunks, array.shape)), **filters}
             with new_dataset(file, array.name, array.dtype, options) as target:
-                slab = target.slab
-                job.move(
-                    array, target, CHUNKS_PER_BLOCK * slab.chunk_bytes if slab.chunks else None
-                )
+                limit = CHUNKS_PER_BLOCK * target.slab.chunk_bytes if target.slab.chunks else None
+                job.move(array, target, limit)
             _set_attributes(file[array.name], array.name, array.attributes, job)
         _name_dimensions(file, [array for array in job.arrays if any(array.dimension_names)])
 

@@ -51,6 +51,7 @@ from colmajor.storage import (
     DECODED_AT_ONCE,
     Indices,
     asked_dtype,
+    by_name,
     converted,
     file_size,
     read_request,

@@ -111,6 +111,9 @@ class Flat(StoredArray):
         fields = array_fields(format_name, shape, dtype, order)
         return cls(source, start, shape, dtype, order, label=label, fields=fields)
 
+    def verify(self) -> None:
+        self.source.verify()
+
     def is_shareable(self) -> bool:
         return not self.source.compression
 
@@ -164,7 +167,7 @@ class Flat(StoredArray):
         else:
             self._gather_together(out, axes, memory // threads, threads)
         if tuple(map(len, axes)) == self.shape:
-            self.source.verify()
+            self.verify()
 
     def _select_forwards(
         self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int

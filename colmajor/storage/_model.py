@@ -151,6 +151,9 @@ class StoredArray(Entry, abc.ABC):
         """
         return None
 
+    def verify(self) -> None:
+        """After all of it was read in any order: check a checksum that covers it as a whole."""
+
     def dimension_names(self) -> tuple[str, ...]:
         """One for each axis, "" where it has none; or nothing at all."""
         return ()

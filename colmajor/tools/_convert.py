@@ -141,6 +141,8 @@ def convert(
             raise (
                 error if type(error) is not ValueError else ValueError(f"{target}: {error}")
             ) from None
+        for array in arrays:
+            array.stored.verify()
         if dropped and target.exists() and target.samefile(document.path):
             raise ValueError(f"{target} is its own source, and would lose {_listed(dropped)}")
     if dropped:

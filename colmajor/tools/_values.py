@@ -58,6 +58,8 @@ def compare_values(a: StoredArray, b: StoredArray, settings: Settings) -> Findin
     """Count the elements that differ between arrays of one shape; find the first and the worst."""
     comparison = _Comparison(a, settings.tolerance)
     transfer(b, comparison, _block_bytes(a, b), advance=settings.advance)
+    a.verify()
+    b.verify()
     return comparison.found
 
 
@@ -69,6 +71,7 @@ def _block_bytes(a: StoredArray, b: StoredArray) -> int:
 def loaded(array: StoredArray) -> Array:
     values = np.empty(array.shape, array.dtype, "F" if array.order == "F" else "C")
     transfer(array, InMemory(values), _BLOCK_BYTES)
+    array.verify()
     return values
 
 

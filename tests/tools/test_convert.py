@@ -157,6 +157,16 @@ def test_a_file_may_replace_itself_unless_that_loses_something():
         cm.convert("b.npz", "b.npz", overwrite=True)
 
 
+@pytest.mark.parametrize("kind", ["npz", "packed.npz"])
+def test_a_failed_checksum_is_noticed_though_the_member_is_read_out_of_order(kind):
+    data = bytearray(save(kind, noise((40, 50), "<i2")).read_bytes())
+    data[data.rindex(b"PK\1\2") + 16] ^= 1
+    Path("bad.npz").write_bytes(data)
+    with pytest.raises(cm.FormatError, match="CRC-32"):
+        cm.convert("bad.npz", "out.npy", memory=200)
+    assert not Path("out.npy").exists()
+
+
 def test_data_after_the_array_is_said_to_be_dropped():
     Path("two.npy").write_bytes(saved(A) * 2)
     with pytest.warns(UserWarning, match="dropped .*after the array"):
