@@ -107,7 +107,8 @@ def _write(job: Job) -> None:
     for array in job.arrays:
         if not array.name.strip("/") or "\\" in array.name:
             raise ValueError(f"Zarr has no place for the name {array.name!r}")
-        job.move(array, _Target(_create(top, array, job), job.order))
+        # Half of the memory is left for the copies that the library makes.
+        job.move(array, _Target(_create(top, array, job), job.order), job.memory // 2)
 
 
 def _create(top: Any, array: Outgoing, job: Job) -> Any:
