@@ -46,7 +46,8 @@ PIECE_BYTES = 1 << 20  # about a second-level cache
 LONG_RUN_BYTES = 1 << 18
 REACH_BYTES = 16 << 20  # how far a description unpacks, so that any file is described at once
 _PIECE_DEPTH_BYTES = 256  # of the target's runs, so that a piece fills whole cache lines
-_SHARE_BYTES = 8 << 20  # what a thread takes at a time
+_SHARE_BYTES = 5 << 20  # a thread's turn: room for whole rows, which beat fitting the cache
+_SHARE_DEPTH_BYTES = 512  # of the target's runs in one turn
 _CALL_BYTES = 8 << 10  # reading this many bytes takes about as long as the call itself
 _OFFSET_BYTES = 24  # of memory, to work out where one run lies
 _BYTE = np.dtype(np.uint8)
@@ -192,9 +193,11 @@ class Flat(StoredArray):
         itemsize = max(self.dtype.itemsize, 1)
         if out.dtype != self.dtype:  # a piece is held twice
             memory = memory * itemsize // (itemsize + out.itemsize)
-        memory, stream = min(memory, PIECE_BYTES), out.nbytes > BEYOND_CACHE
-        items = max(_SHARE_BYTES // itemsize, 1)
-        sides = _piece_shape(out, itemsize, items, axes_in(self.order, out.ndim))
+        memory = min(memory, _SHARE_BYTES, max(out.nbytes // 4, PIECE_BYTES))
+        items = max(memory, PIECE_BYTES) * 7 // 8 // itemsize  # the rest is for the offsets
+        depth = fastest_first(out.strides), min(-(-_SHARE_DEPTH_BYTES // itemsize), 256)
+        sides = fit_block(out.shape, items, depth, (axes_in(self.order, out.ndim), items))
+        stream = out.nbytes > BEYOND_CACHE
 
         def gather(box: Block) -> None:
             self.gather(out[box or ...], narrowed(axes, box), memory, stream)
@@ -218,10 +221,7 @@ class Flat(StoredArray):
             return
         # Pieces are small enough to stay in the cache between being read and being rearranged.
         items = max(out.size * memory // needed, 1)
-        # A run may be cut along its slowest axis only.
-        unit = [side if axis > split else 1 for axis, side in enumerate(out.shape)]
-        sides = _piece_shape(out, itemsize, items, axes_in("C", out.ndim), unit)
-        for piece in blocks(out.shape, sides):
+        for piece in blocks(out.shape, _piece_shape(out, itemsize, items, split)):
             self._read_piece(out[piece or ...], narrowed(axes, piece), split, direct, stream)
 
     def fill(self, source: "Readable", box: Block) -> None:
@@ -274,20 +274,15 @@ class Flat(StoredArray):
         return offsets, length
 
 
-def _piece_shape(
-    out: Array,
-    itemsize: int,
-    items: int,
-    file_axes: Sequence[int],
-    unit: Sequence[int] | None = None,
-) -> tuple[int, ...]:
+def _piece_shape(out: Array, itemsize: int, items: int, split: int) -> tuple[int, ...]:
     return fit_block(
         out.shape,
         items,
         (fastest_first(out.strides), max(_PIECE_DEPTH_BYTES // itemsize, 1)),
-        (file_axes, items),
+        (axes_in("C", out.ndim), items),
         (fastest_first(out.strides), items),
-        unit=unit,
+        # A run may be cut along its slowest axis only.
+        unit=[side if axis > split else 1 for axis, side in enumerate(out.shape)],
     )
 
 
