@@ -178,8 +178,9 @@ def test_data_after_the_array_is_said_to_be_dropped():
 def test_memory_does_not_grow_with_the_array(suffix, dtype):
     cm.convert("a.npy", f"warm{suffix}", dtype=dtype)
     np.save("big.npy", np.ones((1500, 2000), "f8", "F"))
+    chunks = (250, 500) if suffix == ".zarr" else None  # one chunk is the floor
     tracemalloc.start()
-    cm.convert("big.npy", f"out{suffix}", dtype=dtype, memory=6 << 20)
+    cm.convert("big.npy", f"out{suffix}", dtype=dtype, chunks=chunks, memory=6 << 20)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 << 20
