@@ -25,6 +25,11 @@ def noise(*shape):
     return np.random.default_rng(0).integers(0, 100, shape, "u1")
 
 
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="module", params=SOURCES)
 def cube(request, tmp_path_factory):
     """The source, and the array in the dtype that it stores."""
