@@ -29,6 +29,7 @@ dependencies:
   # The optional parts
   - plyvel>=1.5
   - hdf5plugin>=4.4
+  - imagecodecs>=2026.3.6
   - dask-core>=2024.8
   - distributed
   - zarr>=3.1

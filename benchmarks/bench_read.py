@@ -1,4 +1,4 @@
-"""HDF5 into column-major memory, and `cm.copy`, beside the other ways to get there.
+"""HDF5 into and out of column-major memory, and `cm.copy`, beside the other ways to get there.
 
 Each result's values are checked. The files go to the temporary folder (set TMPDIR to move it).
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cv2
 import h5py
+import hdf5plugin
 import hidefix
 import numpy as np
 from harness import race, report
@@ -28,6 +29,29 @@ COPIES = [
     *[(shape, "f8", 1.3) for shape in MATRICES],
     ((16000, 16001), "u1", 2),
     ((400, 401, 402), "f4", 2),
+]
+CODECS = {
+    "unfiltered": {},
+    "gzip": PACKED,
+    "lzf": {"compression": "lzf", "shuffle": True},
+    "zstd": {**hdf5plugin.Zstd(), "shuffle": True},
+    "lz4": {**hdf5plugin.LZ4(), "shuffle": True},
+    "Blosc with zstd": {**hdf5plugin.Blosc("zstd")},  # these two shuffle by themselves
+    "bitshuffle with lz4": {**hdf5plugin.Bitshuffle()},
+}
+# (work, codec, the side of a chunk, the highest ratio that we aim for)
+CHUNKED = [
+    ("read", "gzip", 256, 0.25),
+    ("read", "gzip", 64, 0.33),
+    ("read", "unfiltered", 256, 1.1),
+    ("read", "unfiltered", 32, 0.35),
+    ("read", "lzf", 256, 0.45),
+    ("read", "zstd", 256, 0.55),
+    ("read", "lz4", 256, 0.55),
+    ("read", "Blosc with zstd", 256, 0.9),
+    ("read", "bitshuffle with lz4", 256, 0.8),
+    ("write", "gzip", 256, 0.55),
+    ("write", "zstd", 256, 0.6),
 ]
 NEIGHBOURING_READS = [
     ((7001, 4500), "f8", {}, None),
@@ -140,6 +164,71 @@ def race_reads(path, shape, dtype, storage, options):
         )
 
 
+def race_stored(path, values, storage, options):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("a", data=values, **storage)
+    os.sync()
+    with h5py.File(path) as file:
+        dataset = file["a"]
+        contestants = {
+            "h5py, C order": lambda: dataset[...],
+            "colmajor": lambda: cm.hdf5.read(dataset, threads=options.threads),
+        }
+        if storage.get("compression", "gzip") == "gzip":
+            index = hidefix.Index(str(path))
+            whole = tuple(slice(0, length) for length in values.shape)
+            contestants["hidefix, C order"] = lambda: index.dataset("a")[whole]
+        check = checker(values, ["h5py, C order", "hidefix, C order"])
+        return race(contestants, rounds=options.rounds, check=check)
+
+
+def race_writes(path, values, storage, options):
+    array, sizes = np.asfortranarray(values), []
+
+    def written(write):
+        with h5py.File(path, "w") as file:
+            return write(file).id.get_storage_size()
+
+    def check(name, size):
+        with h5py.File(path) as file:
+            assert np.array_equal(file["a"][...], values), name
+        sizes.append(size)
+
+    ours = {"threads": options.threads, **storage}
+    contestants = {
+        "create_dataset": lambda: written(lambda f: f.create_dataset("a", data=array, **storage)),
+        "colmajor": lambda: written(lambda f: cm.hdf5.write(f, "a", array, **ours)),
+    }
+    results = race(contestants, rounds=options.rounds, check=check, before=path.unlink)
+    return results, sizes[1] / sizes[0]
+
+
+def codec_races(path, options):
+    """Every codec and size of chunk. The neighbours have ragged edges, and other items."""
+    flat = [(7001, 4500)] if options.neighbours else [(8192, 8192), (8803, 7211)]
+    for shape in flat:
+        values = np.empty(shape, "f8")
+        fill_with_values(values, walk=False)
+        yield title("read", shape, "f8"), race_stored(path, values, {}, options), 1.2
+    kinds = (
+        [((5003, 7001), "f4"), ((3001, 4999), "f8")]
+        if options.neighbours
+        else [((6144, 6144), "f4")]
+    )
+    for shape, dtype in kinds:
+        values = np.empty(shape, dtype)
+        fill_with_values(values, walk=True)
+        for work, codec, side, target in CHUNKED:
+            chunks = (side * 3 // 4 + 2, side + 4) if options.neighbours else (side, side)
+            name = f"{title(work, shape, dtype, {'chunks': chunks})}, {codec}"
+            storage = {"chunks": chunks, **CODECS[codec]}
+            if work == "read":
+                yield name, race_stored(path, values, storage, options), target
+            else:
+                results, size = race_writes(path, values, storage, options)
+                yield f"{name}, {size:.3f} times h5py's size", results, target
+
+
 def race_copies(shape, dtype, options):
     a = np.empty(shape, dtype)
     fill_with_values(a, walk=False)
@@ -176,6 +265,8 @@ def races(path, options):
         for shape, dtype, storage, target in NEIGHBOURING_READS if options.neighbours else READS:
             results = race_reads(path, scaled(shape), dtype, storage, options)
             yield title("read", scaled(shape), dtype, storage), results, target
+    if "codecs" in options.only:
+        yield from codec_races(path, options)
     if "copy" in options.only:
         for shape, dtype, target in NEIGHBOURING_COPIES if options.neighbours else COPIES:
             results = race_copies(scaled(shape), dtype, options)
@@ -205,8 +296,8 @@ def plot(figures, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=["read", "copy", "small"])
-    parser.add_argument("--neighbours", action="store_true", help="shapes without a target")
+    parser.add_argument("--only", nargs="+", default=["read", "copy", "small"], help="or codecs")
+    parser.add_argument("--neighbours", action="store_true", help="other shapes")
     parser.add_argument("--scale", type=int, default=1, help="multiply the first axis")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--cold", action="store_true", help="empty the page cache first (Linux)")

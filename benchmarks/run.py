@@ -8,7 +8,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 PARTS = {
     "read": "bench_read.py",
-    "neighbours": "bench_read.py --neighbours --only read copy --brief --rounds 5",
+    "codecs": "bench_read.py --only codecs",
+    "neighbours": "bench_read.py --neighbours --only read codecs copy --brief --rounds 5",
     "one-thread": "bench_read.py --threads 1 --only read copy --brief --rounds 5",
     "cold": "bench_read.py --cold --only read --brief --rounds 5",
     "tenfold": "bench_read.py --scale 10 --only read copy --brief --rounds 3",

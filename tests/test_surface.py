@@ -41,7 +41,7 @@ RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 
 HEAVY = {
     *("Cython", "IPython", "PIL", "dask", "h5py", "hdf5plugin", "ipywidgets", "jupyterlab"),
-    *("lmdb", "matplotlib", "nbformat", "ml_dtypes", "plyvel", "pooch", "zarr"),
+    *("imagecodecs", "lmdb", "matplotlib", "nbformat", "ml_dtypes", "plyvel", "pooch", "zarr"),
 }
 
 # People's code depends on these. Add names and optional arguments; change and remove nothing.
@@ -80,7 +80,7 @@ hdf5.iter_blocks(dataset, selection=..., *, order="F", dtype=None, axis=None, me
 hdf5.read(dataset, selection=..., *, order="F", dtype=None, out=None, memory=None, threads=None)
 hdf5.read_direct_fortran(file_name, dataset_name, data, offset_x=0, offset_y=0)
 hdf5.read_row_by_row(file_name, dataset_name, data, offset_x=0, offset_y=0)
-hdf5.write(group, name, array, *, memory=None, **create_dataset_options)
+hdf5.write(group, name, array, *, memory=None, threads=None, **create_dataset_options)
 hexdump(path_or_bytes, *, offset=0, length=None)
 idx.read(path)
 idx.write(path, array, *, overwrite=False)

@@ -13,19 +13,23 @@ from h5py._objects import phil
 from colmajor.hdf5._failures import descriptor_of
 from colmajor.hdf5._request import Slab
 from colmajor.memory import BYTES_PER_THREAD, Array, Block, axes_in, fastest_first, fit_block
-from colmajor.storage import DECODED_AT_ONCE, cut, per_chunk
+from colmajor.storage import DECODED_AT_ONCE, chunks_touched, cut, per_chunk
 
 Route = Literal["contiguous", "chunks", "library"]
 
 DEFAULT_MEMORY = 20 << 20  # with HDF5's own caches, the process grows by less than 32 MiB
 BLOCK_BYTES = 2 << 20  # stays in the cache between being read and being transposed
+BATCH_BYTES = 1 << 20
 CHUNKS_PER_BLOCK = 512  # HDF5 keeps some kilobytes of notes on each chunk of a selection
 
 _CACHE_LINE = 64
 _MEMORY_RUN_BYTES = 512  # of the array, so that whole cache lines are written
 _FILE_RUN_BYTES = 64 << 10  # of the file, so that the cost of a system call hardly counts
-_SHARED_CHUNK_BYTES = 8192  # on smaller chunks, threads only queue for the GIL
-# HDF5 gathers smaller unfiltered chunks faster than we can, and reads larger ones piece by piece.
+SHARED_CHUNK_BYTES = 8192  # to filter smaller chunks, threads only queue for the GIL
+_LISTED_SHARE = 4  # listing all chunks pays if a read takes one in this many
+_LISTED_AT_LEAST = 16
+_CHUNKS_PER_BATCH = 2048
+# One by one, HDF5 gathers smaller unfiltered chunks faster. It reads larger ones piece by piece.
 _PLAIN_CHUNK_BYTES = range(32 << 10, BLOCK_BYTES + 1)
 
 
@@ -62,20 +66,52 @@ def obstacles(slab: Slab) -> Iterator[str]:
     if slab.chunks:
         if not slab.pipeline:
             yield "only HDF5 can undo its filters"
-        if not slab.filters and slab.chunk_bytes not in _PLAIN_CHUNK_BYTES:
+        elif library := slab.pipeline.lacks():
+            yield f"to decode it on threads, install {library}, which the extra `plugins` has"
+        suits = slab.filters or slab.chunk_bytes in _PLAIN_CHUNK_BYTES
+        if not (suits or _can_batch(slab, DEFAULT_MEMORY)):
             yield "HDF5 reads unfiltered chunks of this size best"
         return
+    yield from _obstacles_to_offsets(file)
+    # Behind a user block, data that was never written has an offset all the same.
+    if stored.get_storage_size() != slab.dataset.nbytes or stored.get_offset() is None:
+        yield "the data was never written: HDF5 supplies the fill value"
+    if not isinstance(slab.axes[-1], range):
+        yield "the selection picks single elements"
+
+
+def _obstacles_to_offsets(file: h5f.FileID) -> Iterator[str]:
     if file.get_intent() != h5f.ACC_RDONLY:
         yield "the file is open for writing, so its bytes on disk may be stale"
     if descriptor_of(file) is None:
         yield "the file is not opened as one ordinary file"
     if not hasattr(os, "pread"):
         yield "this system cannot read at an offset from several threads"
-    # Behind a user block, data that was never written has an offset all the same.
-    if stored.get_storage_size() != slab.dataset.nbytes or stored.get_offset() is None:
-        yield "the data was never written: HDF5 supplies the fill value"
-    if not isinstance(slab.axes[-1], range):
-        yield "the selection picks single elements"
+
+
+def _can_batch(slab: Slab, memory: int) -> bool:
+    """Is it worth listing the addresses of all chunks, and are they sure to be right?"""
+    dataset, file = slab.dataset, h5i.get_file_id(slab.dataset.id)
+    return (
+        slab.chunk_bytes <= DECODED_AT_ONCE
+        and all(isinstance(indices, range) and indices.step == 1 for indices in slab.axes)
+        and slab.chunk_count() >= max(_all_chunks(slab) // _LISTED_SHARE, _LISTED_AT_LEAST)
+        and _table_bytes(slab) <= memory // 2
+        and hasattr(dataset.id, "chunk_iter")
+        and not any(_obstacles_to_offsets(file))
+        # HDF5 misplaces chunks if a later axis can grow, and some versions forget the user block.
+        and dataset.maxshape[1:] == dataset.shape[1:]
+        and not file.get_create_plist().get_userblock()
+    )
+
+
+def _all_chunks(slab: Slab) -> int:
+    return math.prod(-(-n // side) for n, side in zip(slab.dataset.shape, slab.chunks, strict=True))
+
+
+def _table_bytes(slab: Slab) -> int:
+    """The most that the table of addresses takes, which is while it is made."""
+    return _all_chunks(slab) * 16 * (len(slab.chunks) + 3)
 
 
 @dataclass(frozen=True)
@@ -86,6 +122,7 @@ class Blocking:
     threads: int
     buffer_bytes: int  # for each thread; a block that needs more passes in pieces
     scratch: int  # all that the threads hold together
+    batched: bool = False  # the chunks of a block are fetched together, by their addresses
 
     def boxes(self, slab: Slab, array: Array) -> Iterator[Block]:
         """The blocks. They split no grain, and where they can, start on the array's cache lines."""
@@ -97,6 +134,9 @@ class Blocking:
                 array.strides, array.shape, self.sides, grain, strict=False
             )
         ]
+        if self.batched:  # no block may touch more chunks than its sides hold
+            starts = zip(slab.axes, self.sides, grain, strict=True)
+            leads = [side - indices[0] % chunk for indices, side, chunk in starts]
         return itertools.product(*map(cut, slab.axes, self.sides, grain, leads))
 
 
@@ -109,6 +149,8 @@ def grain_of(slab: Slab) -> tuple[int, ...]:
 
 def plan_blocks(slab: Slab, route: Route, array: Array, memory: int, threads: int) -> Blocking:
     """Only the dtype of `array` counts, and the order in which its axes run."""
+    if route == "chunks" and (batches := _plan_batches(slab, array, memory, threads)):
+        return batches
     # HDF5 may hold a block of its own, and a read at offsets needs room for those.
     buffered = slab.dtype.itemsize + (route == "contiguous")
     item_cost = buffered * (2 if route == "library" else 1)
@@ -134,17 +176,47 @@ def plan_blocks(slab: Slab, route: Route, array: Array, memory: int, threads: in
     return Blocking(sides, threads, items * buffered, threads * (items * item_cost + decoding))
 
 
+def _plan_batches(slab: Slab, array: Array, memory: int, threads: int) -> Blocking | None:
+    """Blocks of whole chunks, if the budget has room for them."""
+    if not _can_batch(slab, memory):
+        return None
+    itemsize, items = slab.dtype.itemsize, math.prod(slab.chunks)
+    converted = items * array.itemsize if array.dtype != slab.dtype else 0
+    each = slab.chunk_bytes * 17 // 8 + converted + 256  # as stored, decoded, and in Python's lists
+    decoding, table = _decoding_bytes(slab, "chunks"), _table_bytes(slab)
+    affordable = (memory - table) // (decoding + max(each, BLOCK_BYTES // 2))
+    if not affordable:
+        return None
+    threads = max(min(threads, affordable, _useful_threads(slab, "chunks", batched=True)), 1)
+    most = min(((memory - table) // threads - decoding) // each, _CHUNKS_PER_BATCH)
+    cover = [chunks_touched(*axis) * axis[1] for axis in zip(slab.axes, slab.chunks, strict=True)]
+    run = fastest_first(array.strides), 2 * _MEMORY_RUN_BYTES // itemsize
+    needed = fit_block(tuple(cover), most * items, run, unit=slab.chunks)
+    comfortable = min(most * items, BATCH_BYTES // itemsize)
+    sides = fit_block(
+        tuple(cover), comfortable, (axes_in("C", array.ndim), comfortable), unit=needed
+    )
+    count = math.prod(sides) // items
+    scratch = table + threads * (count * each + decoding)
+    return Blocking(sides, threads, count * slab.chunk_bytes, scratch, batched=True)
+
+
 def _decoding_bytes(slab: Slab, route: Route) -> int:
     """What one thread needs to decode a chunk."""
     if route == "chunks":
-        return slab.chunk_bytes + 2 * min(slab.chunk_bytes, DECODED_AT_ONCE)
+        compressor = slab.pipeline and slab.pipeline.compressor
+        copies = compressor.copies if compressor else 1
+        return copies * slab.chunk_bytes + 2 * min(slab.chunk_bytes, DECODED_AT_ONCE)
     return 2 * slab.chunk_bytes if slab.filters else 0
 
 
-def _useful_threads(slab: Slab, route: Route) -> int:
+def _useful_threads(slab: Slab, route: Route, batched: bool = False) -> int:
     # In a loop over group.items() or .values(), and inside visititems, the caller holds h5py's
     # lock. Any other thread that came to need it, if only to collect garbage, would wait for ever.
-    if phil._is_owned() or (route == "chunks" and slab.chunk_bytes < _SHARED_CHUNK_BYTES):
+    if phil._is_owned():
+        return 1
+    one_by_one = route == "chunks" and (slab.filters or not batched)
+    if one_by_one and slab.chunk_bytes < SHARED_CHUNK_BYTES:
         return 1
     each = BYTES_PER_THREAD // (16 if slab.filters else 2)
     busy: int = math.prod(slab.shape) * slab.dtype.itemsize // each

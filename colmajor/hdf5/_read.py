@@ -178,7 +178,7 @@ def read_into(dataset: h5py.Dataset, out: Array, box: Block, memory: int | None 
 def prepare(slab: Slab) -> None:
     """Load the filters that a read needs, and warn of data that it cannot find."""
     dataset, lack = slab.dataset, ""
-    if not slab.pipeline:
+    if slab.filters:
         load_plugins(dataset)
     if slab.layout == h5py.h5d.VIRTUAL and (missing := missing_sources(dataset, slab.axes)):
         more = f" and {len(missing) - 5:,} more" if len(missing) > 5 else ""

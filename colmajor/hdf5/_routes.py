@@ -16,6 +16,7 @@ import numpy as np
 from h5py._objects import phil
 
 from colmajor.errors import FormatError
+from colmajor.hdf5._batches import Batches
 from colmajor.hdf5._failures import corrupt_chunk, cut_noticed, explained
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import Blocking, choose_route, plan_blocks
@@ -54,7 +55,8 @@ def read_slab(slab: Slab, target: Array, memory: int, threads: int) -> None:
         return
     route, _ = choose_route(slab)
     blocking = plan_blocks(slab, route, target, memory, threads)
-    source = _READERS[route](slab, blocking, stream=target.nbytes > BEYOND_CACHE)
+    reader = _BatchReader if blocking.batched else _READERS[route]
+    source = reader(slab, blocking, stream=target.nbytes > BEYOND_CACHE)
     with source.opened():
         Plan(blocking.boxes(slab, target), blocking.threads).run(source, InMemory(target))
 
@@ -147,6 +149,22 @@ class _ChunkReader(_LibraryReader):
             del decoded  # or two would be alive while the next is made
 
 
+class _BatchReader(_ChunkReader):
+    """All chunks of a block at once. If any is in doubt, that block takes the slower way."""
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with super().opened(), _DatasetFile(self.slab.dataset) as file:
+            self._batches = Batches(self.slab, file, self._scratch, self.buffer_bytes)
+            yield
+
+    def read_into(self, out: Array, box: Block) -> None:
+        in_dataset = tuple(slice(each[0], each[-1] + 1) for each in self.slab.indices(box))
+        if not self._batches.read(out, in_dataset, self.stream):
+            slower = _ChunkReader if self.slab.filters else _LibraryReader
+            slower.read_into(self, out, box)
+
+
 def _overlaps(indices: Indices, chunk: int) -> Iterator[tuple[int, slice, Any]]:
     """For each chunk along one axis: where it starts, its place in the block, what it gives."""
     for positions in cut(indices, 1, chunk):
@@ -189,8 +207,11 @@ class ChunkDecoder(threading.local):
         if skipped:
             applied = [each for n, each in enumerate(slab.filters) if not skipped >> n & 1]
             pipeline = Pipeline.of(applied, slab.dtype.itemsize)
-        if not pipeline or (data := pipeline.decode(self._buffer, length, size)) is None:
-            return None
+        try:
+            if not pipeline or (data := pipeline.decode(self._buffer, length, size)) is None:
+                return None
+        except ValueError as error:
+            raise corrupt_chunk(slab.dataset, corner, str(error)) from None
         if len(data) != size:  # HDF5 would not notice, and return whatever lay in memory
             found = "more" if len(data) > size else f"{len(data):,}"
             raise corrupt_chunk(slab.dataset, corner, f"{size:,} bytes expected, {found} found")

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import h5py
@@ -15,13 +14,13 @@ from h5py._objects import phil
 from numpy.typing import ArrayLike
 
 from colmajor._text import printable
+from colmajor.hdf5._encode import ChunkEncoder, can_encode
 from colmajor.hdf5._failures import descriptor_of
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._plan import (
     BLOCK_BYTES,
     CHUNKS_PER_BLOCK,
     DEFAULT_MEMORY,
-    choose_route,
     grain_of,
     plan_blocks,
 )
@@ -40,6 +39,7 @@ from colmajor.memory import (
     fit_block,
     from_tensor,
     shape_of,
+    thread_count,
     widened,
 )
 from colmajor.storage import InMemory, Plan, Readable, chunks_touched, reserve, transfer
@@ -56,6 +56,7 @@ def write(
     array: ArrayLike,
     *,
     memory: int | None = None,
+    threads: int | None = None,
     **create_dataset_options: Any,
 ) -> h5py.Dataset:
     """Do what `group.create_dataset(name, data=array)` does, without its row-major copy.
@@ -73,6 +74,8 @@ def write(
         xarray) is asked for a block at a time. HDF5 has no bfloat16, so that becomes float32.
     memory : int, optional
         The scratch budget in bytes, 20 MiB by default. One chunk of either side is the floor.
+    threads : int, optional
+        How many compress gzip or zstd chunks. The default is one a core, up to eight.
     **create_dataset_options
         For `create_dataset`: `chunks`, `compression`, `dtype` and so on.
 
@@ -90,7 +93,7 @@ def write(
         raise TypeError(f"group must be an h5py.Group or h5py.File, not {type(group).__name__}")
     if not group.id.valid:
         raise ValueError("the group's file is closed")
-    memory = budget(memory, DEFAULT_MEMORY)
+    memory, threads = budget(memory, DEFAULT_MEMORY), thread_count(threads)
     where = printable(f"{group.file.filename}: {name!r}")
     if group.file.mode == "r":
         raise ValueError(f"{where} cannot be written: the file is open for reading only")
@@ -108,16 +111,20 @@ def write(
         options["dtype"] = (guess_dtype(sample) if sample.dtype == object else None) or widened(
             sample.dtype
         )
-    with new_dataset(
-        group, name, widened(source.dtype), options | {"shape": source.shape}
-    ) as target:
+    options["shape"] = source.shape
+    with new_dataset(group, name, widened(source.dtype), options, memory, threads) as target:
         _store(source, target, memory)
     return group[name]
 
 
 @contextmanager
 def new_dataset(
-    group: h5py.Group, name: str, given: np.dtype[Any], options: dict[str, Any]
+    group: h5py.Group,
+    name: str,
+    given: np.dtype[Any],
+    options: dict[str, Any],
+    memory: int = DEFAULT_MEMORY,
+    threads: int | None = None,
 ) -> Iterator["_LibraryWriter"]:
     """A transfer's target, for values of the `given` dtype. If all goes well, it gets its name."""
     # Each chunk is written once, so a cache of one is enough. `_draft` could not empty a larger.
@@ -125,12 +132,11 @@ def new_dataset(
     try:
         with _Room(group) as room, _draft(group, options) as draft:
             slab = Slab(draft)
-            is_large = slab.filters and slab.chunk_bytes > BLOCK_BYTES and slab.dtype == given
-            kind = (
-                _ChunkWriter if is_large and choose_route(slab)[0] == "chunks" else _LibraryWriter
-            )
             with small_index_cache(slab):
-                yield kind(slab, given, room)
+                if slab.dtype == given and can_encode(slab):
+                    yield _ChunkWriter(slab, room, memory // 2, threads)
+                else:
+                    yield _LibraryWriter(slab, given, room)
             draft.flush()  # any trouble shows here, not when the chunk cache is emptied later
             group[name] = draft
     except OSError as error:
@@ -254,7 +260,14 @@ def _draft(group: h5py.Group, options: dict[str, Any]) -> Iterator[h5py.Dataset]
 
 def _store(source: Readable, target: "_LibraryWriter", memory: int) -> None:
     slab = target.slab
-    if isinstance(source, InMemory) and source.shape and 0 not in source.shape:
+    if isinstance(source, InMemory) and isinstance(target, _ChunkWriter):
+        # Nothing is copied, but a block's chunks may all have to wait for its first.
+        items = min(memory // 2, CHUNKS_PER_BLOCK * slab.chunk_bytes) // slab.dtype.itemsize
+        sides = fit_block(
+            slab.shape, items, (axes_in("C", len(slab.shape)), items), unit=slab.chunks
+        )
+        Plan(blocks(slab.shape, sides) if source.array.size else ()).run(source, target)
+    elif isinstance(source, InMemory) and source.shape and 0 not in source.shape:
         plan = plan_blocks(slab, "library", source.array, memory, threads=1)
         Plan(plan.boxes(slab, source.array)).run(source, target)
     else:  # the source may hold a block twice, and we hold it once
@@ -317,31 +330,18 @@ class _LibraryWriter:
 
 
 class _ChunkWriter(_LibraryWriter):
-    """We filter each large chunk piece by piece. HDF5 would hold three copies of it at once."""
+    """We filter the chunks, and HDF5 only stores them."""
+
+    def __init__(self, slab: Slab, room: _Room, memory: int, threads: int | None) -> None:
+        super().__init__(slab, slab.dtype, room)
+        index_bytes = self._index_bytes
+        self._encoder = ChunkEncoder(
+            slab, lambda size: room.claim(size + index_bytes), memory, threads
+        )
 
     def fill(self, source: Readable, box: Block) -> None:
-        slab = self.slab
-        assert slab.pipeline
         values = source.array[box] if isinstance(source, InMemory) else self._values(source, box)
-        for part in blocks(values.shape, slab.chunks):
-            stored = slab.pipeline.encode(partial(self._pieces, values[part]), self.dtype.itemsize)
-            self.room.claim(len(stored) + self._index_bytes)
-            corner = tuple(a.start + b.start for a, b in zip(box, part, strict=True))
-            slab.dataset.id.write_direct_chunk(corner, stored)
-            del stored  # or two would be alive while the next is made
-
-    def _pieces(self, values: Array) -> Iterator[Array]:
-        """A whole chunk in row-major order. At the dataset's edge, the fill value pads it."""
-        chunks, items = self.slab.chunks, max(BLOCK_BYTES // values.itemsize, 1)
-        sides = fit_block(chunks, items, (axes_in("C", values.ndim), items))
-        buffer = np.empty(math.prod(sides), values.dtype)
-        for block in blocks(chunks, sides):
-            shape = shape_of(block)
-            piece, present = buffer[: math.prod(shape)].reshape(shape), values[block]
-            if present.size < piece.size:
-                piece[...] = self.slab.dataset.fillvalue
-            copy_into(piece[tuple(map(slice, present.shape))], present)
-            yield piece
+        self._encoder.write(values, box)
 
 
 def _row_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:

@@ -7,6 +7,7 @@ from colmajor._lazy import lazy_exports as _lazy_exports
 if _typing.TYPE_CHECKING:
     from colmajor.storage._codecs import (
         DECODED_AT_ONCE as DECODED_AT_ONCE,
+        ENCODED_AT_ONCE as ENCODED_AT_ONCE,
         Filter as Filter,
         Pipeline as Pipeline,
     )

@@ -7,7 +7,12 @@ Libraries load inside the functions, so that reading one format does not pay for
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from colmajor.storage import _plugins
+from colmajor.storage._plugins import Settings
 
 if TYPE_CHECKING:
     from colmajor.memory import Array
@@ -18,12 +23,13 @@ SIGNATURES = {"gzip": b"\x1f\x8b", "xz": b"\xfd7zXZ\0"}
 _MAX_WINDOW_BYTES = 512 << 20  # a header may ask liblzma for 4 GiB; `xz -9` needs 65 MiB
 
 DECODED_AT_ONCE = 1 << 20  # a larger chunk is inflated piece by piece, in place
+ENCODED_AT_ONCE = 2 << 20
 _PIECE_BYTES = DECODED_AT_ONCE // 4
 
 # Filters go by the numbers under which The HDF Group registers them.
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
+LZF, BLOSC, LZ4, BITSHUFFLE, ZSTD = 32000, 32001, 32004, 32008, 32015
 
-Settings = tuple[int, ...]
 Filter = tuple[int, Settings]
 
 
@@ -69,9 +75,13 @@ def stream_errors() -> tuple[type[Exception], ...]:
     return isal_zlib.error, lzma.LZMAError, struct.error, OSError  # type: ignore[return-value]
 
 
-def _deflate(pieces: Iterable[bytes], settings: Settings) -> bytearray:
+def _deflate(pieces: Iterable[bytes], size: int, settings: Settings) -> bytearray:
     import zlib
 
+    import deflate
+
+    if size <= ENCODED_AT_ONCE:
+        return bytearray(deflate.zlib_compress(b"".join(pieces), settings[0]))
     compressor, stored = zlib.compressobj(settings[0]), bytearray()
     for piece in pieces:
         stored += compressor.compress(piece)
@@ -111,18 +121,51 @@ def _decode_in_place(
     return buffer[:filled]
 
 
+def _decode_whole(
+    decoder: Callable[[memoryview, memoryview, Settings], int],
+    buffer: memoryview,
+    length: int,
+    size: int,
+    settings: Settings,
+) -> memoryview:
+    """Damage is never left for HDF5 to judge, because its plugins believe what a chunk claims."""
+    import numpy as np
+
+    out = np.empty(size, np.uint8).data
+    try:
+        found = decoder(buffer[:length], out, settings)
+    except (RuntimeError, struct.error) as error:
+        raise ValueError(str(error)) from None
+    if found != size:
+        raise ValueError(f"{size:,} bytes expected, {found:,} found")
+    return out
+
+
 class Compressor(NamedTuple):
     """One way to compress a chunk.
 
     `decode(buffer, length, size, settings)` finds `length` stored bytes at the start of a buffer
-    that it may overwrite, and expects them to give `size`. It returns None if they are damaged.
+    that it may overwrite, and expects them to give `size`. If they do not, it raises ValueError,
+    or returns None for a second opinion.
     """
 
-    encode: Callable[[Iterable[bytes], Settings], bytearray]
     decode: Callable[[memoryview, int, int, Settings], memoryview | None]
+    encode: Callable[[Iterable[bytes], int, Settings], bytearray] | None = None
+    library: str = _plugins.LIBRARY
+    copies: int = 2  # of a large chunk, while it is decoded
+    knows: Callable[[Settings], bool] = lambda settings: True
 
 
-COMPRESSORS = {DEFLATE: Compressor(_deflate, _inflate)}
+COMPRESSORS = {
+    DEFLATE: Compressor(_inflate, _deflate, "deflate", copies=1),
+    LZF: Compressor(partial(_decode_whole, _plugins.lzf)),
+    ZSTD: Compressor(partial(_decode_whole, _plugins.zstd), _plugins.encode_zstd),
+    LZ4: Compressor(partial(_decode_whole, _plugins.lz4)),
+    BLOSC: Compressor(partial(_decode_whole, _plugins.blosc), knows=_plugins.knows_blosc),
+    BITSHUFFLE: Compressor(
+        partial(_decode_whole, _plugins.bitshuffle), copies=3, knows=_plugins.knows_bitshuffle
+    ),
+}
 
 
 class Pipeline(NamedTuple):
@@ -144,25 +187,24 @@ class Pipeline(NamedTuple):
         if not rest:
             return cls(shuffle, None, (), checksum)
         (code, settings), *others = rest
-        if others or code not in COMPRESSORS:
+        if others or code not in COMPRESSORS or not COMPRESSORS[code].knows(settings):
             return None
         return cls(shuffle, COMPRESSORS[code], settings, checksum)
 
-    def encode(self, pieces: Callable[[], Iterable["Array"]], itemsize: int) -> bytearray:
-        """Filter the chunk that `pieces()` goes through in row-major order, as often as needed."""
-        # Shuffling takes every item's first byte, then every second byte, and so on.
-        passes = range(itemsize) if self.shuffle else [slice(None)]
-        data = (
-            piece.reshape(-1, 1).view("u1")[:, which].tobytes()
-            for which in passes
-            for piece in pieces()
-        )
+    def lacks(self) -> str | None:
+        """The library that it needs, if that is not installed."""
+        name = self.compressor.library if self.compressor else None
+        return name if name and not find_spec(name) else None
+
+    def encode(self, pieces: Iterable[bytes], size: int) -> bytearray:
+        """Apply all but the shuffle to a chunk of `size` bytes."""
         if self.compressor:
-            stored = self.compressor.encode(data, self.settings)
+            assert self.compressor.encode
+            stored = self.compressor.encode(pieces, size, self.settings)
         else:
             stored = bytearray()
-            for part in data:
-                stored += part
+            for piece in pieces:
+                stored += piece
         if self.checksum:
             stored += _fletcher32(stored)
         return stored

@@ -330,6 +330,6 @@ def test_plugin_filters_load_by_themselves_or_say_what_to_install(path):
         return subprocess.run(line, capture_output=True, text=True, env=environment, check=False)
 
     assert run("pass").stdout.strip() == str((GRID // 100).sum())
-    message = run("sys.modules['hdf5plugin'] = None").stderr.splitlines()[-1]
+    message = run("sys.modules.update(hdf5plugin=None, imagecodecs=None)").stderr.splitlines()[-1]
     assert "filter 32004" in message
     assert "install hdf5plugin" in message

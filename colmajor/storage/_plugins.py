@@ -1,0 +1,120 @@
+"""The codecs of HDF5's plugins, by way of imagecodecs, which releases the GIL.
+
+Each decoder fills a buffer of the size that the dataset promises, whatever its chunk may claim,
+and returns how many bytes it made. Damage raises ValueError or RuntimeError.
+"""
+
+import importlib
+import struct
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+LIBRARY = "imagecodecs"
+
+Settings = tuple[int, ...]
+
+_HEADER = struct.Struct(">QI")  # of lz4 and bitshuffle: the bytes in all, and in one block
+_LENGTH = struct.Struct(">I")  # before each block
+_BLOSC_HEADER = struct.Struct("<4xI4xI")  # the bytes when decoded, and as stored
+_BLOSC_SNAPPY = 3
+_BITSHUFFLE_LZ4, _BITSHUFFLE_ZSTD = 2, 3
+
+
+@cache
+def _library() -> Any:
+    return importlib.import_module(LIBRARY)
+
+
+def encode_zstd(pieces: Iterable[bytes], size: int, settings: Settings) -> bytearray:
+    level = settings[0] if settings else 0  # 0 is zstd's default
+    is_negative = level >= 1 << 31  # HDF5 keeps settings unsigned, and imagecodecs stops at 1
+    return bytearray(_library().zstd_encode(b"".join(pieces), 1 if is_negative else level))
+
+
+def lzf(stored: memoryview, out: memoryview, settings: Settings) -> int:
+    return len(_library().lzf_decode(stored, out=out))
+
+
+def zstd(stored: memoryview, out: memoryview, settings: Settings) -> int:
+    return len(_library().zstd_decode(stored, out=out))
+
+
+def knows_blosc(settings: Settings) -> bool:
+    return settings[6:7] != (_BLOSC_SNAPPY,)  # most builds of Blosc leave it out
+
+
+def blosc(stored: memoryview, out: memoryview, settings: Settings) -> int:
+    size, length = _BLOSC_HEADER.unpack_from(stored)
+    if length > len(stored):  # Blosc would read on
+        raise ValueError("it is cut off")
+    if size != len(out):
+        return int(size)
+    return len(_library().blosc_decode(stored, numthreads=1, out=out))
+
+
+def lz4(stored: memoryview, out: memoryview, settings: Settings) -> int:
+    size, block = _HEADER.unpack_from(stored)
+    if size != len(out):
+        return int(size)
+    for data, place in _blocks(stored, out, block):
+        if len(data) == len(place):  # it did not shrink, and was stored as it was
+            place[:] = data
+        else:
+            _check_block(_library().lz4_decode(data, out=place), place)
+    return len(out)
+
+
+def knows_bitshuffle(settings: Settings) -> bool:
+    itemsize, _, method = (*settings, 0, 0, 0, 0, 0)[2:5]
+    return itemsize > 0 and method in (0, _BITSHUFFLE_LZ4, _BITSHUFFLE_ZSTD)
+
+
+def bitshuffle(stored: memoryview, out: memoryview, settings: Settings) -> int:
+    """Each block of items is a matrix of bits, transposed, and then perhaps compressed."""
+    import numpy as np
+
+    itemsize, block_items, method = (*settings, 0, 0)[2:5]
+    size, block = _HEADER.unpack_from(stored) if method else (len(stored), block_items * itemsize)
+    if size != len(out):
+        return size
+    if method:
+        stored = _unpack_bits(stored, np.empty(size, "u1").data, itemsize, block, method)
+    items, target = (np.frombuffer(each, f"V{itemsize}") for each in (stored, out))
+    _library().bitshuffle_decode(items, blocksize=min(block // itemsize, size * 8), out=target)
+    return size
+
+
+def _unpack_bits(
+    stored: memoryview, bits: memoryview, itemsize: int, block: int, method: int
+) -> memoryview:
+    packed = len(bits) - len(bits) % (8 * itemsize)  # items that fill no byte follow as they are
+    blocks, rest = list(_blocks(stored, bits[:packed], block)), len(bits) - packed
+    end = _HEADER.size + sum(_LENGTH.size + len(data) for data, _ in blocks)
+    bits[packed:] = stored[end : end + rest]
+    is_lz4 = method == _BITSHUFFLE_LZ4
+    if is_lz4 and blocks and all(len(data) != len(place) for data, place in blocks):
+        # One call takes all these small blocks, unless it would think that one is stored raw.
+        _HEADER.pack_into(stored, 0, packed, block)
+        _check_block(_library().lz4h5_decode(stored[:end], out=bits[:packed]), bits[:packed])
+    else:
+        decode = _library().lz4_decode if is_lz4 else _library().zstd_decode
+        for data, place in blocks:
+            _check_block(decode(data, out=place), place)
+    return bits
+
+
+def _blocks(stored: memoryview, out: memoryview, block: int) -> Iterator[tuple[memoryview, ...]]:
+    """Each block as it is stored, and its place in `out`."""
+    end = _HEADER.size
+    for place in range(0, len(out), block):
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(stored, end)[0]
+        if not start < end <= len(stored):
+            raise ValueError("a block is cut off")
+        yield stored[start:end], out[place : place + block]
+
+
+def _check_block(decoded: memoryview, place: memoryview) -> None:
+    if len(decoded) != len(place):
+        raise ValueError("a block is too short")
