@@ -77,12 +77,12 @@ def bitshuffle(stored: memoryview, out: memoryview, settings: Settings) -> int:
     itemsize, block_items, method = (*settings, 0, 0)[2:5]
     size, block = _HEADER.unpack_from(stored) if method else (len(stored), block_items * itemsize)
     if size != len(out):
-        return size
+        return int(size)
     if method:
         stored = _unpack_bits(stored, np.empty(size, "u1").data, itemsize, block, method)
     items, target = (np.frombuffer(each, f"V{itemsize}") for each in (stored, out))
     _library().bitshuffle_decode(items, blocksize=min(block // itemsize, size * 8), out=target)
-    return size
+    return len(out)
 
 
 def _unpack_bits(

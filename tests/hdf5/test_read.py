@@ -86,7 +86,7 @@ def test_blocks_cover_a_selection_once(folder, data, stored, memory):
 LARGE = {
     "contiguous": ({}, "contiguous"),
     "plain": ({"chunks": (200, 100)}, "chunks"),
-    "tiny": ({"chunks": (20, 10)}, "library"),
+    "tiny": ({"chunks": (20, 10)}, "chunks"),
     "rows": ({"chunks": (2, 1101), "compression": 1}, "chunks"),
     "packed": ({"chunks": (128, 128), "compression": 1, "shuffle": True}, "chunks"),
     "huge": (
