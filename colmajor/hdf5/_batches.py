@@ -42,13 +42,13 @@ class Batches:
         if not (lengths.all() and self._load(stack, addresses.ravel(), lengths.ravel())):
             return False
         if not self._pipeline.shuffle:
-            _scatter(out, stack.view(slab.dtype).reshape(lengths.shape + slab.chunks), box, stream)
+            _scatter(out, stack.view(slab.dtype).reshape(lengths.shape + slab.chunks), box)
             return True
         # A shuffle is a transpose too. Undoing it is fast only into row-major order.
         direct = out.dtype == slab.dtype and out.strides[-1] == out.itemsize
         values = out if direct else self._scratch.array(out.shape, slab.dtype, "C")
         planes = np.moveaxis(stack.reshape(*lengths.shape, -1, *slab.chunks), out.ndim, -1)
-        _scatter(values[..., np.newaxis].view(_BYTE), planes, box, stream=False)
+        _scatter(values[..., np.newaxis].view(_BYTE), planes, box)
         if not direct:
             copy_into(out, values, stream)
         return True
@@ -66,9 +66,11 @@ class Batches:
             self._file.read_into(stored[ends[first] : ends[stop]], int(addresses[first]))
         with suppress(ValueError):
             for n, (start, end) in enumerate(itertools.pairwise(ends)):
-                if (data := decode(stored[start:end], end - start, size)) is None:
+                place = places[n * size : (n + 1) * size]
+                if (data := decode(stored[start:end], end - start, size, place)) is None:
                     return False
-                places[n * size : (n + 1) * size] = data  # refuses any other size
+                if data is not place:
+                    place[:] = data  # refuses any other size
             return True
         return False
 
@@ -78,7 +80,7 @@ def _longest(size: int) -> int:
     return size + size // 8 + 64
 
 
-def _scatter(out: Array, stack: Array, box: Block, stream: bool) -> None:
+def _scatter(out: Array, stack: Array, box: Block) -> None:
     """Copy a box out of the chunks that cover it. Both arrays may end with an item's bytes."""
     rank = len(box)
     paired = [axis for k in range(rank) for axis in (k, rank + k)]
@@ -87,7 +89,7 @@ def _scatter(out: Array, stack: Array, box: Block, stream: bool) -> None:
     for parts in itertools.product(*map(_stretches, box, chunks)):
         in_out, in_stack = zip(*parts, strict=True)
         source = stack[sum(in_stack, ())]
-        copy_into(out[in_out].reshape(source.shape), source, stream)  # splitting axes is a view
+        copy_into(out[in_out].reshape(source.shape), source)  # splitting axes is a view
 
 
 def _stretches(side: slice, chunk: int) -> Iterator[tuple[slice, tuple[slice, slice]]]:

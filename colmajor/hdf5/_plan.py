@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,6 @@ Route = Literal["contiguous", "chunks", "library"]
 
 DEFAULT_MEMORY = 20 << 20  # with HDF5's own caches, the process grows by less than 32 MiB
 BLOCK_BYTES = 2 << 20  # stays in the cache between being read and being transposed
-BATCH_BYTES = 1 << 20
 CHUNKS_PER_BLOCK = 512  # HDF5 keeps some kilobytes of notes on each chunk of a selection
 
 _CACHE_LINE = 64
@@ -189,13 +189,17 @@ def _plan_batches(slab: Slab, array: Array, memory: int, threads: int) -> Blocki
         return None
     threads = max(min(threads, affordable, _useful_threads(slab, "chunks", batched=True)), 1)
     most = min(((memory - table) // threads - decoding) // each, _CHUNKS_PER_BATCH)
-    cover = [chunks_touched(*axis) * axis[1] for axis in zip(slab.axes, slab.chunks, strict=True)]
-    run = fastest_first(array.strides), 2 * _MEMORY_RUN_BYTES // itemsize
-    needed = fit_block(tuple(cover), most * items, run, unit=slab.chunks)
-    comfortable = min(most * items, BATCH_BYTES // itemsize)
-    sides = fit_block(
-        tuple(cover), comfortable, (axes_in("C", array.ndim), comfortable), unit=needed
+    cover = tuple(map(operator.mul, map(chunks_touched, slab.axes, slab.chunks), slab.chunks))
+    array_axes, file_axes = fastest_first(array.strides), axes_in("C", array.ndim)
+    needed = fit_block(
+        cover,
+        most * items,
+        (array_axes, _MEMORY_RUN_BYTES // itemsize),
+        (file_axes, _FILE_RUN_BYTES // slab.chunk_bytes * slab.chunks[-1]),  # chunks side by side
+        unit=slab.chunks,
     )
+    comfortable = min(most * items, BLOCK_BYTES // itemsize)
+    sides = fit_block(cover, comfortable, (array_axes, comfortable), unit=needed)
     count = math.prod(sides) // items
     scratch = table + threads * (count * each + decoding)
     return Blocking(sides, threads, count * slab.chunk_bytes, scratch, batched=True)

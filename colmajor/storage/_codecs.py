@@ -89,7 +89,7 @@ def _deflate(pieces: Iterable[bytes], size: int, settings: Settings) -> bytearra
     return stored
 
 
-def _inflate(buffer: memoryview, length: int, size: int, settings: Settings) -> memoryview | None:
+def _inflate(buffer: memoryview, length: int, size: int, *_: object) -> memoryview | None:
     import deflate
 
     if size <= DECODED_AT_ONCE:
@@ -127,11 +127,12 @@ def _decode_whole(
     length: int,
     size: int,
     settings: Settings,
+    out: memoryview | None,
 ) -> memoryview:
     """Damage is never left for HDF5 to judge, because its plugins believe what a chunk claims."""
     import numpy as np
 
-    out = np.empty(size, np.uint8).data
+    out = out or np.empty(size, np.uint8).data
     try:
         found = decoder(buffer[:length], out, settings)
     except (RuntimeError, struct.error) as error:
@@ -144,12 +145,12 @@ def _decode_whole(
 class Compressor(NamedTuple):
     """One way to compress a chunk.
 
-    `decode(buffer, length, size, settings)` finds `length` stored bytes at the start of a buffer
-    that it may overwrite, and expects them to give `size`. If they do not, it raises ValueError,
-    or returns None for a second opinion.
+    `decode(buffer, length, size, settings, out)` finds `length` stored bytes at the start of a
+    buffer that it may overwrite, and returns the `size` that they give, in `out` if it can.
+    Given damage, it raises ValueError, or returns None for a second opinion.
     """
 
-    decode: Callable[[memoryview, int, int, Settings], memoryview | None]
+    decode: Callable[[memoryview, int, int, Settings, memoryview | None], memoryview | None]
     encode: Callable[[Iterable[bytes], int, Settings], bytearray] | None = None
     library: str = _plugins.LIBRARY
     copies: int = 2  # of a large chunk, while it is decoded
@@ -209,14 +210,16 @@ class Pipeline(NamedTuple):
             stored += _fletcher32(stored)
         return stored
 
-    def decode(self, buffer: memoryview, length: int, size: int) -> memoryview | None:
+    def decode(
+        self, buffer: memoryview, length: int, size: int, out: memoryview | None = None
+    ) -> memoryview | None:
         """Undo all but the shuffle, as a `Compressor` does. The result's size may be wrong."""
         if self.checksum:
             length -= 4
             if length < 0 or _fletcher32(buffer[:length]) != buffer[length : length + 4]:
                 return None
         if self.compressor:
-            return self.compressor.decode(buffer, length, size, self.settings)
+            return self.compressor.decode(buffer, length, size, self.settings, out)
         return buffer[:length]
 
     def items(self, decoded: "Array", shape: tuple[int, ...]) -> "Array":

@@ -89,30 +89,38 @@ def _unpack_bits(
     stored: memoryview, bits: memoryview, itemsize: int, block: int, method: int
 ) -> memoryview:
     packed = len(bits) - len(bits) % (8 * itemsize)  # items that fill no byte follow as they are
-    blocks, rest = list(_blocks(stored, bits[:packed], block)), len(bits) - packed
-    end = _HEADER.size + sum(_LENGTH.size + len(data) for data, _ in blocks)
-    bits[packed:] = stored[end : end + rest]
+    lengths = _block_lengths(stored, packed, block)
+    end = _HEADER.size + _LENGTH.size * len(lengths) + sum(lengths)
+    bits[packed:] = stored[end : end + len(bits) - packed]
     is_lz4 = method == _BITSHUFFLE_LZ4
-    if is_lz4 and blocks and all(len(data) != len(place) for data, place in blocks):
+    if is_lz4 and lengths and block not in lengths and lengths[-1] != packed % block:
         # One call takes all these small blocks, unless it would think that one is stored raw.
         _HEADER.pack_into(stored, 0, packed, block)
         _check_block(_library().lz4h5_decode(stored[:end], out=bits[:packed]), bits[:packed])
     else:
         decode = _library().lz4_decode if is_lz4 else _library().zstd_decode
-        for data, place in blocks:
+        for data, place in _blocks(stored, bits[:packed], block):
             _check_block(decode(data, out=place), place)
     return bits
+
+
+def _block_lengths(stored: memoryview, size: int, block: int) -> list[int]:
+    lengths, end = [], _HEADER.size
+    for _ in range(0, size, block):
+        (length,) = _LENGTH.unpack_from(stored, end)
+        lengths.append(length)
+        end += _LENGTH.size + length
+    if end > len(stored) or 0 in lengths:
+        raise ValueError("a block is cut off")
+    return lengths
 
 
 def _blocks(stored: memoryview, out: memoryview, block: int) -> Iterator[tuple[memoryview, ...]]:
     """Each block as it is stored, and its place in `out`."""
     end = _HEADER.size
-    for place in range(0, len(out), block):
-        start = end + _LENGTH.size
-        end = start + _LENGTH.unpack_from(stored, end)[0]
-        if not start < end <= len(stored):
-            raise ValueError("a block is cut off")
-        yield stored[start:end], out[place : place + block]
+    for number, length in enumerate(_block_lengths(stored, len(out), block)):
+        end += _LENGTH.size + length
+        yield stored[end - length : end], out[number * block : (number + 1) * block]
 
 
 def _check_block(decoded: memoryview, place: memoryview) -> None:
