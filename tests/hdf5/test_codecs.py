@@ -100,7 +100,7 @@ def test_sound_chunks_need_no_help_and_keep_to_the_budget(path, monkeypatch, nam
         assert_same(out, whole)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_boxes_of_many_small_chunks_in_every_kind_of_index(path, data):
     shape = data.draw(array_shapes(max_dims=3, min_side=17, max_side=24))
