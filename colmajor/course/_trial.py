@@ -168,7 +168,7 @@ class Trial:
         something if `returns`, and else nothing. A verdict shows `quoted` for the arguments.
         """
         given = [*arguments, *keywords.values()]
-        before = [_snapshot(item, changes) for item in given]
+        before = [(_values.brief(item), _snapshot(item, changes)) for item in given]
         self._quote(arguments, keywords, changes, quoted)
         function = partial(self.answer, *arguments, **keywords)
         if memory is None:
@@ -181,11 +181,11 @@ class Trial:
                     f"At its peak it held about {byte_size(int(float(f'{peak:.2g}')))}, and "
                     f"{byte_size(memory)} is enough. Look for a step that makes a whole copy.",
                 )
-        for item, snapshot in zip(given, before, strict=True):
+        for item, (words, snapshot) in zip(given, before, strict=True):
             if _snapshot(item, changes) != snapshot:
                 self.fail(
                     "the answer changes its input",
-                    f"`{_values.brief(item)}` belongs to the caller, and must be left as it was.",
+                    f"`{words}` belongs to the caller, and must be left as it was.",
                 )
         if returns and result is None:
             self.fail("the answer returns nothing", "It gave `None`. Is a `return` missing?")
@@ -315,12 +315,12 @@ class Trial:
             )
 
     def expect_view(self, got: Array, of: Array | bytes) -> None:
-        """The array must share its memory with `of`."""
+        """The array must share its memory with `of`, unless it is empty and so has none."""
         why = "It shares no memory with the input: some step moved the bytes."
         if isinstance(of, bytes):
             of = np.frombuffer(of, "u1")
             why += " Slicing a `bytes` object copies it, and so do `copy` and `astype`."
-        if not np.shares_memory(got, of):
+        if got.size and not np.shares_memory(got, of):
             self.fail("the result is a copy, not a view", why)
 
     def expect_copy(self, got: Array, of: Array) -> None:

@@ -150,6 +150,9 @@ def loop_order(t: Trial) -> None:
             ),
         )
         t.expect_type(got, tuple)
+    got = t.call(t.array((3, 1)), quoted="<array of shape (3, 1), strides (8, 8)>")
+    if tuple(got) != (1, 0):  # where two steps are equal, either order is right
+        t.expect(got, (0, 1), otherwise="the result does not hold each axis once")
 
 
 def _expect_row_totals(t: Trial, a: Array) -> None:

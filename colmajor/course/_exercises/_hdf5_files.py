@@ -1,6 +1,7 @@
 """Exercises of lesson 05: HDF5 files, reversed axes, chunks and filters."""
 
 import math
+from itertools import chain
 
 import numpy as np
 
@@ -91,7 +92,8 @@ def store_dataset(t: Trial) -> None:
     )
     path = t.folder / "study.h5"
     cases: dict[str, dict[str, object]] = {"depth": {"unit": "m", "day": 3}, "scans/red": {"n": 2}}
-    for (name, attributes), values in zip(cases.items(), t.arrays(2, "i2"), strict=False):
+    cases["bare"] = {}
+    for (name, attributes), values in zip(cases.items(), t.arrays(2, "i2"), strict=True):
         t.call(path, name, values, dict(attributes), changes=path, returns=False)
         if not path.exists():
             t.fail("no file is written", "There is nothing at `path` after the call.")
@@ -102,7 +104,7 @@ def store_dataset(t: Trial) -> None:
                 t.fail(_EMPTIED, 'The dataset of an earlier call is gone, as mode `"w"` would do.')
             t.expect(file[name][...], values)
             t.expect_dtype(file[name][...], values.dtype)
-            if set(attributes) <= set(file.attrs):
+            if attributes and set(attributes) <= set(file.attrs):
                 t.fail("the attributes are on the file, not on the dataset")
             if set(file[name].attrs) != set(attributes):
                 t.fail(
@@ -140,6 +142,7 @@ def matlab_part(t: Trial) -> None:
             ((3, 4, 5, 2), np.s_[:, 2, ::2, :]),
             ((3, 4, 5, 2), np.s_[1:, :3, :4, :]),
             ((6, 7), np.s_[-1, 1:]),
+            ((4, 5, 6), np.s_[2:3, :3, 1:]),
         ]
     ):
         a = t.array(shape, "i4", "F")
@@ -167,6 +170,8 @@ def matlab_part(t: Trial) -> None:
         t.expect_order(got, "F")
         if not all(np.shares_memory(got, read) for read in reads.indexed):
             t.fail("the part is copied once it is read", "`.T` is a view, and is in F order.")
+    with watched(t, a := t.array((3, 4), "i4")) as (dataset, _):
+        t.expect(t.call(dataset, (3, 1)), a[1, 3])
     with watched(t, np.zeros((6, 200, 300))) as (dataset, _):  # for any other way of reading
         t.call(dataset, np.s_[:, :, 1:5], memory=3 << 20)
 
@@ -233,7 +238,8 @@ def _shuffled(values: Array) -> bytes:
 )
 def undo_shuffle(t: Trial) -> None:
     t.explain_errors(Slip("not C-contiguous", *_NOT_MOVED), Slip("must be contiguous", *_NOT_MOVED))
-    for dtype, length in t.each((("<u2", 3), ("<i4", 5), (">i2", 7), ("<f8", 11), ("u1", 13))):
+    usual = ("<u2", 3), ("<i4", 5), (">i2", 7), ("<f8", 11), ("u1", 13)
+    for dtype, length in chain(t.each(usual), t.each([("<i4", 1)])):
         values = (t.array((length,), "i8") * (1 if dtype in ("<u2", "u1") else 301)).astype(dtype)
         data = _shuffled(values)
         as_it_is = np.frombuffer(data, dtype)

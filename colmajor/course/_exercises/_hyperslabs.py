@@ -205,7 +205,7 @@ def read_hyperslab(t: Trial) -> None:
         ((7, 11), "i4", [(1, 0), (3, 4), (2, 3), (2, 1)]),
         ((9, 8), "f8", [(0, 2), (2, 3), (4, 2), (1, 3)]),
         ((13,), "u1", [(1,), (5,), (3,), (2,)]),
-        ((4, 5, 7), "i2", [(1, 0, 2), (2, 3, 3), (2, 1, 2), (1, 3, 2)]),
+        ((4, 5, 7), ">i2", [(1, 0, 2), (2, 3, 3), (2, 1, 2), (1, 3, 2)]),
     ]
     _explain_refusals(
         t,
@@ -326,6 +326,11 @@ def fill_by_tiles(t: Trial) -> None:
                 f"There are {len(tiles)} tiles. The reads had the shapes "
                 f"`{brief([part.shape for part in parts])}`.",
             )
+    # There is no room to gather the tiles first. A watched dataset would itself keep them all.
+    values, data = t.array((300, 400)), np.full((300, 400), -1.0, order="F")
+    with watched(t, values) as (dataset, _):
+        t.call(dataset.parent["values"], data, (60, 50), changes=data, returns=False, memory=2**19)
+    t.expect(data, np.asfortranarray(values))
 
 
 @exercise(

@@ -1,6 +1,7 @@
 """Exercises of lesson 08: MNIST and the IDX format."""
 
 import gzip
+from itertools import chain
 
 import numpy as np
 
@@ -139,6 +140,8 @@ def parse_idx(t: Trial) -> None:
         [((5, 2), "i4"), ((2, 3, 2, 5), "i2"), ((7,), "f4"), ((3, 4), "f8")]
     ):
         _expect_parsed(t, _big(-t.array(shape, dtype)))
+    for shape in t.each([(1, 3, 2), (3, 0)]):
+        _expect_parsed(t, t.array(shape, "u1"))
     labels = _header("uint8", (2,)) + b"\x07\x02"
     for data in (
         b"\x00\x01" + labels[2:],
@@ -242,7 +245,8 @@ def idx_bytes(t: Trial) -> None:
     ),
 )
 def upright(t: Trial) -> None:
-    for stack in t.each(t.arrays(3, "u1")):
+    strided = t.array((4, 3, 5), "f4", "F")[::2]
+    for stack in chain(t.each(t.arrays(3, "u1")), t.each([strided, strided[:1]])):
         got, expected = t.call(stack), stack.swapaxes(1, 2)
         t.expect(
             got,
@@ -282,6 +286,7 @@ def contact_sheet(t: Trial) -> None:
         _expect_sheet(t, t.array(shape, dtype), across)
     for shape, across in t.each([((7, 2, 3), 3), ((5, 3, 2), 3), ((2, 3, 7), 4), ((5, 2, 4), 1)]):
         _expect_sheet(t, t.array(shape, "i2"), across)
+    _expect_sheet(t, t.array((5, 2, 3), "u1", "F"), 2)
 
 
 def _expect_sheet(t: Trial, stack: Array, across: int) -> None:

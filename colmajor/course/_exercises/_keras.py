@@ -13,7 +13,7 @@ _ORDERS: tuple[Literal["C", "F"], ...] = ("C", "F")
 _LAYERS: list[dict[str, tuple[int, ...]]] = [
     {"kernel": (2, 3), "bias": (3,)},
     {"kernel": (3, 8), "recurrent_kernel": (2, 8), "bias": (8,)},
-    {"kernel": (2, 3, 5), "scale": (1,), "bias": (5,)},
+    {"kernel": (2, 3, 4, 5), "scale": (1,), "bias": (5,)},
 ]
 
 
@@ -85,10 +85,11 @@ def leaf_paths(t: Trial) -> None:
 
     t.forbid(".visit", ".visititems", ".visit_links", ".visititems_links", "h5py.visit")
     lstm = [f"rows/{way}/cell/{name}" for way in ("backward", "forward") for name in ("b", "k")]
+    top = ["top/bias", "top/kernel", "top/model/step"]  # the group's own name comes again
     for root, leaves in t.each(
         [
             ("/", ["a/x/deep", "a/y", "b", "c/z"]),
-            ("/model", ["norm/norm/gamma", *lstm, "rows/state", "step", "top/bias", "top/kernel"]),
+            ("/model", ["norm/norm/gamma", *lstm, "rows/state", "step", *top]),
             ("/outer/inner", ["z", "y/b", "m", "a/c"]),
         ]
     ):
@@ -148,7 +149,8 @@ def _by_a_stack(leaves: list[str], depth: int = 0) -> list[str]:
     ),
 )
 def gate_weights(t: Trial) -> None:
-    for shape, place in t.each(itertools.product([(3, 8), (5, 12), (8, 20), (12,)], (1, 0, 2, 3))):
+    usual = itertools.product([(3, 8), (5, 12), (8, 20), (12,)], (1, 0, 2, 3))
+    for shape, place in itertools.chain(t.each(usual), t.each([((3, 4), 2)])):
         array, rows = t.array(shape, "f4"), shape[0] // 4
         quarters = np.split(array, 4, axis=-1)
         t.suspect("it does not work for a bias", "A bias has one axis.", when=array.ndim == 1)

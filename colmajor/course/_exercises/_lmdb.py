@@ -82,7 +82,8 @@ def record_key(t: Trial) -> None:
 )
 def encode_varint(t: Trial) -> None:
     t.forbid(*_CODECS)
-    for n in t.each([28, 300, 784, 0, 127, 128, 16_383, 16_384, 150_528, 2**35 + 5, 2**70 - 3]):
+    large = 2**35 + 5, 2**63, 2**70 - 3
+    for n in t.each([28, 300, 784, 0, 127, 128, 16_383, 16_384, 150_528, *large]):
         got, groups = t.call(n), _groups(n)
         t.expect(
             got,
@@ -246,8 +247,8 @@ def write_records(t: Trial) -> None:
             "The one before is still open. Commit it before you begin the next.",
         ),
     )
-    for count in t.each([2500, 2000, 1001, 7]):
-        values = [b"value %d" % i for i in range(count)]
+    for count in itertools.chain(t.each([2500, 2000, 1001, 7]), t.each([0])):
+        values = [b"value %d" % (i % 1999) for i in range(count)]  # some come twice
         with lmdb.open(str(t.folder / str(count)), map_size=2**24, sync=False) as env:
             with totals_of(env) as totals:
                 t.call(env, list(values), returns=False, quoted=f"env, <{count:,} values>")

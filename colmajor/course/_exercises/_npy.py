@@ -1,6 +1,7 @@
 """Exercises of lesson 04: the .npy format."""
 
 import io
+from itertools import chain
 
 import numpy as np
 
@@ -30,7 +31,8 @@ _IGNORED_FLAG = "fortran_order is ignored"
 def payload_start(t: Trial) -> None:
     t.forbid(*_READERS)
     a = t.array((2, 3), "<i8")
-    for version, start in t.each(((1, 128), (1, 80), (1, 448), (2, 128), (3, 192), (2, 65_664))):
+    usual = (1, 128), (1, 80), (1, 448), (2, 128), (3, 192), (2, 65_664)
+    for version, start in chain(t.each(usual), t.each([(1, 65_536)])):
         data, first = npy_bytes(a, version, start), 10 if version == 1 else 12
         t.expect(
             call_on_file(t, a, data),
@@ -65,6 +67,8 @@ def payload_start(t: Trial) -> None:
                 "version 3 is treated as version 1",
             ),
         )
+    two_lines = npy_bytes(a).replace(b", ", b",\n", 1)
+    t.expect(t.call(two_lines, quoted="<version 1 file with a header of two lines>"), 128)
 
 
 @exercise(
@@ -110,6 +114,12 @@ def parse_header(t: Trial) -> None:
             Wrong((garbled, a.shape, flag), "version 3 is decoded as Latin-1", "It is UTF-8."),
         )
         t.expect_type(got, tuple)
+    # The format lets a writer put the keys in any order, and a name may hold any character.
+    a = np.zeros(2, [("x_{0}", "<f4")])
+    keys = b"'fortran_order': False, ", b"'shape': (2,), "
+    data = npy_bytes(a).replace(b"".join(keys), b"".join(keys[::-1]))
+    got = t.call(data, quoted=f"<file with the header {data[10:128].decode().strip()}>")
+    t.expect(got, (a.dtype, a.shape, False))
 
 
 @exercise(
@@ -124,7 +134,8 @@ def parse_header(t: Trial) -> None:
 def what_is_saved(t: Trial) -> None:
     t.forbid(*_WRITERS, "header_data_from_array_1_0")
     c, f, cube = t.array((2, 3), "i8"), t.array((3, 4), "i8", "F"), t.array((2, 3, 4), "i8")
-    for a in t.each([c, f, c[0], c[:1], f[::2], c[:, ::-1], cube.T, cube.transpose(1, 0, 2)]):
+    usual = [c, f, c[0], c[:1], f[::2], c[:, ::-1], cube.T, cube.transpose(1, 0, 2)]
+    for a in chain(t.each(usual), t.each([f[:, :1], f[:, None]])):
         got, flag = t.call(a), is_by_columns(a)
         t.expect_items(got, "the flag", "the list of elements")
         by_rows, by_columns = a.ravel("C").tolist(), a.ravel("F").tolist()
@@ -178,17 +189,17 @@ def what_is_saved(t: Trial) -> None:
 )
 def load_npy(t: Trial) -> None:
     t.forbid(*_READERS)
-    for a, version, start in t.each(
-        (
-            (t.array((3, 4), "<i8"), 1, None),
-            (t.array((3, 4), "<i8", "F"), 1, None),
-            (t.array((5, 2), ">u2"), 1, 80),
-            (t.array((2, 3, 5), "<f4", "F"), 1, 192),
-            (t.array((7,), "u1"), 2, None),
-            (t.array((3, 5), "<c16", "F"), 3, None),
-            (t.array((6,), "<i2").astype([("label", "u1"), ("ink", ">f4")]), 1, None),
-        )
-    ):
+    usual = (
+        (t.array((3, 4), "<i8"), 1, None),
+        (t.array((3, 4), "<i8", "F"), 1, None),
+        (t.array((5, 2), ">u2"), 1, 80),
+        (t.array((2, 3, 5), "<f4", "F"), 1, 192),
+        (t.array((7,), "u1"), 2, None),
+        (t.array((3, 5), "<c16", "F"), 3, None),
+        (t.array((6,), "<i2").astype([("label", "u1"), ("ink", ">f4")]), 1, None),
+    )
+    edges = [(t.array(shape, "<i4"), 1, None) for shape in [(1, 3), (), (3, 0)]]
+    for a, version, start in chain(t.each(usual), t.each(edges)):
         data = npy_bytes(a, version, start)
         got, flat = call_on_file(t, a, data), a.ravel("K")
         t.expect(
@@ -247,13 +258,14 @@ def read_npy_row(t: Trial) -> None:
         ]
     ):
         _expect_row(t, a, i, start)
-    # Even half a column is too much memory, which catches what reads without `read`.
+    # Even half a column is too much memory, which catches what reads without `read`. A short
+    # matrix comes first, because to watch a loop over every row of a long one takes too long.
     large = np.arange(270_001 * 3, dtype="<f8").reshape(-1, 3)
-    for name, a in t.each([("large_c.npy", large), ("large_f.npy", np.asfortranarray(large))]):
-        np.save(path := t.folder / name, a)
+    for a in chain(t.each([large[:2001]]), t.each([large, np.asfortranarray(large)])):
+        np.save(path := t.folder / f"large_{'f' if is_by_columns(a) else 'c'}.npy", a)
         with reads_of(path) as lengths:
-            got = t.call(path, 135_000, memory=2**20)
-        t.expect(got, a[135_000].copy())
+            got = t.call(path, len(a) // 2, memory=2**20)
+        t.expect(got, a[len(a) // 2].copy())
         if sum(lengths) > got.nbytes + _HEADER_ROOM:
             t.fail(
                 "more is read than the row",
@@ -314,14 +326,15 @@ def _expect_row(t: Trial, a: Array, i: int, start: int) -> None:
 )
 def transpose_npy(t: Trial) -> None:
     t.forbid(*_WRITERS)
-    for a, padded in t.each(
-        (
-            (t.array((3, 4), "<i8"), None),
-            (t.array((12, 5), ">f4", "F"), None),
-            (t.array((2, 3, 5), "<u2"), 192),
-            (t.array((2, 3, 5, 7), "u1", "F"), 320),
-        )
-    ):
+    usual = (
+        (t.array((3, 4), "<i8"), None),
+        (t.array((12, 5), ">f4", "F"), None),
+        (t.array((2, 3, 5), "<u2"), 192),
+        (t.array((2, 3, 5, 7), "u1", "F"), 320),
+    )
+    records = t.array((2, 3)).astype([("durée", "<f4"), ("done", "S5")])
+    records["done"] = "False"  # a word of the header, in the payload
+    for a, padded in chain(t.each(usual), t.each([(records, 192)])):
         data = npy_bytes(a, start=padded)
         got, start = call_on_file(t, a, data), len(data) - a.nbytes
         if not isinstance(got, bytes | bytearray):
@@ -341,6 +354,8 @@ def transpose_npy(t: Trial) -> None:
         except Exception as error:  # NumPy's parser raises several kinds
             text = bytes(got[10:start]).decode("latin-1").strip()
             t.fail("NumPy cannot load the result", f"{type(error).__name__}, on `{text}`.")
+        if loaded.dtype != a.dtype:
+            t.fail("the dtype has changed", f"It was `{a.dtype}`, and is `{loaded.dtype}`.")
         flat = a.ravel("K")
         t.expect(
             loaded,

@@ -44,7 +44,7 @@ def is_by_columns(a: Array) -> bool:
 
 def call_on_file(t: Trial, a: Array, data: bytes) -> Any:
     """Call the answer on a file's bytes, and describe the file: its first bytes say nothing."""
-    shape, order = "×".join(map(str, a.shape)), "F" if is_by_columns(a) else "C"
+    shape, order = "×".join(map(str, a.shape)) or "0-d", "F" if is_by_columns(a) else "C"
     kind = "records" if a.dtype.names else f"'{a.dtype.str}'"
     words = f"{shape} {kind}, {order} order, payload at {len(data) - a.nbytes}"
     t.explain_errors(*_HEADER_SLIPS)

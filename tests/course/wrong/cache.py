@@ -192,3 +192,9 @@ def not_f_so_c(gemv, a, x):
 @wrong("matrix_times", "`gemv` is not used")
 def asks_numpy(gemv, a, x):
     return a @ x
+
+
+@wrong("loop_order", "the result does not hold each axis once")
+def looks_up_each_step(a):
+    steps = [abs(stride) for stride in a.strides]
+    return tuple(steps.index(step) for step in sorted(steps, reverse=True))

@@ -188,3 +188,25 @@ def asks_h5py(dataset):
 @wrong("assemble_chunks", "a chunk is never read", says="(0, 0)")
 def returns_what_memory_held(dataset):
     return np.empty(dataset.shape, dataset.dtype)
+
+
+@wrong("store_dataset", "the dataset is missing")
+def stores_inside_the_loop(path, name, array, attributes):
+    with h5py.File(path, "a") as file:
+        for key, value in attributes.items():
+            file.require_dataset(name, array.shape, array.dtype, data=array).attrs[key] = value
+
+
+@wrong("matlab_part", "the shape is wrong")
+def squeezes_the_part(dataset, index):
+    return dataset[index[::-1]].T.squeeze()
+
+
+@wrong("matlab_part", "the result is wrong", says="array of 1")
+def makes_an_array_of_one_element(dataset, index):
+    return np.asfortranarray(dataset[index[::-1]].T)
+
+
+@wrong("undo_shuffle", "the shape is wrong")
+def squeezes_the_column(data, dtype):
+    return np.frombuffer(data, "u1").reshape(dtype.itemsize, -1).T.copy().view(dtype).squeeze()

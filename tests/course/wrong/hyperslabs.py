@@ -255,3 +255,25 @@ def one_tile_too_many(dataset, data, tile):
     for i, j in np.ndindex(data.shape[0] // height + 1, data.shape[1] // width + 1):
         box = np.s_[i * height : (i + 1) * height, j * width : (j + 1) * width]
         data[box] = dataset[box]
+
+
+@wrong("read_hyperslab", "the dtype is wrong", says=">i2")
+def drops_the_byte_order(dataset, start, stride, count, block):
+    result, space = np.empty(np.multiply(count, block), dataset.dtype.name), dataset.id.get_space()
+    space.select_hyperslab(start, count, stride, block)
+    dataset.id.read(h5s.create_simple(result.shape), space, result)
+    return result
+
+
+@wrong("fill_by_tiles", "the answer takes too much memory")
+def gathers_the_tiles_first(dataset, data, tile):
+    tops, lefts = map(range, (0, 0), data.shape, tile)
+    data[:] = np.block([[dataset[i : i + tile[0], j : j + tile[1]] for j in lefts] for i in tops])
+
+
+@wrong("fill_by_tiles", "the values are wrong")
+def adds_to_what_was_there(dataset, data, tile):
+    for i in range(0, data.shape[0], tile[0]):
+        for j in range(0, data.shape[1], tile[1]):
+            box = np.s_[i : i + tile[0], j : j + tile[1]]
+            data[box] += dataset[box]

@@ -157,3 +157,23 @@ def pads_with_what_memory_held(stack, across):
     padded = np.empty((len(stack) + -len(stack) % across, *stack.shape[1:]), stack.dtype)
     padded[: len(stack)] = stack
     return tile(padded, across)
+
+
+@wrong("parse_idx", "the shape is wrong")
+def squeezes_the_array(data):
+    elements = np.frombuffer(data, DTYPES[data[2]], offset=4 + 4 * data[3])
+    return elements.reshape(shape(data)).squeeze()
+
+
+@wrong("upright", "the values are wrong")
+def takes_the_stack_for_c_ordered(stack):
+    count, width, height = stack.shape
+    strides = np.array([width * height, 1, height]) * stack.itemsize
+    return np.lib.stride_tricks.as_strided(stack, (count, height, width), strides)
+
+
+@wrong("contact_sheet", "the values are wrong")
+def pads_by_resizing(stack, across):
+    padded = np.array(stack)
+    padded.resize((len(stack) + -len(stack) % across, *stack.shape[1:]), refcheck=False)
+    return tile(padded, across)

@@ -145,3 +145,29 @@ def shifts_through_the_new_kernel(norm, kernel, bias):
     scale, shift = scale_and_shift(norm)
     kernel = kernel * scale[:, None]
     return kernel, shift @ kernel + bias
+
+
+@wrong("leaf_paths", "the result is wrong")
+def removes_the_groups_name_everywhere(group):
+    queue = list(group.values())
+    for item in queue:
+        queue += item.values() if isinstance(item, h5py.Group) else []
+    names = [item.name for item in queue if isinstance(item, h5py.Dataset)]
+    return [name.replace(group.name.rstrip("/"), "")[1:] for name in names]
+
+
+@wrong("gate_weights", "the shape is wrong")
+def squeezes_the_gate(array, gate):
+    return np.split(array, 4, axis=-1)["ifgo".index(gate)].squeeze()
+
+
+@wrong("flatten_weights", "the values are wrong")
+def swaps_the_outer_axes_only(arrays, order):
+    turned = [a.swapaxes(0, -1) if order == "F" else a for a in arrays.values()]
+    return np.concatenate([a.ravel() for a in turned], dtype="f4")
+
+
+@wrong("fold_batch_norm", "the answer changes its input", says="[<array of 3 float64>, ")
+def empties_the_list(norm, kernel, bias):
+    norm.clear()
+    return kernel, bias

@@ -200,3 +200,17 @@ def height_in_one_byte(image, label):
 def closes_when_done(env, values):
     with env:
         commit_when(env, values, lambda i: i % 1000 == 999).commit()
+
+
+@wrong("encode_varint", "the bytes are wrong")
+def counts_bytes_with_a_logarithm(n):
+    last = max(int(np.ceil(np.log2(float(n + 1)) / 7)), 1) - 1
+    return bytes(n >> 7 * k & 127 | 128 * (k < last) for k in range(last + 1))
+
+
+@wrong("write_records", "some records are missing")
+def looks_up_each_number(env, values):
+    for first in range(0, len(values), 1000):
+        with env.begin(write=True) as txn:
+            for value in values[first : first + 1000]:
+                txn.put(b"%08d" % values.index(value), value)

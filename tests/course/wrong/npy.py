@@ -218,3 +218,57 @@ def flag_alone(data):
 @wrong("transpose_npy", "the shape is reversed, but the flag is not")
 def always_sets_the_flag(data):
     return with_header(data, shape=header(data)["shape"][::-1], fortran_order=True)
+
+
+@wrong("payload_start", "the result is wrong", says="65536")
+def signed_length(data):
+    return first(data) + int.from_bytes(data[8 : first(data)], "little", signed=True)
+
+
+@wrong("payload_start", "the result is wrong", says="128")
+def looks_for_the_newline(data):
+    return data.index(b"\n", 12) + 1
+
+
+@wrong("parse_header", "the result is wrong")
+def trusts_the_order_of_the_keys(data):
+    text = data[first(data) : start(data)].decode("utf-8" if data[6] == 3 else "latin-1")
+    descr, flag, shape = ast.literal_eval(text).values()
+    return np.dtype(descr), shape, flag
+
+
+@wrong("what_is_saved", "the result is wrong", says="expected `(False")
+def compares_strides(a):
+    flag = a.flags.f_contiguous and a.strides[0] < a.strides[-1]
+    return flag, a.ravel("F" if flag else "C").tolist()
+
+
+@wrong("load_npy", "the shape is wrong", says="shape ()")
+def reshapes_two_axes_or_more(data):
+    shape, order = header(data)["shape"], "F" if header(data)["fortran_order"] else "C"
+    return flat(data).reshape(shape, order=order) if len(shape) > 1 else flat(data)
+
+
+@wrong("read_npy_row", "more is read than the row")
+def reads_its_way_to_the_row(path, i):
+    h = cm.npy.read_header(path)
+    if h.fortran_order:
+        return gather(path, lambda j, rows, cols, flag: i + j * rows)
+    with open(path, "rb") as file:
+        file.seek(h.data_offset)
+        for _ in range(i + 1):
+            row = file.read(h.shape[1] * h.dtype.itemsize)
+    return np.frombuffer(row, h.dtype)
+
+
+@wrong("transpose_npy", "the dtype has changed", says="durÃ©e")
+def encodes_as_utf8(data):
+    old = header(data)
+    return with_header(data, shape=old["shape"][::-1], fortran_order=not old["fortran_order"])
+
+
+@wrong("transpose_npy", "the payload has changed")
+def replaces_in_the_whole_file(data):
+    shape, flag = header(data)["shape"], header(data)["fortran_order"]
+    data = data.replace(b" True", b"False") if flag else data.replace(b"False", b" True")
+    return data.replace(repr(shape).encode(), repr(shape[::-1]).encode())
