@@ -228,3 +228,4 @@ def read_int24(t: Trial) -> None:
             Wrong((big << 8).astype("i4") >> 8, "the bytes are read as big-endian"),
         )
         t.expect_dtype(got, "i4")
+    t.expect(t.call(b""), np.empty(0, "i4"))

@@ -58,6 +58,7 @@ def load_dataset(t: Trial) -> None:
                 "`.attrs` is of no use once the file is closed. Copy it into a `dict`.",
             )
         t.expect(got[0], values)
+        t.expect_dtype(got[0], dtype)
         t.expect(
             got[1],
             attributes,

@@ -217,6 +217,8 @@ def layout_of(t: Trial) -> None:
 def from_column_major(t: Trial) -> None:
     for truth in t.each((*t.arrays(2, "i4"), *t.arrays(3, "f8"), t.array((2, 3, 5, 7), "i2"))):
         flat = truth.flatten("F")
+        if truth.ndim == 4:
+            flat = flat.repeat(2)[::2]  # a vector can have gaps too
         got = t.call(flat, truth.shape)
         t.expect(
             got,

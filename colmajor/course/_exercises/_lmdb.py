@@ -170,16 +170,16 @@ def pixels_to_hwc(t: Trial) -> None:
 def encode_datum(t: Trial) -> None:
     t.forbid(*_CODECS)
     for shape, label in t.each([((2, 4, 1), 7), ((2, 4, 3), 1), ((5, 2, 3), 0)]):
-        _expect_datum(t, shape, label)
+        _expect_datum(t, t.array(shape, "u1"), label)
     # Each number in turn needs more than one byte.
     large = [((2, 3, 1), 999), ((7, 9, 3), 5), ((130, 2, 1), 5), ((2, 130, 3), 5), ((1, 2, 130), 5)]
     for shape, label in t.each([*large, ((80, 90, 3), 70_000)]):
-        _expect_datum(t, shape, label)
+        _expect_datum(t, t.array(shape, "u1"), label)
+    _expect_datum(t, t.array((3, 2, 4), "u1").transpose(1, 2, 0), 4)  # as `pixels_to_hwc` gives it
 
 
-def _expect_datum(t: Trial, shape: tuple[int, int, int], label: int) -> None:
-    image = t.array(shape, "u1")
-    chw = image.transpose(2, 0, 1)
+def _expect_datum(t: Trial, image: Array, label: int) -> None:
+    shape, chw = image.shape, image.transpose(2, 0, 1)
     pixels, sizes = chw.tobytes(), _record(*enumerate(chw.shape, 1))
     t.expect(
         t.call(image, label),

@@ -140,3 +140,9 @@ def imports_a_converter(x):
 @wrong("swap32", "this one is to be built by hand", says="frombuffer")
 def reads_its_bytes_backwards(x):
     return int(np.frombuffer(np.array(x, "<u4").data, ">u4")[0])
+
+
+@wrong("read_int24", "the answer raises ValueError")
+def leaves_the_width_to_numpy(data):
+    b = np.frombuffer(data, "u1").reshape(len(data) // 3, -1).astype("i4")
+    return (b[:, 0] << 8 | b[:, 1] << 16 | b[:, 2] << 24) >> 8

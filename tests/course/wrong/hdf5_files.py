@@ -210,3 +210,9 @@ def makes_an_array_of_one_element(dataset, index):
 @wrong("undo_shuffle", "the shape is wrong")
 def squeezes_the_column(data, dtype):
     return np.frombuffer(data, "u1").reshape(dtype.itemsize, -1).T.copy().view(dtype).squeeze()
+
+
+@wrong("load_dataset", "the dtype is wrong")
+def loads_as_floats(path, name):
+    with h5py.File(path) as file:
+        return np.array(file[name], float), dict(file[name].attrs)

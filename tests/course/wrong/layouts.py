@@ -162,3 +162,9 @@ def strides_in_a_list(shape, itemsize, order):
 @wrong("quarter_turn", "this one is to be built by hand", says="rot90")
 def turns_under_another_name(a, turn=np.rot90):
     return turn(a)
+
+
+@wrong("from_column_major", "the values are wrong")
+def takes_the_vector_for_contiguous(flat, shape):
+    strides = np.cumprod([flat.itemsize, *shape[:-1]])
+    return np.lib.stride_tricks.as_strided(flat, shape, strides)

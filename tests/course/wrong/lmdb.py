@@ -214,3 +214,8 @@ def looks_up_each_number(env, values):
         with env.begin(write=True) as txn:
             for value in values[first : first + 1000]:
                 txn.put(b"%08d" % values.index(value), value)
+
+
+@wrong("encode_datum", "the bytes are wrong", says="From offset 9")
+def takes_the_memory_for_hwc(image, label):
+    return with_one_raw_number(image.ravel("K").reshape(image.shape), label, None)
