@@ -81,7 +81,8 @@ def _deflate(pieces: Iterable[bytes], size: int, settings: Settings) -> bytearra
     import deflate
 
     if size <= ENCODED_AT_ONCE:
-        return bytearray(deflate.zlib_compress(b"".join(pieces), settings[0]))
+        level = 2 if settings[0] == 1 else settings[0]  # its 1 can be far weaker than zlib's
+        return bytearray(deflate.zlib_compress(b"".join(pieces), level))
     compressor, stored = zlib.compressobj(settings[0]), bytearray()
     for piece in pieces:
         stored += compressor.compress(piece)
