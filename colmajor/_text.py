@@ -1,6 +1,6 @@
 """Wording shared by messages and views."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -39,6 +39,35 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def more(count: int, noun: str) -> str:
+    """Word how many were left out, if any were.
+
+    >>> more(3, "row"), more(0, "row")
+    ('3 more rows', '')
+    """
+    return counted(count, f"more {noun}") if count > 0 else ""
+
+
+def listed(items: Sequence[str], limit: int, separator: str = ", ", last: str = " and ") -> str:
+    """Join the first few, and count the rest.
+
+    >>> listed("abcde", 2)
+    'a, b and 3 more'
+    """
+    rest = f"{last}{len(items) - limit:,} more" if len(items) > limit else ""
+    return separator.join(items[:limit]) + rest
+
+
+def clipped(text: str, limit: int) -> str:
+    """The first `limit` characters, and an ellipsis if there were more."""
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+def fitted(text: str, width: int, mark: str = "...") -> str:
+    """Text that is no longer than `width`, the mark of a cut included."""
+    return text if len(text) <= width else text[: width - len(mark)] + mark
+
+
 def close_names(name: str, names: Iterable[str]) -> str:
     """Word the help that follows "no such name".
 
@@ -54,5 +83,4 @@ def close_names(name: str, names: Iterable[str]) -> str:
         return "close names: " + ", ".join(map(repr, close))
     if not known:
         return "there are none"
-    more = f" and {len(known) - 8:,} more" if len(known) > 8 else ""
-    return "there are: " + ", ".join(map(repr, known[:8])) + more
+    return "there are: " + listed(list(map(repr, known)), 8)

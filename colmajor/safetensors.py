@@ -23,17 +23,15 @@ import json
 import math
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from colmajor._limits import MAX_RANK
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, clipped, counted, more
 from colmajor.errors import FormatError, without_file
 from colmajor.memory import DType, Index, as_dtype
 from colmajor.storage import (
-    SHOWN_BYTES,
     Description,
     Document,
     Elsewhere,
@@ -45,14 +43,16 @@ from colmajor.storage import (
     Group,
     Job,
     Location,
-    Span,
     StoredArray,
     Table,
     UnreadableError,
     Window,
     Writer,
     chosen_name,
+    damage_in,
     describe_flat,
+    first_bytes,
+    span_in,
     wrong_format,
 )
 
@@ -94,9 +94,8 @@ class _Header(NamedTuple):
 def _read_header(file: File) -> _Header:
     length = int.from_bytes(file.read(0, 8), "little")
     if 8 + length > file.size and length <= MAX_HEADER_BYTES:
-        raise FormatError(
-            file.name, "cut off in its header", file.size, counted(8 + length, "byte")
-        )
+        expected = counted(8 + length, "byte")
+        raise FormatError(file.name, "cut off in its header", file.size, expected)
     entries = _json_object(file, 8, length)
     metadata = entries.pop(_METADATA, None) or {}
     if not (isinstance(metadata, dict) and all(isinstance(x, str) for x in metadata.values())):
@@ -153,7 +152,8 @@ def _check_coverage(file: File, header: _Header) -> None:
         if tensor.start != end:
             cause = "leaves a hole before it" if tensor.start > end else "overlaps the one before"
             raise FormatError(file.name, f"the tensor {name!r} {cause}", min(tensor.start, end))
-        if (end := tensor.stop) > file.size:
+        end = tensor.stop
+        if end > file.size:
             raise FormatError(file.name, f"cut off in {name!r}", file.size, counted(end, "byte"))
     if end < file.size:
         raise FormatError(file.name, f"{byte_size(file.size - end)} after the last tensor", end)
@@ -185,13 +185,9 @@ class _SafetensorsFile(Document):
         name = chosen_name(self.path, name, self.header.tensors)
         start, stop, code, shape = self.header.tensors[name]
         kind = _Packed if code in _PACKED_BITS else Flat
-        data, dtype = (
-            self._window(self._file, start, stop - start),
-            as_dtype(_DTYPES.get(code, "V1")),
-        )
-        array = kind.described(
-            data, 0, shape, dtype, "C", f"{self.path.name}[{name!r}]", "safetensors"
-        )
+        data, label = self._window(self._file, start, stop - start), f"{self.path.name}[{name!r}]"
+        dtype = as_dtype(_DTYPES.get(code, "V1"))
+        array = kind.described(data, 0, shape, dtype, "C", label, "safetensors")
         if code in _PACKED_BITS:
             array.nbytes, array.fields = stop - start, {**array.fields, "descr": code}
         return array
@@ -203,36 +199,33 @@ class _SafetensorsFile(Document):
     def describe(self, name: str | None = None) -> Description:
         file, kind = self._file, "safetensors"
         length = int.from_bytes(file.read(0, 8), "little")
-        spans = [self._span(0, 8, "header length", f"{length}, little-endian")]
+        spans = [span_in(file, 0, 8, "header length", f"{length}, little-endian")]
         facts, header = {"size": byte_size(file.size)}, None
         problems: tuple[str, ...] = ()
         try:
             header = _read_header(file)
-            spans.append(self._span(8, header.data_offset, "header", "JSON: the tensors' places"))
+            meaning = "JSON: the tensors' places"
+            spans.append(span_in(file, 8, header.data_offset, "header", meaning))
             _check_coverage(file, header)
             if name is not None:
                 return describe_flat(self.array(name), self.path.name, "a tensor in safetensors")
         except FormatError as error:
-            at = min(error.offset or 0, file.size)
-            damage = replace(self._span(at, at + 16, "damage", without_file(error)), damaged=True)
-            spans.append(damage)
-            problems = (damage.meaning,)
+            spans.append(damage_in(file, error))
+            problems = (without_file(error),)
         tensors = header.tensors if header else {}
-        for key, (start, stop, code, shape) in list(tensors.items())[: _MAX_SPANS * (not problems)]:
-            spans.append(self._span(start, stop, key, f"{code}, shape {shape}, C order"))
+        mapped = [] if problems else list(tensors.items())[:_MAX_SPANS]
+        for key, (start, stop, code, shape) in mapped:
+            spans.append(span_in(file, start, stop, key, f"{code}, shape {shape}, C order"))
         rows = [
             (key, str(t.shape), t.code, str(t.start), str(t.stop - t.start))
             for key, t in tensors.items()
         ]
         table = _table(("tensor", "shape", "dtype", "offset", "bytes"), rows)
-        facts = _counts(tensors) | facts | _metadata_facts(header.metadata if header else {})
-        more = len(tensors) - _MAX_SPANS
-        fields = Fields("Fields", tuple(spans), counted(more, "more tensor") if more > 0 else "")
+        facts = _counts(tensors) | facts
+        if header and header.metadata:
+            facts["metadata"] = clipped(json.dumps(header.metadata, ensure_ascii=False), _MAX_TEXT)
+        fields = Fields("Fields", tuple(spans), more(len(tensors) - _MAX_SPANS, "tensor"))
         return Description(self.path.name, kind, facts, (table, fields), problems)
-
-    def _span(self, start: int, stop: int, name: str, meaning: str) -> Span:
-        length = min(stop, self._file.size) - start
-        return Span(start, length, name, meaning, self._file.read(start, min(length, SHOWN_BYTES)))
 
 
 class _Checkpoint(Document):
@@ -311,18 +304,13 @@ class _Checkpoint(Document):
 
 
 def _table(columns: tuple[str, ...], rows: list[tuple[str, str, str, str, str]]) -> Table:
-    omitted = counted(len(rows) - _MAX_ROWS, "more tensor") if len(rows) > _MAX_ROWS else ""
+    omitted = more(len(rows) - _MAX_ROWS, "tensor")
     return Table("Tensors", columns, tuple(rows[:_MAX_ROWS]), omitted=omitted)
 
 
 def _counts(tensors: Mapping[str, _Tensor]) -> dict[str, str]:
     elements = sum(math.prod(tensor.shape) for tensor in tensors.values())
     return {"tensors": f"{len(tensors):,}", "elements": f"{elements:,}"}
-
-
-def _metadata_facts(metadata: Mapping[str, str]) -> dict[str, str]:
-    text = json.dumps(metadata, ensure_ascii=False)
-    return {"metadata": text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT)} if metadata else {}
 
 
 def _code(dtype: DType) -> str | None:
@@ -340,23 +328,21 @@ def _write(job: Job) -> None:
     for array in arrays:
         if array.name == _METADATA:
             raise ValueError(f"safetensors keeps the name {_METADATA} for itself")
-        offsets = [end, end := end + array.nbytes]
         entries[array.name] = {
             "dtype": _code(array.dtype),
             "shape": array.shape,
-            "data_offsets": offsets,
+            "data_offsets": [end, end + array.nbytes],
         }
+        end += array.nbytes
     text = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     job.write_flat(len(text).to_bytes(8, "little") + text, arrays, "<")
 
 
 def _begins_with_header(path: Path) -> bool:
-    with File.open(path) as file:
-        start = file.read(0, 10)
-    return (
-        start[8:] in (b'{"', b"{}", b"{ ", b"{\n") and not start[:8].decode("latin-1").isprintable()
-    )
+    start = first_bytes(path, 10)
+    is_text = start[:8].decode("latin-1").isprintable()
+    return start[8:] in (b'{"', b"{}", b"{ ", b"{\n") and not is_text
 
 
 def _index_in(path: Path) -> Path:
@@ -365,17 +351,14 @@ def _index_in(path: Path) -> Path:
 
 
 def _recognises(path: Path) -> bool:
-    if not (path := _index_in(path)).is_file():
-        return False
-    with File.open(path) as file:
-        start = file.read(0, 1 << 16)
+    path = _index_in(path)
+    start = first_bytes(path, 1 << 16)
     is_index = b"{" in start[:8] and b'"weight_map"' in start and b'.safetensors"' in start
     return is_index or _begins_with_header(path)
 
 
 def _open(path: Path) -> Document:
-    is_single = path.is_file() and _begins_with_header(path)
-    return _SafetensorsFile(path) if is_single else _Checkpoint(path)
+    return _SafetensorsFile(path) if _begins_with_header(path) else _Checkpoint(path)
 
 
 _WRITER = Writer((".safetensors",), _write, lambda dtype: bool(_code(dtype)), takes={"names"})

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -36,11 +35,8 @@ class Stack(StoredArray):
     ) -> None:
         self._keys, self._value, self._of_labels = keys, value, of_labels
         first = self._item(keys[0])
-        self.shape, self.dtype, self.grain = (
-            (len(keys), *first.shape),
-            first.dtype,
-            (1, *first.shape),
-        )
+        self.shape, self.dtype = (len(keys), *first.shape), first.dtype
+        self.grain = (1, *first.shape)
         super().__init__(label, array_fields("Datums", self.shape, self.dtype))
 
     def _item(self, key: str) -> Array:
@@ -55,10 +51,8 @@ class Stack(StoredArray):
         for number, key in enumerate(self._keys[box[0]]):
             item = self._item(key)
             if (item.shape, item.dtype) != (self.shape[1:], self.dtype):
-                first = f"{self.shape[1:]} of {self.dtype}"
-                cause = (
-                    f"the record {key!r} is {item.shape} of {item.dtype}, but the first is {first}"
-                )
+                found, first = f"{item.shape} of {item.dtype}", f"{self.shape[1:]} of {self.dtype}"
+                cause = f"the record {key!r} is {found}, but the first is {first}"
                 raise UnreadableError(self.label, f"{cause}: name one key with `dataset`")
             copy_into(out[number, ...], item[box[1:] or ...])
 
@@ -67,10 +61,7 @@ class Stack(StoredArray):
         value = self._value(self._keys[number])
         if not self._of_labels:
             return value.array().locate(within)
-        whole = value.in_file(
-            Location(0, value.size, note="all of the Datum: its label is a varint")
-        )
-        return replace(whole, exact=False)
+        return value.whole("all of the Datum: its label is a varint")
 
 
 def write(job: Job) -> None:
@@ -95,9 +86,8 @@ def _images_and_labels(job: Job) -> tuple[Outgoing, Readable | None]:
     if labels is None and set(arrays) == {"images", "labels"}:
         labels = arrays.pop("labels").stored
     if len(arrays) > 1:
-        raise ValueError(
-            f"name the images with `dataset`: one of {', '.join(map(repr, arrays)):.200}"
-        )
+        names = ", ".join(map(repr, arrays))
+        raise ValueError(f"name the images with `dataset`: one of {names:.200}")
     (images,) = arrays.values()
     if len(images.shape) not in (3, 4):
         wanted = "count × channels × height × width, or count × height × width"

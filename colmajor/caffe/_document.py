@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 
-from colmajor._text import byte_size, close_names, counted
+from colmajor._text import byte_size, close_names, counted, listed, more
 from colmajor.caffe._arrays import Stack
 from colmajor.caffe._database import Store, open_store
 from colmajor.caffe._datum import AnnotatedDatum, Datum, parse_record
@@ -40,6 +40,7 @@ _SHOWN_LABELS = 64
 _SHOWN_FORMS = 3
 _SHOWN_DATABASES = 10
 _SHOWN_KEY = 80
+_HINTED_KEYS = 64
 
 
 @dataclass
@@ -110,24 +111,20 @@ class DatabaseDocument(RecordStore):
 
     def _value(self, name: str) -> Value:
         if (found := self._lookup(name)) is None:
-            raise KeyError(
-                f"{self.path}: no record {name!r}; {close_names(name, self._first_keys())}"
-            )
+            first = [key_text(b"/".join(path)) for path, _ in islice(self.records(), _HINTED_KEYS)]
+            raise KeyError(f"{self.path}: no record {name!r}; {close_names(name, first)}")
         value, offset = found
 
         def location() -> Location:
             if offset is None:
-                raise ValueError(
-                    f"{self.path}: LevelDB moves its records about, so they have no offsets"
-                )
+                cause = "LevelDB moves its records about, so they have no offsets"
+                raise ValueError(f"{self.path}: {cause}")
             note = f"the value of {name!r} begins at byte {offset}"
-            in_folder = self.path.is_dir()
-            return Location(offset, len(value), not in_folder, "in data.mdb, " * in_folder + note)
+            if self.path.is_dir():
+                return Location(offset, len(value), exact=False, note=f"in data.mdb, {note}")
+            return Location(offset, len(value), note=note)
 
         return Value(f"{self._title}[{name!r}]", value, location)
-
-    def _first_keys(self) -> list[str]:
-        return [key_text(b"/".join(path)) for path, _ in islice(self.records(), _SHOWN_LABELS)]
 
     @cached_property
     def _title(self) -> str:
@@ -194,8 +191,10 @@ def _survey(store: Store) -> _Survey:
             survey.first = survey.first or (key, value)
             _tally(survey, key, value)
             if survey.records <= _TYPED_RECORDS:
-                survey.kinds[kind := kind_of_value(value)] += 1
-                survey.rows += [(key, str(len(value)), kind)] * (survey.records <= _SHOWN_RECORDS)
+                kind = kind_of_value(value)
+                survey.kinds[kind] += 1
+                if survey.records <= _SHOWN_RECORDS:
+                    survey.rows.append((key, str(len(value)), kind))
         else:
             survey.complete = True
     except FormatError as error:
@@ -225,9 +224,7 @@ def _extent(survey: _Survey, total: int | None) -> dict[str, str]:
         facts["read"] = f"only the first {survey.records:,}"
     if survey.named:
         names = [f"{name!r} ({count:,} read)" for name, count in survey.named.items()]
-        if len(names) > _SHOWN_DATABASES:
-            names[_SHOWN_DATABASES:] = [f"{len(names) - _SHOWN_DATABASES:,} more"]
-        facts["named databases"] = ", ".join(names)
+        facts["named databases"] = listed(names, _SHOWN_DATABASES, last=", ")
     return facts
 
 
@@ -283,7 +280,6 @@ def _sheet(survey: _Survey, total: int | None) -> list[Images]:
             pictures.append(thumbnail(image))
             captions.append(str(datum.label))
     survey.problems += faults[:1]
-    omitted = "the other images" if total is None else counted(total - len(pictures), "more image")
-    omitted = "" if total == len(pictures) else omitted
+    omitted = "the other images" if total is None else more(total - len(pictures), "image")
     sheet = Images("Images, with their labels", tuple(pictures), tuple(captions), omitted)
     return [sheet] if pictures else []

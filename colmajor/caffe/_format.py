@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from colmajor.storage import Document, Format, Writer
+from colmajor.storage import Document, Format, Writer, first_bytes
 
 if TYPE_CHECKING:
     from colmajor.memory import DType
@@ -25,9 +25,10 @@ _LEFT_BY_FILE_BROWSERS = re.compile(
 
 def kind_of(path: Path) -> str | None:
     """Return "LMDB" for its folder or its data file, "LevelDB" for its folder, or else None."""
-    if LMDB_MAGIC in (_start(lmdb_file(path))[at : at + 4] for at in (12, 16, 24)):
+    start = first_bytes(lmdb_file(path), 32)
+    if LMDB_MAGIC in (start[at : at + 4] for at in (12, 16, 24)):
         return "LMDB"  # the magic follows a page header, whose size depends on the version
-    if path.is_dir() and _start(path / "CURRENT").startswith(b"MANIFEST-"):
+    if path.is_dir() and first_bytes(path / "CURRENT", 32).startswith(b"MANIFEST-"):
         return "LevelDB"
     return None
 
@@ -62,16 +63,8 @@ def check_replaceable(path: Path) -> None:
 def _check_is_lmdb(path: Path) -> None:
     check_replaceable(path)
     if kind_of(path) == "LevelDB":
-        raise FileExistsError(
-            errno.EEXIST, "holds LevelDB, so it is not replaced by LMDB", str(path)
-        )
-
-
-def _start(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(32)
+        cause = "holds LevelDB, so it is not replaced by LMDB"
+        raise FileExistsError(errno.EEXIST, cause, str(path))
 
 
 def _recognises(path: Path) -> bool:

@@ -44,8 +44,8 @@ def check_pair(images: Reader, labels: Reader) -> None:
 def _check_labels(labels: Reader) -> None:
     shape, element = labels.header.shape, labels.header.element
     # Rows of single bytes are flattened images or one-hot labels: their first column is no class.
-    most_columns = _MAX_LABEL_COLUMNS if element.itemsize > 1 else 1
-    if not (len(shape) == 1 or (len(shape) == 2 and 1 <= shape[1] <= most_columns)):
+    max_columns = _MAX_LABEL_COLUMNS if element.itemsize > 1 else 1
+    if not (len(shape) == 1 or (len(shape) == 2 and 1 <= shape[1] <= max_columns)):
         expected = "one number an image, or QMNIST's rows of int32"
         found = f"{element.name} of shape {shape}"
         raise FormatError(labels.path, "not labels", _RANK_OFFSET, expected, found)
@@ -69,9 +69,8 @@ def batches(images: Reader, labels: Reader, *, transpose: bool) -> Iterator[Batc
         pixels, label_rows = pixel_buffer[: size * area], label_buffer[: size * label_bytes]
         images.read_into(pixels)
         labels.read_into(label_rows)
-        numbers = struct.unpack(
-            f">{size * label_columns}{labels.header.element.letter}", label_rows
-        )
+        layout = f">{size * label_columns}{labels.header.element.letter}"
+        numbers = struct.unpack(layout, label_rows)
         yield grey_records(pixels, numbers[::label_columns], first, height, width, transpose)
     images.finish()
     labels.finish()

@@ -211,7 +211,8 @@ def _entries(log: Path) -> tuple[list[bytes], bool]:
                 length, kind = _FRAGMENT.unpack(block[at:start].ljust(_FRAGMENT.size, b"\xff"))
                 if kind == _PADDING:
                     break
-                if (at := start + length) > len(block):
+                at = start + length
+                if at > len(block):
                     return entries, False
                 # An entry that starts at a block's very end has its first bytes in the next.
                 before = entries.pop() if unfinished else b""

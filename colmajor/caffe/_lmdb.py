@@ -221,8 +221,11 @@ class LmdbReader:
         value = page[start : start + size]
         return NamedDatabase(value) if flags & _NAMES_A_TREE else value
 
+    def _meta_at(self, offset: int) -> Meta:
+        return Meta._make(_META.unpack(self._read(offset + self._header_bytes, _META.size)))
+
     def _latest_meta(self) -> Meta:
-        meta = Meta._make(_META.unpack(self._read(self._header_bytes, _META.size)))
+        meta = self._meta_at(0)
         if meta.magic != LMDB_MAGIC:
             raise FormatError(self._path, "written by a 32-bit LMDB, whose layout differs")
         if meta.format not in _FORMATS:
@@ -230,9 +233,7 @@ class LmdbReader:
             raise FormatError(self._path, cause, self._header_bytes + 4, "1 or 3", str(meta.format))
         if meta.page_size not in (1 << bits for bits in range(8, 17)):
             raise FormatError(self._path, f"damaged: no LMDB has pages of {meta.page_size} bytes")
-        other = Meta._make(
-            _META.unpack(self._read(meta.page_size + self._header_bytes, _META.size))
-        )
+        other = self._meta_at(meta.page_size)
         if other[:3] != meta[:3]:
             raise self._damaged(1, "is not the meta page due", meta.page_size)
         return max(meta, other, key=lambda candidate: candidate.transaction)

@@ -2,7 +2,7 @@
 
 import struct
 
-from colmajor._text import counted
+from colmajor._text import counted, more
 from colmajor.caffe._datum import AnnotatedDatum, parse_record
 from colmajor.caffe._wire import Cursor, WireError
 from colmajor.errors import FormatError
@@ -57,7 +57,7 @@ def record_fields(title: str, message: bytes, *, annotated: bool) -> Fields:
     except WireError as error:
         rest = message[end : end + SHOWN_BYTES]
         spans.append(Span(end, len(message) - end, "unreadable", error.args[0], rest, damaged=True))
-    return Fields(title, tuple(spans), counted(left_out, "more field") if left_out else "")
+    return Fields(title, tuple(spans), more(left_out, "field"))
 
 
 def _field_span(field: Cursor, message: bytes, names: dict[tuple[int, int], str]) -> Span:

@@ -16,7 +16,6 @@ from colmajor.caffe._record import record_fields
 from colmajor.errors import FormatError
 from colmajor.memory import Array, Block, Index, checked_index, copy_into
 from colmajor.storage import (
-    SHOWN_BYTES,
     Description,
     Fields,
     Flat,
@@ -24,13 +23,13 @@ from colmajor.storage import (
     Location,
     Section,
     Source,
-    Span,
     StoredArray,
     Table,
     UnreadableError,
     Window,
     array_fields,
     identify,
+    span_in,
 )
 
 DATUM, NPY, PICTURE, TEXT, MSGPACK = "Datum", "npy", "picture", "text", "msgpack"
@@ -51,20 +50,15 @@ def kind_of_value(value: bytes) -> str:
         return PICTURE
     if _is_datum(value):
         return DATUM
-    if (
-        "".join(value[:4096].decode(errors="replace")[:1000].split())
-        .replace("\ufffd", "\0")
-        .isprintable()
-    ):
+    text = value[:4096].decode(errors="replace")[:1000]
+    if "\ufffd" not in text and "".join(text.split()).isprintable():
         return TEXT
     return MSGPACK if _unpacked(value) is not None else OTHER
 
 
 def _is_picture(value: bytes) -> bool:
     is_webp = value.startswith(b"RIFF") and value[8:12] == b"WEBP"
-    return is_webp or (identify(value[:16]) or "").endswith(
-        ("PNG image", "JPEG image", "TIFF image")
-    )
+    return is_webp or identify(value[:16]) in ("a PNG image", "a JPEG image", "a TIFF image")
 
 
 def _is_datum(value: bytes) -> bool:
@@ -107,9 +101,12 @@ class Value(Source):
     def in_file(self, location: Location) -> Location:
         whole = self._find()
         note = f"{whole.note}, and within it {location.note}"
-        return replace(
-            whole, offset=whole.offset + location.offset, length=location.length, note=note
-        )
+        offset = whole.offset + location.offset
+        return replace(whole, offset=offset, length=location.length, note=note)
+
+    def whole(self, note: str) -> Location:
+        """Where to point for an element that has no bytes of its own."""
+        return replace(self.in_file(Location(0, self.size, note=note)), exact=False)
 
     def array(self) -> StoredArray:
         if self.kind == NPY:
@@ -135,10 +132,12 @@ class Value(Source):
         problems: tuple[str, ...] = ()
         try:
             if self.kind in (DATUM, PICTURE):
-                image = parse_record(self.data, "").array if self.kind == DATUM else _picture(self)
+                if self.kind == DATUM:
+                    image = planes = parse_record(self.data, "").array
+                else:
+                    image = _picture(self)
+                    planes = np.atleast_3d(image).transpose(2, 0, 1)[:3][::-1]
                 facts["image"] = f"{image.shape} of {image.dtype}"
-                planes = image if self.kind == DATUM else np.atleast_3d(image).transpose(2, 0, 1)
-                planes = planes if self.kind == DATUM else planes[:3][::-1]
                 sections += [Images("Image", (thumbnail(planes),), (key,))] if image.size else []
         except FormatError as error:
             problems = (error.cause,)
@@ -151,9 +150,7 @@ class Value(Source):
             annotated = isinstance(parse_record(self.data, ""), AnnotatedDatum)
             return record_fields(title, self.data, annotated=annotated)
         what = identify(self.data[:512]) if self.kind in (PICTURE, TEXT, PICKLE, OTHER) else None
-        return Fields(
-            title, (Span(0, self.size, "value", what or self.kind, self.data[:SHOWN_BYTES]),)
-        )
+        return Fields(title, (span_in(self, 0, self.size, "value", what or self.kind),))
 
     def _lines(self) -> Table:
         if self.kind == TEXT:
@@ -180,20 +177,15 @@ class _Decoded(StoredArray):
 
     def __init__(self, value: Value, pixels: Array) -> None:
         super().__init__(value.name, array_fields(value.kind, pixels.shape, pixels.dtype))
-        self.shape, self.dtype, self._value, self._pixels = (
-            pixels.shape,
-            pixels.dtype,
-            value,
-            pixels,
-        )
+        self.shape, self.dtype = pixels.shape, pixels.dtype
+        self._value, self._pixels = value, pixels
 
     def read_into(self, out: Array, box: Block) -> None:
         copy_into(out, self._pixels[box])
 
     def locate(self, index: Index) -> Location:
         checked_index(index, self.shape)
-        whole = self._value.in_file(Location(0, self._value.size, note="all of the encoded image"))
-        return replace(whole, exact=False)
+        return self._value.whole("all of the encoded image")
 
 
 def thumbnail(image: Array) -> Array:

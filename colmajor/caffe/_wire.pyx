@@ -102,7 +102,7 @@ def encode(channels, height, width, bytes data, label, bytes floats not None, en
         out = put_bytes(out, start_of(data), len(data))
     if label is not None:
         out = put_field(out, LABEL, VARINT, <int32_t>label)
-    for at in range(0, len(floats) - 3, 4):  # caffe.proto does not ask for packing
+    for at in range(0, len(floats) - 3, 4):  # caffe.proto does not mark the field as packed
         out = put_varint(out, FLOAT_DATA << 3 | FIXED32)
         out = put_bytes(out, start_of(floats) + at, 4)
     if encoded is not None:
@@ -203,11 +203,11 @@ cdef class Cursor:
             raise WireError(f"there is no wire type {self.wire_type}", self.start)
         return 0
 
-    cdef uint64_t read_varint(self, int most_bytes) except? 0xFFFFFFFFFFFFFFFF:
+    cdef uint64_t read_varint(self, int max_bytes) except? 0xFFFFFFFFFFFFFFFF:
         cdef uint64_t value = 0
         cdef uint8_t byte
         cdef int count
-        for count in range(most_bytes):
+        for count in range(max_bytes):
             if self.end == len(self.message):
                 raise WireError("it is cut off within a field", self.start)
             byte = start_of(self.message)[self.end]
@@ -215,7 +215,7 @@ cdef class Cursor:
             value |= <uint64_t>(byte & 0x7F) << (7 * count)
             if byte < 0x80:
                 return value
-        raise WireError(f"a varint goes on for more than {most_bytes} bytes", self.start)
+        raise WireError(f"a varint goes on for more than {max_bytes} bytes", self.start)
 
     cdef int skip(self, uint64_t count) except -1:
         cdef uint64_t left = len(self.message) - self.end

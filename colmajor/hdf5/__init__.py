@@ -1,6 +1,6 @@
 """HDF5 datasets in and out of column-major memory, in blocks, without a second copy.
 
-HDF5 stores every dataset in row-major order. Two different wishes are easily confused:
+HDF5 stores every dataset in row-major order. Two different aims are easily confused:
 
 - The same shape, in column-major memory: `cm.hdf5.read(dataset)`. The elements move.
 - The axes reversed, as a MATLAB or Julia file needs: `cm.hdf5.read(dataset, order="C").T`.

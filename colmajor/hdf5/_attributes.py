@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, clipped, more
 from colmajor.hdf5._datatype import enum_labels, type_name
 from colmajor.hdf5._guards import (
     GuardedFile,
@@ -18,7 +18,7 @@ from colmajor.hdf5._guards import (
     check_type,
     reference_to,
 )
-from colmajor.hdf5._open import H5PY_ERRORS, decoded, reason
+from colmajor.hdf5._open import H5PY_ERRORS, collector, decoded, reason
 from colmajor.storage import Table
 
 _ROWS = 100
@@ -76,7 +76,7 @@ def portable_attributes(item: ObjectID) -> dict[str, Any]:
         except H5PY_ERRORS:
             values[decoded(name)] = object()
     is_scale = "DIMENSION_SCALE" in str(values.get("CLASS"))
-    ties = (*_DIMENSION_TIES, *("CLASS", "NAME") * is_scale)
+    ties = (*_DIMENSION_TIES, "CLASS", "NAME") if is_scale else _DIMENSION_TIES
     return {name: value for name, value in values.items() if name not in ties}
 
 
@@ -143,14 +143,9 @@ class AttributeTable:
 
     def _list(self, path: str, item: ObjectID, room: int) -> None:
         names: list[bytes] = []
-
-        def collect(name: bytes) -> bool | None:
-            names.append(name)
-            return len(names) >= _NAMES_SORTED or None
-
         try:
             with self._file.allowing(_BYTES_PER_OBJECT):
-                h5py.h5a.iterate(item, collect, order=h5py.h5.ITER_NATIVE)
+                h5py.h5a.iterate(item, collector(names, _NAMES_SORTED), order=h5py.h5.ITER_NATIVE)
         except TooLargeError:
             self._rows.append((path, "", "", f"not read: over {byte_size(_BYTES_PER_OBJECT)}"))
         for name in sorted(names)[:room]:
@@ -173,10 +168,10 @@ class AttributeTable:
             if isinstance(error, OSError) and "conversion" not in cause:  # not just an odd type
                 label = shortened(decoded(name))
                 self.problems.append(f"{path}: cannot read the attribute {label}: {cause}")
-        return kind, words if len(words) <= 2 * _LONGEST_TEXT else words[: 2 * _LONGEST_TEXT] + "…"
+        return kind, clipped(words, 2 * _LONGEST_TEXT)
 
     def table(self) -> Table:
-        omitted = counted(self._left_out, "more attribute") if self._left_out else ""
+        omitted = more(self._left_out, "attribute")
         return Table("Attributes", ("of", "name", "type", "value"), tuple(self._rows), (), omitted)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from colmajor._text import byte_size, counted
-from colmajor.errors import FormatError
+from colmajor._text import byte_size, counted, listed, more
+from colmajor.errors import FormatError, without_file
 from colmajor.hdf5._attributes import (
     AttributeTable,
     dimensions_note,
@@ -70,9 +70,9 @@ def describe_object(
     survey = _Survey(file, top, path)
     found = _description(file, survey.facts(), survey.sections(), [*problems, *survey.problems()])
     first = [node.id for node in survey.nodes if node.id is not None][:9]
-    return (
-        replace(found, kind="netCDF-4 (HDF5)") if is_netcdf(file, [file.root.id, *first]) else found
-    )
+    if is_netcdf(file, [file.root.id, *first]):
+        return replace(found, kind="netCDF-4 (HDF5)")
+    return found
 
 
 def _description(
@@ -88,23 +88,15 @@ def _description(
     if spans and spans[0].children:
         kind, own_facts["axes"] = "MATLAB v7.3 (HDF5)", _MATLAB_AXES
     start = Fields("Start of the file", (*spans, superblock.as_span()))
-    problems = [*map(_without_file, superblock.faults), *problems]
+    problems = [*map(without_file, superblock.faults), *problems]
     if len(problems) > _PROBLEMS_LISTED:
         problems[_PROBLEMS_LISTED:] = [f"and {len(problems) - _PROBLEMS_LISTED:,} more"]
     sections = (*sections[:-1], start, *sections[-1:])  # just before the map
     return Description(file.path.name, kind, {**own_facts, **(facts or {})}, sections, (*problems,))
 
 
-def _without_file(fault: FormatError) -> str:
-    """A description holds no folder's path, and has the file's name already."""
-    unnamed = FormatError("", fault.cause, fault.offset, fault.expected, fault.found)
-    return str(unnamed).removeprefix(": ")
-
-
 def _listed(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    rest = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
-    return ", ".join(map(shortened, names[:_NAMES_LISTED])) + rest
+    return listed([shortened(name) for name in dict.fromkeys(names)], _NAMES_LISTED)
 
 
 def _steps(node: Node) -> list[bytes]:
@@ -156,8 +148,8 @@ class _Survey:
             "missing files or sources": self._missing,
             "broken links": self._dangling,
         }
-        listed = {name: _listed(items) for name, items in lists.items() if items}
-        return facts | self._dataset_facts | listed
+        lacking = {name: _listed(items) for name, items in lists.items() if items}
+        return facts | self._dataset_facts | lacking
 
     def sections(self) -> list[Section]:
         tree = [] if self.nodes[0].kind == "dataset" else [self._tree()]
@@ -172,7 +164,7 @@ class _Survey:
         width = 5 if any(row[-1] for row in self._rows) else 4
         columns = ("name", "shape", "type", "storage", "notes")[:width]
         rows = tuple(row[:width] for row in self._rows)
-        omitted = f"{counted(self._left_out, 'more member')}; name a group to look into it"
+        omitted = f"{more(self._left_out, 'member')}; name a group to look into it"
         depths = tuple(node.depth for node in self.nodes)
         return Table("Tree", columns, rows, depths, omitted if self._left_out else "")
 
@@ -248,8 +240,8 @@ class _Survey:
             effect = " (reads as the fill value)" if storage.layout == "virtual" else ""
             notes.append(f"missing: {_listed(missing)}{effect}")
         elif table.rows:
-            more = ", …" if len(table.rows) > 1 else ""
-            notes.append(f"from {shortened(table.rows[0][0])}{more}")
+            others = ", …" if len(table.rows) > 1 else ""
+            notes.append(f"from {shortened(table.rows[0][0])}{others}")
         if table.omitted:
             notes.append(f"{len(table.rows):,} checked")
         return "; ".join(notes)

@@ -6,7 +6,7 @@ from itertools import islice
 
 import h5py
 
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, counted, more
 from colmajor.hdf5._datatype import is_indirect, plain_dtype, type_name
 from colmajor.hdf5._guards import GuardedFile
 from colmajor.hdf5._sources import VirtualDataset, segments
@@ -59,9 +59,8 @@ class FileMap:
         chunks = tuple(storage.chunks(limit, search=affordable))
         for chunk in chunks:
             how = ", ".join(storage.applied(chunk)) or "unfiltered"
-            self._mark(
-                path, chunk.offset, chunk.length, f"the chunk at {list(chunk.corner)}, {how}"
-            )
+            meaning = f"the chunk at {list(chunk.corner)}, {how}"
+            self._mark(path, chunk.offset, chunk.length, meaning)
         if len(chunks) == math.prod(storage.grid):
             return Footprint(sum(chunk.length for chunk in chunks), len(chunks), chunks=chunks)
         if not affordable:
@@ -73,9 +72,8 @@ class FileMap:
         return Footprint(stored, written, chunks=chunks)
 
     def _mark(self, path: str, offset: int, length: int, meaning: str) -> None:
-        span = Span(
-            offset, length, path, meaning, self._file.source.read(offset, min(length, _FIRST_BYTES))
-        )
+        data = self._file.source.read(offset, min(length, _FIRST_BYTES))
+        span = Span(offset, length, path, meaning, data)
         missing = min(length, offset + length - self._file.superblock.file_size)
         if missing > 0:
             cause = f"cut off: the file lacks {byte_size(missing)} of {meaning}"
@@ -104,7 +102,7 @@ class FileMap:
             if span:
                 spans.append(span)
                 end = max(end, span.offset + span.length)
-        omitted = counted(unmapped, "more piece") + " of data" if unmapped else ""
+        omitted = f"{more(unmapped, 'piece')} of data" if unmapped else ""
         if self._uncounted:
             omitted = "more chunks than there was time to count"
         return Fields("Where the data lies", tuple(spans), omitted)
@@ -183,7 +181,7 @@ def _elements(storage: Storage, footprint: Footprint) -> Elements | None:
         if all(i < n for i, n in zip(element.index, storage.shape, strict=False))
     )
     rest = storage.size * math.prod(dtype.shape) - len(inside)
-    return replace(corner, elements=inside, omitted=counted(rest, "more element") if rest else "")
+    return replace(corner, elements=inside, omitted=more(rest, "element"))
 
 
 def _chunks(storage: Storage, footprint: Footprint) -> Table | None:
@@ -196,10 +194,8 @@ def _chunks(storage: Storage, footprint: Footprint) -> Table | None:
         rows.append((f"[{held}]", str(chunk.offset), str(chunk.length), filters))
     if not rows:
         return None
-    omitted = "any further chunks"
-    if footprint.written is not None:
-        rest = footprint.written - len(rows)
-        omitted = counted(rest, "more chunk") if rest else ""
+    written = footprint.written
+    omitted = "any further chunks" if written is None else more(written - len(rows), "chunk")
     return Table("Chunks", ("elements", "offset", "bytes", "filters"), tuple(rows), (), omitted)
 
 

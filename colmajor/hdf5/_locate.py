@@ -43,14 +43,11 @@ def element_at(storage: Storage, offset: int) -> tuple[Shape, bool] | None:
         if storage.layout == "chunked" and (chunk := storage.chunk_at(offset)):
             if storage.applied(chunk):
                 return chunk.corner, False
-            corner, shape, start, length = (
-                chunk.corner,
-                storage.chunk_shape,
-                chunk.offset,
-                chunk.length,
-            )
+            corner, shape = chunk.corner, storage.chunk_shape
+            start, length = chunk.offset, chunk.length
         elif block := storage.block():
-            corner, shape, (start, length) = (0,) * len(storage.shape), storage.shape, block
+            corner, shape = (0,) * len(storage.shape), storage.shape
+            start, length = block
         else:
             return None
     if not 0 <= offset - start < length:
@@ -77,9 +74,8 @@ def _in_block(
     """Element `index` of the dataset is element `within` of a plain array of this shape."""
     # The type's own size would be that in memory, which differs for strings of variable length.
     itemsize = length // math.prod(shape)
-    location = locate_element(
-        within, shape, contiguous_strides(shape, itemsize, "C"), itemsize, offset
-    )
+    strides = contiguous_strides(shape, itemsize, "C")
+    location = locate_element(within, shape, strides, itemsize, offset)
     _require_bytes(storage, location)
     storage.verify(index, location.offset)
     if is_indirect(storage.type):
@@ -151,9 +147,8 @@ def _in_source(storage: Storage, index: Shape) -> Location:
             raise _NoBytes(f"has no bytes: its source, {source}, ends sooner")
         location = _IN_LAYOUT[inner.layout](inner, place)
     note = f"virtual, from element {list(place)} of {source}: {location.note}"
-    return replace(
-        location, exact=location.exact and inner.file.path == storage.file.path, note=note
-    )
+    exact = location.exact and inner.file.path == storage.file.path
+    return replace(location, exact=exact, note=note)
 
 
 _IN_LAYOUT = {

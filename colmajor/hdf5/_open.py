@@ -51,6 +51,16 @@ def decoded(name: bytes | str) -> str:
     return name.decode("utf-8", "backslashreplace") if isinstance(name, bytes) else name
 
 
+def collector(names: list[bytes], limit: int) -> Callable[[bytes], bool | None]:
+    """A callback for the library's `iterate`, which stops it once `names` is full."""
+
+    def collect(name: bytes) -> bool | None:
+        names.append(name)
+        return len(names) >= limit or None
+
+    return collect
+
+
 def check_name_is_current(file: h5py.File) -> None:
     """The name may since have been given to another file, or the working folder changed."""
     if file.driver != "sec2" or os.name != "posix":

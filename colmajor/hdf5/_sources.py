@@ -115,7 +115,9 @@ class VirtualDataset:
         folders = [*filter(None, [*listed, self._prefix]), os.path.dirname(self._path), "."]
         folders.append(os.path.dirname(os.path.realpath(self._path)))
         places = [Path(folder, name.name if name.is_absolute() else name) for folder in folders]
-        return next(filter(os.path.isfile, [name] * name.is_absolute() + places), None)
+        if name.is_absolute():
+            places.insert(0, name)
+        return next(filter(os.path.isfile, places), None)
 
     def missing(self, axes: "Sequence[Indices] | None" = None) -> list[VirtualSource]:
         """The sources that cannot be had, at any depth, of those that `axes` may need."""

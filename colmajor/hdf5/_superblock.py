@@ -97,9 +97,8 @@ class Superblock:
 
     @property
     def flagged_open(self) -> bool:
-        return self.values.get("version") == 3 and bool(
-            self.values.get("flags", 0) & _OPEN_FOR_WRITING
-        )
+        flags = self.values.get("flags", 0)
+        return self.values.get("version") == 3 and bool(flags & _OPEN_FOR_WRITING)
 
     def mended(self) -> bytes:
         """These bytes as a cleanly closed file would have them."""
@@ -126,9 +125,8 @@ class Superblock:
         """Read the next field, or mark that the file ends within it."""
         data = self.raw[self.length : self.length + width]
         value = int.from_bytes(data, "little")
-        self.spans.append(
-            Span(self.start + self.length, len(data), name, meaning.format(value), data)
-        )
+        offset = self.start + self.length
+        self.spans.append(Span(offset, len(data), name, meaning.format(value), data))
         self.length += len(data)
         if len(data) < width:
             self.mark(name, "cut off within the superblock", byte_size(width), str(len(data)))

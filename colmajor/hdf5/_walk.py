@@ -16,7 +16,7 @@ from colmajor._limits import MAX_NESTING
 from colmajor._text import close_names
 from colmajor.errors import FormatError
 from colmajor.hdf5._guards import GuardedFile, ObjectID, address_of, open_object
-from colmajor.hdf5._open import H5PY_ERRORS, Explain, damage_reported, decoded, reason
+from colmajor.hdf5._open import H5PY_ERRORS, Explain, collector, damage_reported, decoded, reason
 
 _NAMES_SORTED = 20_000  # in a bounded walk, by all the groups of one level
 _NAMES_SEARCHED = 2000  # for a hint
@@ -73,8 +73,9 @@ def walk(
         share = listed = sys.maxsize
         if limit is not None:
             share = _fair_share([_count(group, explain) for group in groups], limit, per_group)
-            share *= groups[0].depth < MAX_NESTING
-            listed = share and max(share, _NAMES_SORTED // len(groups))
+            if groups[0].depth >= MAX_NESTING:
+                share = 0
+            listed = max(share, _NAMES_SORTED // len(groups)) if share else 0
             limit -= sum(min(share, group.members) for group in groups)
         level, groups = groups, []
         for group in level:
@@ -114,14 +115,9 @@ def _count(group: Node, explain: Explain) -> int:
 def _names(group: Node, limit: int, explain: Explain) -> list[bytes]:
     """The first names as they are stored, up to the limit or to any damage, and then sorted."""
     names: list[bytes] = []
-
-    def collect(name: bytes) -> bool | None:
-        names.append(name)
-        return len(names) >= limit or None
-
     try:
         if limit and group.id is not None:
-            group.id.links.iterate(collect, order=h5py.h5.ITER_NATIVE)
+            group.id.links.iterate(collector(names, limit), order=h5py.h5.ITER_NATIVE)
     except H5PY_ERRORS as error:
         group.problem = group.problem or f"cannot list all its members: {explain(error)}"
     return sorted(names)

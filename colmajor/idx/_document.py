@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from colmajor._limits import MAX_RANK
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, counted, more
 from colmajor.errors import FormatError, without_file
 from colmajor.idx._format import (
     CODES,
@@ -81,9 +81,8 @@ class IdxFile(Document):
         except FormatError as error:
             fault = fault or error
         if size is None:
-            checked = (
-                f"only the first {byte_size(_CHECKED_BYTES[source.compression])} were unpacked"
-            )
+            limit = byte_size(_CHECKED_BYTES[source.compression])
+            checked = f"only the first {limit} were unpacked"
             doubt = "; the size at its end differs from the header's, so it may be cut off"
             facts["checked"] = checked + ("" if source.claims(header.file_bytes) else doubt)
 
@@ -149,12 +148,11 @@ def _facts(header: Header) -> dict[str, str]:
 
 def _magic_span(start: bytes) -> Span:
     magic = start[:MAGIC_BYTES]
+    rank = counted(magic[3], "axis", "axes")
     parts = (
         Span(0, 2, "zeros", "always 00 00", magic[:2]),
         Span(2, 1, "type", f"{magic[2]:#04x} is {TYPES[magic[2]].name}", magic[2:3]),
-        Span(
-            3, 1, "rank", counted(magic[3], "axis", "axes"), magic[3:], damaged=magic[3] > MAX_RANK
-        ),
+        Span(3, 1, "rank", rank, magic[3:], damaged=magic[3] > MAX_RANK),
     )
     number = int.from_bytes(magic, "big")
     return Span(0, MAGIC_BYTES, "magic", f"{number} as a big-endian integer", magic, parts)
@@ -192,7 +190,7 @@ def _overview(header: Header, payload: bytes) -> list[Section]:
         shown = min(_SHOWN_IMAGES, len(payload) // math.prod(sides))
         pictures = np.frombuffer(payload, np.uint8, shown * math.prod(sides)).reshape(-1, *sides)
         captions = tuple(f"[{number}]" for number in range(shown))
-        omitted = counted(count - shown, "more image") if count > shown else ""
+        omitted = more(count - shown, "image")
         return [Images("Images", tuple(pictures.copy()), captions, omitted)] if shown else []
     if "int" in header.element.name and not sides and len(payload) == header.data_bytes:
         values, counts = np.unique(np.frombuffer(payload, header.dtype), return_counts=True)

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from colmajor import hdf5
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, counted, more
 from colmajor.errors import FormatError, without_file
 from colmajor.keras import _current, _legacy
 from colmajor.keras._catalogue import Catalogue, Layer, Weight
@@ -116,7 +116,7 @@ class KerasDocument(Document):
         tables = _weights_table(catalogue.select(None)) + _left_out(catalogue)
         problems = [self._in_words(problem) for problem in catalogue.problems]
         if len(problems) > _SHOWN_OTHERS:
-            problems[_SHOWN_OTHERS:] = [counted(len(problems) - _SHOWN_OTHERS, "more problem")]
+            problems[_SHOWN_OTHERS:] = [more(len(problems) - _SHOWN_OTHERS, "problem")]
         kind = "Keras archive (.keras)" if archive else catalogue.format
         title = self.path.name or self.path.resolve().name
         return Description(title, kind, _facts(catalogue), (*tables, *archive), tuple(problems))
@@ -184,7 +184,7 @@ def _weights_table(layers: list[Layer]) -> list[Table]:
         return []
     depths, shown = zip(*islice(rows(), _SHOWN_ROWS), strict=True)
     hidden = sum(1 + len(layer.weights) for layer in layers) - len(shown)
-    omitted = f"{counted(hidden, 'more row')}; `colmajor weights` lists them all" if hidden else ""
+    omitted = f"{more(hidden, 'row')}; `colmajor weights` lists them all" if hidden else ""
     columns = ("layer and weight", "class", "shape", "dtype", "at byte", "stored as")
     return [Table("Weights", columns, shown, depths, omitted)]
 
@@ -203,12 +203,9 @@ def _offset(weight: Weight) -> str:
 def _left_out(catalogue: Catalogue) -> list[Table]:
     rows = list(catalogue.left_out)
     if not catalogue.problems:  # or the layer may have weights that could not be read
-        for layer in catalogue.layers:
-            if not layer.weights:
-                rows.append((layer.name, "a layer with no weights"))
-    hidden = len(rows) - _SHOWN_OTHERS
-    omitted = counted(hidden, "more row") if hidden > 0 else ""
-    shown = tuple(rows[:_SHOWN_OTHERS])
+        bare = (layer for layer in catalogue.layers if not layer.weights)
+        rows += [(layer.name, "a layer with no weights") for layer in bare]
+    shown, omitted = tuple(rows[:_SHOWN_OTHERS]), more(len(rows) - _SHOWN_OTHERS, "row")
     return [Table("Left out", ("name", "what it is"), shown, omitted=omitted)] if rows else []
 
 

@@ -11,7 +11,6 @@ Keras compresses no member of an archive, so the weights are read where they lie
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from colmajor.errors import FormatError
 from colmajor.keras._format import CONFIG, METADATA, SHARD_INDEX, WEIGHTS, is_shard_index
 from colmajor.storage import (
     Archive,
+    Elsewhere,
     File,
     Location,
     Member,
@@ -82,7 +82,7 @@ class ModelFiles:
 
     def _add_neighbour(self, path: Path) -> None:
         file = self._open(path)
-        self._add(path, _Neighbour(file, 0, file.size))
+        self._add(path, Elsewhere(file, 0, file.size))
         self.offsets = "in the HDF5 file that holds it"
 
     def _open_folder(self) -> None:
@@ -170,13 +170,6 @@ class _InMemory(Source):
 
     def in_file(self, location: Location) -> Location:
         return self._member.in_file(location)
-
-
-class _Neighbour(Window):
-    """A file other than the one that was named."""
-
-    def in_file(self, location: Location) -> Location:
-        return replace(location, exact=False, note=f"in {Path(self.name).name}: {location.note}")
 
 
 def check_expansion(path: Path, what: str, unpacked: int, packed: int) -> None:

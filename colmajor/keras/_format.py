@@ -6,7 +6,7 @@ from colmajor import hdf5
 from colmajor.errors import FormatError
 from colmajor.storage import Archive, Document, File, Format, Source, is_zip
 
-METADATA, CONFIG, WEIGHTS = MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
+METADATA, CONFIG, WEIGHTS = _MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
 SHARD_INDEX = "model.weights.json"
 
 
@@ -22,7 +22,7 @@ def _recognises(path: Path) -> bool:
         if is_zip(file):  # one that is cut off is known by the members that are left
             archive = Archive(file)
             names = {member.name.rpartition("/")[2] for member in archive.members}
-            return not names.isdisjoint(MEMBERS if archive.damage else [WEIGHTS])
+            return not names.isdisjoint(_MEMBERS if archive.damage else [WEIGHTS])
         if is_shard_index(file):
             return True
     if not hdf5.FORMAT.recognises(path):

@@ -211,7 +211,7 @@ def files_written(target: Path) -> tuple[Path, ...]:
 
 def _table(catalogue: Catalogue, layers: list[Layer], order: str, *, raw: bool) -> dict[str, Any]:
     rows = []
-    names, keys = {layer.name for layer in layers}, {_TABLE_KEY}
+    names = {layer.name for layer in layers}
     start = 0
     for number, layer in enumerate(layers):
         weights = []
@@ -220,7 +220,7 @@ def _table(catalogue: Catalogue, layers: list[Layer], order: str, *, raw: bool) 
             shape, count = list(weight.shape), weight.count
             weights.append({"name": weight.name, "shape": shape, "offset": offset, "count": count})
             offset += count
-        usable = layer.name not in keys and _is_plain_member_name(layer.name)
+        usable = layer.name != _TABLE_KEY and _is_plain_member_name(layer.name)
         key = layer.name if usable else unused(names, f"layer_{number}")
         place = {"offset": start} if raw else {"key": key}
         rows.append({"name": layer.name, **place, "count": offset, "weights": weights})

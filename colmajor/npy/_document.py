@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, counted, more
 from colmajor.errors import FormatError, without_file
 from colmajor.npy._format import (
     MAGIC,
@@ -88,7 +88,8 @@ def describe_npy(source: Source, name: str) -> Description:
             sections.append(_record_table(array.dtype))
         if array.nbytes and not array.dtype.hasobject:
             sections.append(array.corner())
-        if (spare := check_payload(array).spare()).size:
+        spare = check_payload(array).spare()
+        if spare.size:
             data = _glimpse(source, spare.start, SHOWN_BYTES)
             what = "another .npy, saved to the same open file" if data[:6] == MAGIC else "no array"
             spans.append(Span(spare.start, spare.size, "spare", f"after the payload: {what}", data))
@@ -109,7 +110,8 @@ def _glimpse(source: Source, offset: int, length: int) -> bytes:
 
 def _mark(spans: list[Span], damage: Span) -> None:
     """Put the damage last, or inside the last span if that is where it lies."""
-    if not spans or damage.offset >= (end := spans[-1].offset + spans[-1].length):
+    end = spans[-1].offset + spans[-1].length if spans else 0
+    if not spans or damage.offset >= end:
         spans.append(damage)
         return
     parts = [part for part in spans[-1].children if part.offset + part.length <= damage.offset]
@@ -155,16 +157,11 @@ def _parts(record: np.dtype[Any], start: int = 0, depth: int = 0) -> Iterator[_P
 def _record_table(dtype: np.dtype[Any]) -> Table:
     parts = _parts(dtype)
     shown = list(itertools.islice(parts, _MAX_FIELDS))
-    more = sum(part.dtype is not None for part in parts)
+    hidden = sum(part.dtype is not None for part in parts)
     rows = []
     for part in shown:
         meaning = "unused" if part.dtype is None else dtype_in_words(part.dtype)
         titled = "" if part.title is None else f"; titled {part.title!r}"
         rows.append((part.name, str(part.offset), str(part.length), meaning + titled))
-    return Table(
-        "One record",
-        ("field", "offset", "bytes", "meaning"),
-        tuple(rows),
-        tuple(part.depth for part in shown),
-        counted(more, "more field") if more else "",
-    )
+    columns, depths = ("field", "offset", "bytes", "meaning"), tuple(part.depth for part in shown)
+    return Table("One record", columns, tuple(rows), depths, more(hidden, "field"))

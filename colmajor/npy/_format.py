@@ -148,9 +148,8 @@ def parse_header(source: Source, spans: list[Span] | None = None) -> Header:
     if length > MAX_HEADER_BYTES:
         limit = f"at most {MAX_HEADER_BYTES:,} bytes"
         raise FormatError(name, "the header's length is past the limit", 8, limit, f"{length:,}")
-    meaning = (
-        f"{length}, little-endian: the payload begins at {start} + {length} = {start + length}"
-    )
+    end = start + length
+    meaning = f"{length}, little-endian: the payload begins at {start} + {length} = {end}"
     spans.append(Span(8, width, "header length", meaning, raw))
 
     text = source.read(start, length)
@@ -167,7 +166,7 @@ def parse_header(source: Source, spans: list[Span] | None = None) -> Header:
             spans.append(Span(start, len(text), "header", meaning, text[:SHOWN_BYTES], (*parts,)))
     if len(text) < length:
         raise _cut_off(name, "header", start, length, len(text))
-    header = Header(version, values["descr"], values["shape"], values[_KEYS[1]], start + length)
+    header = Header(version, values["descr"], values["shape"], values["fortran_order"], end)
     if math.prod(filter(None, header.shape)) * max(header.dtype.itemsize, 1) > sys.maxsize:
         where = next(part.offset for part in parts if part.name == "shape")
         raise FormatError(name, "the header promises more than any file or array can hold", where)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from colmajor._limits import MAX_NESTING, MAX_RANK
+from colmajor._text import fitted
 from colmajor.errors import FormatError
 
 _TOKEN = re.compile(
@@ -81,8 +82,7 @@ class Parser:
     def error(self, cause: str, literal: Literal, expected: str) -> FormatError:
         """The error for a value that parses but is not what belongs there."""
         found = self.text_of(literal.start, literal.stop).decode(self._encoding, "replace")
-        found = found if len(found) <= 60 else found[:57] + "..."
-        return FormatError(self._file, cause, literal.start, expected, found)
+        return FormatError(self._file, cause, literal.start, expected, fitted(found, 60))
 
     def _value(self, depth: int) -> Literal:
         kind = self._token.lastgroup
@@ -120,9 +120,8 @@ class Parser:
         while not self._accept(closer):
             items.append(self._value(depth))
             if not is_list and len(items) > MAX_RANK:
-                raise FormatError(
-                    self._file, f"a shape is past the limit of {MAX_RANK} axes", start
-                )
+                cause = f"a shape is past the limit of {MAX_RANK} axes"
+                raise FormatError(self._file, cause, start)
             if not self._accept(b","):
                 self._expect(closer)
                 if not is_list and len(items) == 1:  # (3) is a number; only (3,) is a tuple

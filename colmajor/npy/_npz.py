@@ -8,11 +8,12 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, counted, more
 from colmajor.errors import FormatError, without_file
 from colmajor.npy._document import describe_npy
 from colmajor.npy._format import (
     MAGIC,
+    array_in,
     can_save,
     check_payload,
     encode_header,
@@ -21,7 +22,6 @@ from colmajor.npy._format import (
 )
 from colmajor.storage import (
     REACH_BYTES,
-    SHOWN_BYTES,
     Archive,
     Description,
     Document,
@@ -42,6 +42,7 @@ from colmajor.storage import (
     is_zip,
     opaque_entry,
     shifted,
+    span_in,
 )
 
 _MAX_ROWS = 50
@@ -61,7 +62,8 @@ class NpzFile(Document):
         self._by_name |= {m.name: m for m in members if m.name in self._by_name}
 
     def array(self, name: str | None = None) -> Flat:
-        return self._payload(self._open(self._find(name)))
+        member = self._find(name)
+        return array_in(self._open(member), self._label(member))
 
     def entries(self) -> dict[str, Callable[[], Entry]]:
         if self._archive.damage:
@@ -114,14 +116,9 @@ class NpzFile(Document):
         self._archive.check_whole(member)
         return self._archive.open(member)
 
-    def _payload(self, source: MemberSource) -> Flat:
-        return check_payload(payload_of(parse_header(source), source, self._label(source.member)))
-
     def _entry(self, member: Member) -> Entry:
-        source = self._open(member)
-        if _holds_array(source):
-            return self._payload(source)
-        return opaque_entry(self._label(member), source)
+        source, label = self._open(member), self._label(member)
+        return array_in(source, label) if _holds_array(source) else opaque_entry(label, source)
 
     def _label(self, member: Member) -> str:
         return f"{self.path.name}[{_array_name(member)!r}]"
@@ -171,6 +168,7 @@ class _Overview:
 
     def __init__(self, archive: Archive) -> None:
         self.archive, self.file = archive, archive.file
+        self._span = partial(span_in, archive.file)
         self.rows: list[tuple[str, ...]] = []
         self.spans: list[Span] = []
         self.problems: list[str] = []
@@ -183,22 +181,18 @@ class _Overview:
             if self.header_bytes <= _MAX_HEADER_BYTES:
                 self._add_member(member)
         if damage := self.archive.damage:
-            self.problems.append(without_file(damage))
-            self.spans.append(
-                Span(damage.offset or 0, 0, "damage", self.problems[-1], damaged=True)
-            )
+            problem = without_file(damage)
+            self.problems.append(problem)
+            self.spans.append(Span(damage.offset or 0, 0, "damage", problem, damaged=True))
         else:
             self._add_directory()
         if repeats:
             self.facts["repeated"] = "; ".join(repeats[:_MAX_SPANS])
-
-        def more(shown: int) -> str:
-            return counted(count - shown, "more member") if count > shown else ""
-
         spans = tuple(sorted(self.spans, key=lambda span: span.offset))
+        mapped = sum(span.name == "member" for span in spans)
         sections = (
-            Table("Arrays", _COLUMNS, tuple(self.rows), omitted=more(len(self.rows))),
-            Fields("Fields", spans, more(sum(span.name == "member" for span in spans))),
+            Table("Arrays", _COLUMNS, tuple(self.rows), (), more(count - len(self.rows), "member")),
+            Fields("Fields", spans, more(count - mapped, "member")),
         )
         members = f"at least {count:,}" if damage else f"{count:,}"
         facts = {"members": members, "size": byte_size(self.file.size), **self.facts}
@@ -256,8 +250,3 @@ class _Overview:
             self.spans.append(self._span(start, end, "directory", listing))
         meaning = f"the directory is at byte {start}" + (" (ZIP64)" if zip64 else "")
         self.spans.append(self._span(end, self.file.size, "end record", meaning))
-
-    def _span(self, start: int, stop: int, name: str, meaning: str) -> Span:
-        start = min(max(start, 0), self.file.size)
-        length = max(min(stop, self.file.size) - start, 0)
-        return Span(start, length, name, meaning, self.file.read(start, min(length, SHOWN_BYTES)))

@@ -9,7 +9,7 @@ import numpy as np
 from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
 from colmajor.errors import FormatError
-from colmajor.memory import blocks, budget, check_order, thread_count
+from colmajor.memory import blocks, budget, check_order
 from colmajor.npy._format import array_in, encode_header
 from colmajor.storage import (
     LONG_RUN_BYTES,
@@ -21,11 +21,10 @@ from colmajor.storage import (
     reserve,
     staged,
     transfer,
+    writing_threads,
 )
 
 _MEMORY = 48 << 20
-_THREADS = 2  # one transposes while the other writes; more would only make the blocks smaller
-_SHARED_BYTES = 4 << 20  # less than this is not worth a second thread
 _COPY_BYTES = 4 << 20
 _OTHER_SUFFIXES = {
     ".csv",
@@ -126,8 +125,7 @@ def _transpose(old: Flat, new: Flat, memory: int, advance: Advance) -> None:
             (target,), _ = new.runs(element)
             _copy(Window(old.source, int(source), itemsize), new.source, target, memory, advance)
         return
-    threads = min(thread_count(None), _THREADS) if min(memory, old.nbytes) > _SHARED_BYTES else 1
-    transfer(old, new, memory, threads, advance)
+    transfer(old, new, memory, writing_threads(memory, old.nbytes), advance)
 
 
 def _copy(stretch: Window, file: Source, offset: int, memory: int, advance: Advance) -> None:

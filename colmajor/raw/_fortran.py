@@ -20,10 +20,9 @@ from pathlib import Path
 
 import numpy as np
 
-from colmajor._text import byte_size, counted
-from colmajor.errors import FormatError, without_file
+from colmajor._text import byte_size, counted, more
+from colmajor.errors import FormatError
 from colmajor.storage import (
-    SHOWN_BYTES,
     Description,
     Document,
     Entry,
@@ -37,7 +36,9 @@ from colmajor.storage import (
     Table,
     Window,
     by_content,
+    damage_in,
     describe_flat,
+    span_in,
 )
 
 _MARKERS = [struct.Struct(code) for code in ("<i", ">i", "<q", ">q")]
@@ -55,7 +56,8 @@ def _subrecords(file: File, marker: struct.Struct) -> Iterator[tuple[Window, boo
         if end + marker.size > file.size:
             raise FormatError(file.name, "cut off in the record that begins here", offset)
         (last,) = marker.unpack(file.read(end, marker.size))
-        if last != (expected := -abs(length) if continues else abs(length)):
+        expected = -abs(length) if continues else abs(length)
+        if last != expected:
             raise FormatError(file.name, "a record's markers differ", end, str(expected), str(last))
         continues = length < 0
         yield Window(file, offset + marker.size, abs(length)), continues
@@ -99,10 +101,8 @@ class _Chain(Source):
         length = min(location.length, part.size - within)
         if length < location.length:
             note += "; the element goes on in the next subrecord"
-        found = Location(
-            within, length, length == location.length, note if number else location.note
-        )
-        return part.in_file(found)
+        is_whole = length == location.length
+        return part.in_file(Location(within, length, is_whole, note if number else location.note))
 
 
 def records(file: File, marker: struct.Struct) -> Iterator[Window | _Chain]:
@@ -161,39 +161,35 @@ class _FortranFile(Document):
         try:
             found.extend(itertools.islice(records(self._file, self._marker), _MAX_COUNTED))
         except FormatError as error:
-            at = error.offset or 0
-            damage = [replace(self._span(at, 16, "damage", without_file(error)), damaged=True)]
-        byte_order = self._marker.format[0]
+            damage = [damage_in(self._file, error)]
+        byte_order, count = self._marker.format[0], f"{len(found):,}"
         endian = "little" if byte_order == "<" else "big"
         facts = {
-            "records": f"{'at least ' * (len(found) == _MAX_COUNTED)}{len(found):,}",
+            "records": f"at least {count}" if len(found) == _MAX_COUNTED else count,
             "markers": f"{self._marker.size} bytes, {endian}-endian",
             "size": byte_size(self._file.size),
             "to read one": f"give its number, dtype and shape: -d 0 --raw '{byte_order}f8:-1:F'",
         }
         shown = enumerate(found[:_MAX_ROWS])
         rows = tuple((str(n), str(record.start), str(record.size)) for n, record in shown)
-        more = counted(len(found) - len(rows), "more record") if len(found) > len(rows) else ""
-        table = Table("Records", ("record", "offset", "bytes"), rows, omitted=more)
+        omitted = more(len(found) - len(rows), "record")
+        table = Table("Records", ("record", "offset", "bytes"), rows, omitted=omitted)
         first = itertools.islice(_subrecords(self._file, self._marker), min(len(found), _MAX_SPANS))
-        fields = Fields(
-            "Fields", (*(span for data, _ in first for span in self._spans(data)), *damage)
-        )
+        spans = [span for data, _ in first for span in self._spans(data)]
+        fields = Fields("Fields", (*spans, *damage))
         problems = tuple(span.meaning for span in damage)
         kind = "Fortran unformatted sequential"
         return Description(self.path.name, kind, facts, (table, fields), problems)
 
     def _spans(self, data: Window) -> Iterator[Span]:
-        width = self._marker.size
-        goes_on = self._marker.unpack(self._file.read(data.start - width, width))[0] < 0
-        meaning = f"{counted(data.size, 'byte')} follow" + "; the record goes on" * goes_on
-        yield self._span(data.start - width, width, "marker", meaning)
-        yield self._span(data.start, data.size, "data", "what one `write` wrote")
-        yield self._span(data.start + data.size, width, "marker", "the same length again")
-
-    def _span(self, start: int, length: int, name: str, meaning: str) -> Span:
-        length = min(length, self._file.size - start)
-        return Span(start, length, name, meaning, self._file.read(start, min(length, SHOWN_BYTES)))
+        file, width = self._file, self._marker.size
+        start, stop = data.start, data.start + data.size
+        meaning = f"{counted(data.size, 'byte')} follow"
+        if self._marker.unpack(file.read(start - width, width))[0] < 0:
+            meaning += "; the record goes on"
+        yield span_in(file, start - width, start, "marker", meaning)
+        yield span_in(file, start, stop, "data", "what one `write` wrote")
+        yield span_in(file, stop, stop + width, "marker", "the same length again")
 
 
 FORTRAN_FORMAT = Format(

@@ -76,11 +76,8 @@ class Raw:
         check_order(order)
         if self.dtype.hasobject or self.dtype.subdtype or not self.dtype.itemsize:
             raise ValueError(f"a raw file cannot hold elements of the dtype {self.dtype}")
-        if (
-            min(self.shape, default=0) < -1
-            or self.shape.count(-1) > 1
-            or len(self.shape) > MAX_RANK
-        ):
+        negative = [length for length in self.shape if length < 0]
+        if negative not in ([], [-1]) or len(self.shape) > MAX_RANK:
             limits = f"at most {MAX_RANK} lengths, of which one may be -1"
             raise ValueError(f"a shape is {limits}, not {self.shape}")
         if self.offset < 0:
@@ -101,9 +98,8 @@ def raw_from_option(path: StrPath, text: str) -> Raw:
     try:
         if not (match := _OPTION.fullmatch(text.replace(" ", ""))):
             raise ValueError("it is not of that form")
-        shape = [
-            int(length) for length in re.split("[,x×]", match["shape"].strip("()[]")) if length
-        ]
+        lengths = re.split("[,x×]", match["shape"].strip("()[]"))
+        shape = [int(length) for length in lengths if length]
         order: Literal["C", "F"] = "F" if match["order"] in ("F", "f") else "C"
         return Raw(path, match["dtype"], shape, order=order, offset=int(match["offset"] or "0", 0))
     except (TypeError, ValueError, SyntaxError) as error:
@@ -125,17 +121,15 @@ class _RawFile(Document):
         source: Source = self._file
         start, size = raw.offset, self._file.size - raw.offset
         is_numbered = name is not None and str(name).isdigit()
-        if (
-            self._marker
-            and not start
-            and (is_numbered or -1 in raw.shape or not self._fitted(size))
-        ):
+        wants_record = is_numbered or -1 in raw.shape or not self._fitted(size)
+        if self._marker and not start and wants_record:
             source = record = find_record(self._file, self._marker, name if is_numbered else None)
-            size, label = record.size, f"{label}[{name!r}]" if is_numbered else label
+            size = record.size
+            label += f"[{name!r}]" if is_numbered else ""
         elif start and (record_there := self._record_at(start)):
             source, start, size = record_there, 0, record_there.size or 0
         if (shape := self._fitted(size)) is None:
-            raise self._misfit(size, "the file" if source is self._file else "the record")
+            raise self._misfit(size, in_record=source is not self._file)
         return Flat.described(source, start, shape, raw.dtype, raw.order, label, "raw")
 
     def describe(self, name: str | None = None) -> Description:
@@ -145,8 +139,8 @@ class _RawFile(Document):
         if self._marker:
             with suppress(FormatError):
                 for record in records(self._file, self._marker):
-                    if (start := record.start) >= offset:
-                        return record if start == offset else None
+                    if record.start >= offset:
+                        return record if record.start == offset else None
         return None
 
     def _fitted(self, size: int) -> tuple[int, ...] | None:
@@ -156,19 +150,20 @@ class _RawFile(Document):
             return tuple(size // known if length == -1 else length for length in shape)
         return shape if -1 not in shape and known == size else None
 
-    def _misfit(self, size: int, what: str) -> FormatError:
+    def _misfit(self, size: int, *, in_record: bool) -> FormatError:
         raw = self._raw
         if size < 0:
-            return FormatError(
-                self.path, f"it ends before the offset {raw.offset:,}", self._file.size
-            )
+            cause = f"it ends before the offset {raw.offset:,}"
+            return FormatError(self.path, cause, self._file.size)
         wanted = counted(abs(math.prod(raw.shape)) * raw.dtype.itemsize, "byte")
-        cause = (
-            f"the shape {raw.shape} of {dtype_code(raw.dtype)} takes "
-            f"{'a multiple of ' * (-1 in raw.shape)}{wanted}, which does not fit: {what} has "
-            f"{size:,}{' past the offset' * (what == 'the file' and raw.offset > 0)}. "
-            f"These would fit: {'; '.join(dict.fromkeys(self._fits(size, what == 'the file')))}"
-        )
+        if -1 in raw.shape:
+            wanted = f"a multiple of {wanted}"
+        held = f"the {'record' if in_record else 'file'} has {size:,}"
+        if raw.offset and not in_record:
+            held += " past the offset"
+        fits = "; ".join(dict.fromkeys(self._fits(size, may_move=not in_record)))
+        need = f"the shape {raw.shape} of {dtype_code(raw.dtype)} takes {wanted}"
+        cause = f"{need}, which does not fit: {held}. These would fit: {fits}"
         return FormatError(self.path, cause)
 
     def _fits(self, size: int, may_move: bool) -> Iterator[str]:

@@ -28,13 +28,14 @@ if _typing.TYPE_CHECKING:
         Section as Section,
         Span as Span,
         Table as Table,
+        damage_in as damage_in,
+        span_in as span_in,
     )
     from colmajor.storage._divide import divide as divide, to_dask as to_dask
     from colmajor.storage._elements import (
         dtype_in_words as dtype_in_words,
         leading_elements as leading_elements,
         locate_element as locate_element,
-        search_elements as search_elements,
     )
     from colmajor.storage._flat import (
         LONG_RUN_BYTES as LONG_RUN_BYTES,
@@ -73,13 +74,7 @@ if _typing.TYPE_CHECKING:
         request_for as request_for,
         result_dtype as result_dtype,
     )
-    from colmajor.storage._runs import (
-        file_size as file_size,
-        read_runs as read_runs,
-        reserve as reserve,
-        start_writeback as start_writeback,
-        write_runs as write_runs,
-    )
+    from colmajor.storage._runs import file_size as file_size, reserve as reserve
     from colmajor.storage._selection import (
         Indices as Indices,
         as_index as as_index,
@@ -97,6 +92,7 @@ if _typing.TYPE_CHECKING:
         SourceFile as SourceFile,
         Window as Window,
         by_content as by_content,
+        first_bytes as first_bytes,
         opaque_entry as opaque_entry,
         read_twice as read_twice,
     )
@@ -111,8 +107,8 @@ if _typing.TYPE_CHECKING:
         Permuted as Permuted,
         Plan as Plan,
         Readable as Readable,
-        Target as Target,
         transfer as transfer,
+        writing_threads as writing_threads,
     )
     from colmajor.storage._unpacked import (
         Unpacked as Unpacked,

@@ -1,6 +1,6 @@
 """What there is to say of a flat array, whatever its format."""
 
-import dataclasses
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,16 +43,15 @@ def shifted(description: Description, by: int) -> Description:
 
     def shift(spans: tuple[Span, ...]) -> tuple[Span, ...]:
         return tuple(
-            dataclasses.replace(span, offset=span.offset + by, children=shift(span.children))
-            for span in spans
+            replace(span, offset=span.offset + by, children=shift(span.children)) for span in spans
         )
 
     sections = []
     for section in description.sections:
         if isinstance(section, Fields):
-            section = dataclasses.replace(section, spans=shift(section.spans))
+            section = replace(section, spans=shift(section.spans))
         elif isinstance(section, Elements):
-            moved = [dataclasses.replace(one, offset=one.offset + by) for one in section.elements]
-            section = dataclasses.replace(section, start=section.start + by, elements=(*moved,))
+            moved = [replace(one, offset=one.offset + by) for one in section.elements]
+            section = replace(section, start=section.start + by, elements=(*moved,))
         sections.append(section)
-    return dataclasses.replace(description, sections=tuple(sections))
+    return replace(description, sections=tuple(sections))

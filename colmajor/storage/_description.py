@@ -5,11 +5,14 @@ A description is bounded: whoever leaves something out says so in an `omitted` f
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from colmajor.errors import FormatError, without_file
+from colmajor.storage._source import Source
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,20 @@ class Span:
 
 
 SHOWN_BYTES = 256
+
+
+def span_in(source: Source, start: int, stop: int, name: str, meaning: str) -> Span:
+    """The bytes from `start` to `stop`, as far as a source of known size holds them."""
+    size = source.size or 0
+    start = min(max(start, 0), size)
+    length = max(min(stop, size) - start, 0)
+    return Span(start, length, name, meaning, source.read(start, min(length, SHOWN_BYTES)))
+
+
+def damage_in(source: Source, error: FormatError) -> Span:
+    """A few bytes from the place where things go wrong."""
+    start = error.offset or 0
+    return replace(span_in(source, start, start + 16, "damage", without_file(error)), damaged=True)
 
 
 @dataclass(frozen=True)

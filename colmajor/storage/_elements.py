@@ -51,7 +51,8 @@ def search_elements(
     after = bisect_right(
         range(count), offset, key=lambda n: locate(index_at(n, shape, order)).offset
     )
-    found = locate(index := index_at(after - 1, shape, order))
+    index = index_at(after - 1, shape, order)
+    found = locate(index)
     return index if offset < found.offset + found.length else None
 
 

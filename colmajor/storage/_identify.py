@@ -12,6 +12,11 @@ _PYTORCH = (
     'safetensors of it: safetensors.torch.save_file(torch.load("FILE", weights_only=True), '
     '"model.safetensors")'
 )
+_ZIP_MEMBERS = {
+    "/data.pkl": _PYTORCH,
+    ".npy": "a zip archive of .npy files, a .npz",
+    "model.weights.h5": "a zip archive of a Keras model",
+}
 _OTHER_ZIP = "a zip archive that holds neither .npy files nor a Keras model"
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer to the data, which `git lfs pull` fetches",
@@ -69,11 +74,10 @@ def wrong_format(source: Source, wanted: str) -> FormatError:
 
 
 def _kind_of_zip(names: list[str]) -> str:
-    endings = {"/data.pkl": _PYTORCH, ".npy": "a zip archive of .npy files, a .npz"}
-    endings["model.weights.h5"] = "a zip archive of a Keras model"
-    return next(
-        (what for end, what in endings.items() for n in names if n.endswith(end)), _OTHER_ZIP
-    )
+    for ending, what in _ZIP_MEMBERS.items():
+        if any(name.endswith(ending) for name in names):
+            return what
+    return _OTHER_ZIP
 
 
 def identify(start: bytes) -> str | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from colmajor._text import close_names, counted, printable
+from colmajor._text import clipped, close_names, counted, printable
 from colmajor.errors import FormatError
 
 if TYPE_CHECKING:
@@ -69,8 +69,10 @@ def value_in_words(value: object, data: bytes | None) -> str:
         text = repr(str(value)) if isinstance(value, str) else " ".join(str(value).split())
     except (SystemError, ValueError, OverflowError):  # bytes that are no character, or no date
         text = "?"
-    shown = f", bytes {data[:16].hex(' ')}{' …' * (len(data) > 16)}" if data else ""
-    return f"value {text[:60]}{'…' * (len(text) > 60)}{shown}"
+    words = f"value {clipped(text, 60)}"
+    if data:
+        words += f", bytes {data[:16].hex(' ')}" + (" …" if len(data) > 16 else "")
+    return words
 
 
 class Entry:

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdint.h>
 
-#define MOST_AT_ONCE (1 << 30) /* Windows and macOS refuse a count that an int cannot hold */
-#define CAPPED(count) ((unsigned int)((count) < MOST_AT_ONCE ? (count) : MOST_AT_ONCE))
+#define MAX_AT_ONCE (1 << 30) /* Windows and macOS refuse a count that an int cannot hold */
+#define CAPPED(count) ((unsigned int)((count) < MAX_AT_ONCE ? (count) : MAX_AT_ONCE))
 
 #ifdef _WIN32
 #include <io.h>

@@ -226,6 +226,14 @@ def by_content(test: Callable[[File], bool]) -> Callable[[Path], bool]:
     return recognises
 
 
+def first_bytes(path: Path, count: int) -> bytes:
+    """How a file begins. Of a folder, or of what is not there, nothing."""
+    if not path.is_file():
+        return b""
+    with File.open(path) as file:
+        return file.read(0, count)
+
+
 def read_twice(name: str | Path) -> FormatError:
     return FormatError(name, "a pipe or a device, which cannot be read twice: save it to a file")
 

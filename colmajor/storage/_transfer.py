@@ -22,6 +22,7 @@ from colmajor.memory import (
     fit_block,
     for_each,
     shape_of,
+    thread_count,
 )
 from colmajor.storage._flat import LONG_RUN_BYTES, PIECE_BYTES, Flat, run_length
 from colmajor.storage._unpacked import scratch_file
@@ -30,6 +31,8 @@ _SHORT_RUN_BYTES = 1 << 10  # below this, a read costs more for the call than fo
 _CACHED_BYTES = 2 << 30  # a larger source may well come from the disk, which likes long reads too
 _OBJECT_BYTES = 1024  # a guess at what a string of any length takes
 _MAX_REREADS = 3  # of each chunk of the source; past this, a detour over the disk is sooner
+_WRITING_THREADS = 2  # one rearranges while the other writes; more would only shrink the blocks
+_SHARED_BYTES = 4 << 20  # less than this is not worth a second thread
 
 Advance = Callable[[int], object]  # told of each number of bytes done
 
@@ -136,6 +139,11 @@ def transfer(
         return
     threads = min(threads, block_count(source.shape, sides))
     Plan(blocks(source.shape, sides, target.order), threads).run(source, target, advance)
+
+
+def writing_threads(memory: int, nbytes: int) -> int:
+    """How many threads should write an array, if they can share its source."""
+    return min(thread_count(None), _WRITING_THREADS) if min(memory, nbytes) > _SHARED_BYTES else 1
 
 
 def block_for(source: Layout, target: Layout, memory: int) -> tuple[int, ...]:

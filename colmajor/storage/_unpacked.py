@@ -92,9 +92,8 @@ class Unpacked(Source):
 
     def claims(self, size: int) -> bool:
         if self.compression == "gzip" and self.packed.size:  # it ends with the size's low 32 bits
-            return self.packed.read(max(self.packed.size - 4, 0), 4) == struct.pack(
-                "<I", size % 2**32
-            )
+            tail = self.packed.read(max(self.packed.size - 4, 0), 4)
+            return tail == struct.pack("<I", size % 2**32)
         return super().claims(size)
 
     def max_size(self) -> int | None:

@@ -21,7 +21,6 @@ from colmajor.memory import (
     is_added,
     is_number,
     shape_of,
-    thread_count,
     unequal,
     widened,
 )
@@ -29,11 +28,17 @@ from colmajor.storage._flat import Flat
 from colmajor.storage._model import StoredArray
 from colmajor.storage._runs import reserve
 from colmajor.storage._source import File
-from colmajor.storage._transfer import Advance, Permuted, Plan, Readable, Target, transfer
+from colmajor.storage._transfer import (
+    Advance,
+    Permuted,
+    Plan,
+    Readable,
+    Target,
+    transfer,
+    writing_threads,
+)
 from colmajor.storage._unpacked import scratch_file
 
-_THREADS = 2  # one rearranges while the other writes; more would only make the blocks smaller
-_SHARED_BYTES = 4 << 20  # less than this is not worth a second thread
 _STREAMED_BYTES = 4 << 20
 
 
@@ -44,12 +49,8 @@ class Outgoing:
         self, name: str, stored: StoredArray, axes: Sequence[int] | None, dtype: DType
     ) -> None:
         self.name, self.stored, self.dtype = name, stored, dtype
-        self._turned = Permuted(stored, range(len(stored.shape)) if axes is None else axes)
-        self.shape, self.order, self.grain = (
-            self._turned.shape,
-            self._turned.order,
-            self._turned.grain,
-        )
+        self._turned = turned = Permuted(stored, range(len(stored.shape)) if axes is None else axes)
+        self.shape, self.order, self.grain = turned.shape, turned.order, turned.grain
         self.attributes = stored.attributes()
         names = stored.dimension_names()
         self.dimension_names = tuple(names[axis] for axis in self._turned.axes) if names else ()
@@ -71,10 +72,9 @@ class Outgoing:
             return
         values = self._scratch.array(out.shape, self.stored.dtype, "F" if out.flags.fnc else "C")
         self._turned.read_into(values, box)
+        to_real = values.dtype.kind == "c" and self.dtype.kind != "c"
         with np.errstate(all="ignore"):
-            copy_into(
-                out, values if self.dtype.kind == "c" or values.dtype.kind != "c" else values.real
-            )
+            copy_into(out, values.real if to_real else values)
             lost = _overflows(values, out)
         if lost.any():
             at = np.unravel_index(np.argmax(lost), lost.shape)
@@ -120,8 +120,7 @@ class Job:
         if array.is_checked:  # a block is there in both dtypes, beside what the check takes
             widest = max(array.dtype.itemsize, target.dtype.itemsize)
             memory = memory * widest // (widest + 3 * array.stored.dtype.itemsize + 4)
-        shared = array.stored.is_shareable() and min(memory, array.nbytes) > _SHARED_BYTES
-        threads = min(thread_count(None), _THREADS) if shared else 1
+        threads = writing_threads(memory, array.nbytes) if array.stored.is_shareable() else 1
         transfer(array, target, max(memory, 1), threads, self.advance, self.draft.parent)
 
     def write_flat(self, header: bytes, arrays: Sequence[Outgoing], byte_order: str = "|") -> None:
@@ -131,7 +130,9 @@ class Job:
         with File.open(self.draft, "r+") as file:
             reserve(file.fileno(), start + sum(array.nbytes for array in arrays))
             for array in arrays:
-                dtype = _in_byte_order(array.dtype, byte_order)
+                dtype = array.dtype
+                if not is_added(dtype):
+                    dtype = dtype.newbyteorder(byte_order)  # type: ignore[arg-type]
                 self.move(array, Flat(file, start, array.shape, dtype, self.order))
                 start += array.nbytes
 
@@ -150,15 +151,13 @@ class Job:
             self.move(array, copy)
             yield copy, None
 
-    def stream(self, array: Outgoing, file: IO[bytes], byte_order: str = "|") -> None:
+    def stream(self, array: Outgoing, file: IO[bytes]) -> None:
         """Write the elements to a file that cannot seek."""
         if not array.nbytes:
             return
         items = max(min(self.memory // 2, _STREAMED_BYTES) // array.dtype.itemsize, 1)
         sides = fit_block(array.shape, items, (axes_in(self.order, len(array.shape)), items))
-        target = _Stream(
-            file.write, array.shape, _in_byte_order(array.dtype, byte_order), self.order
-        )
+        target = _Stream(file.write, array.shape, array.dtype, self.order)
         with self.in_order(array) as (source, advance):
             Plan(blocks(array.shape, sides, self.order)).run(source, target, advance)
 
@@ -173,10 +172,6 @@ class Job:
         ]
         named = [array.name for array in self.arrays if any(array.dimension_names)]
         self.dropped += [f"the dimension names of {name!r}" for name in named]
-
-
-def _in_byte_order(dtype: DType, byte_order: str) -> DType:
-    return dtype if is_added(dtype) else dtype.newbyteorder(byte_order)  # type: ignore[arg-type]
 
 
 @dataclass

@@ -80,7 +80,7 @@ class Archive:
             return self.file.size, False
         end = start + tail.rindex(_END_MAGIC)
         zip64 = self.file.read(max(end - _ZIP64_END_BYTES, 0), 4) == _ZIP64_END_MAGIC
-        return end - _ZIP64_END_BYTES * zip64, zip64
+        return (end - _ZIP64_END_BYTES if zip64 else end), zip64
 
     def data_offset(self, member: Member) -> int:
         """Only the local header knows its own length: its extra fields are not the directory's."""
@@ -101,10 +101,8 @@ class Archive:
         if member.encrypted:
             raise FormatError(self.file.name, f"the member {member.name!r} is encrypted")
         if member.method not in _METHODS.values():
-            cause = (
-                f"the member {member.name!r} is packed by {member.method}, which is not supported"
-            )
-            raise FormatError(self.file.name, cause)
+            how = f"packed by {member.method}, which is not supported"
+            raise FormatError(self.file.name, f"the member {member.name!r} is {how}")
         name = f"{self.file.name}, member {member.name!r}"
         packed = Window(self.file, self.data_offset(member), member.packed_size, name)
         return MemberSource(member, packed)
@@ -127,15 +125,12 @@ class Archive:
         start = offset + len(header) + named + extras
         if _SEE_ZIP64 in (size, packed_size):
             size, packed_size = _zip64_sizes(rest[named:])
-        if flags & _SIZES_FOLLOW_DATA or not (packed_size or self._begins_record(start)):
+        if flags & _SIZES_FOLLOW_DATA or not (packed_size or self.file.read(start, 2) == b"PK"):
             size = packed_size = max(self.file.size - start, 0)  # the writer never came back to say
             crc = None
         name = rest[:named].decode("utf-8" if flags & _UTF8 else "cp437", "replace")
         encrypted = bool(flags & _ENCRYPTED)
         return Member(name, _method(method), encrypted, crc, size, packed_size, offset), start
-
-    def _begins_record(self, offset: int) -> bool:
-        return self.file.read(offset, 2) == b"PK"
 
 
 class MemberSource(Source):

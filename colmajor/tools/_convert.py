@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from colmajor._paths import StrPath, as_path
 from colmajor._progress import progress
-from colmajor._text import counted, printable
+from colmajor._text import counted, listed, printable
 from colmajor.memory import (
     DType,
     as_dtype,
@@ -123,9 +123,8 @@ def convert(
         document = stack.enter_context(document_of(source))
         dropped: list[str] = []
         stored, groups = _contents(document, dataset, dropped)
-        arrays = _outgoing(
-            stored, axes, None if dtype is None else as_dtype(dtype), writer, dropped
-        )
+        cast = None if dtype is None else as_dtype(dtype)
+        arrays = _outgoing(stored, axes, cast, writer, dropped)
         _check_arrays(arrays, document, target, kind, writer, dropped)
         if chunks is not None:
             _set_chunks(arrays, chunks)
@@ -138,9 +137,9 @@ def convert(
         try:
             writer.write(job)
         except ValueError as error:  # the writer knows only the draft's name
-            raise (
-                error if type(error) is not ValueError else ValueError(f"{target}: {error}")
-            ) from None
+            if type(error) is not ValueError:
+                raise error from None
+            raise ValueError(f"{target}: {error}") from None
         for array in arrays:
             array.stored.verify()
         if dropped and target.exists() and target.samefile(document.path):
@@ -254,13 +253,10 @@ def _set_chunks(arrays: list[Outgoing], chunks: Sequence[int]) -> None:
 
 def _check_rank(option: str, values: Sequence[int], shapes: list[tuple[int, ...]]) -> None:
     if shapes and len(values) not in map(len, shapes):
-        axes, found = (
-            counted(len(values), "axis", "axes"),
-            _listed([*map(str, dict.fromkeys(shapes))]),
-        )
+        axes = counted(len(values), "axis", "axes")
+        found = _listed([str(shape) for shape in dict.fromkeys(shapes)])
         raise ValueError(f"`{option}` is for {axes}, but no array has that many: {found}")
 
 
-def _listed(things: list[str]) -> str:
-    more = f"; and {len(things) - _MAX_LISTED:,} more" if len(things) > _MAX_LISTED else ""
-    return "; ".join(things[:_MAX_LISTED]) + more
+def _listed(items: list[str]) -> str:
+    return listed(items, _MAX_LISTED, "; ", "; and ")

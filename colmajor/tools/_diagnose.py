@@ -64,12 +64,9 @@ def diagnose(
 
 def _values(subject: Any, name: str | None) -> Any:
     # An open h5py dataset is an array already, also where its file is not on disk.
-    is_array = (
-        hasattr(subject, "__array__")
-        or hasattr(subject, "__dlpack__")
-        or isinstance(subject, list | tuple)
-    )
-    if is_array or (document := open_document(subject)) is None:
+    is_array = hasattr(subject, "__array__") or hasattr(subject, "__dlpack__")
+    document = None if is_array or isinstance(subject, list | tuple) else open_document(subject)
+    if document is None:
         return subject
     with document:
         return loaded(document.array(name))

@@ -91,14 +91,15 @@ def diff(
         paths = a.path if a else as_path(path_a), b.path if b else as_path(path_b)
         names = _names(*paths)
         settings = Settings(tolerance, stack.enter_context(progress(None, "diff")).update)
-        if a and b and not all(isinstance(subject, str | os.PathLike) for subject in subjects):
-            # A `Raw` is more than its file: the same bytes may be two different arrays.
-            return _compare_arrays(a, b, dataset, names, settings)
+        # A `Raw` is more than its file: the same bytes may be two different arrays.
+        adopted = not all(isinstance(subject, str | os.PathLike) for subject in subjects)
+        if a and b and (adopted or (dataset is not None and (a.has_names or b.has_names))):
+            name_a, name_b = pair_of(dataset)
+            open_a, open_b = partial(a.array, name_a), partial(b.array, name_b)
+            return compare_entries(open_a, open_b, names, settings)
         if dataset is not None:
-            if not (a and b and (a.has_names or b.has_names)):
-                both = f"{paths[0]} and {paths[1]}"
-                raise ValueError(f"`dataset` is for files of named arrays, but {both} are not")
-            return _compare_arrays(a, b, dataset, names, settings)
+            both = f"{paths[0]} and {paths[1]}"
+            raise ValueError(f"`dataset` is for files of named arrays, but {both} are not")
         if isinstance(a, RecordStore) and isinstance(b, RecordStore):
             return _with_unread(_compare_records(a, b, names, settings), a, b)
         by_bytes = _compare_files(paths, names, settings)
@@ -120,17 +121,6 @@ def _open(subject: object, stack: ExitStack) -> Document | None:
         return stack.enter_context(document_of(subject))
     except UnknownFormatError:
         return None
-
-
-def _compare_arrays(
-    a: Document,
-    b: Document,
-    dataset: str | tuple[str, str] | None,
-    names: Names,
-    settings: Settings,
-) -> Difference:
-    name_a, name_b = pair_of(dataset)
-    return compare_entries(partial(a.array, name_a), partial(b.array, name_b), names, settings)
 
 
 def _names(a: Path, b: Path) -> Names:

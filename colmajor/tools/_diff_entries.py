@@ -33,26 +33,20 @@ def compare_entries(
         a, b = open_a(), open_b()
         found = Difference((a.label, b.label), identical=False, fields=_unlike_fields(a, b))
         if getattr(a, "target", None) != getattr(b, "target", None):
-            return _compare_targets(a, b, found, settings)
+            # The name leads to two places, which are not compared with each other elsewhere.
+            found = replace(found, fields=found.fields or {"link": (_link(a), _link(b))})
+            a, b = (entry.follow() if isinstance(entry, Link) else entry for entry in (a, b))
     except UnreadableError as error:
         return Difference(names, identical=False, not_compared=(str(error),))
     if isinstance(a, StoredArray) and isinstance(b, StoredArray):
         return _compare_arrays(a, b, found, settings)
     if isinstance(a, StoredArray) or isinstance(b, StoredArray):
         return replace(found, values_equal=False)
-    return replace(found, identical=not found.fields)
+    return replace(found, identical=not found.fields)  # a group's members are paired in their turn
 
 
-def _compare_targets(a: Entry, b: Entry, found: Difference, settings: Settings) -> Difference:
-    """One name leads to different places, which are not compared with each other elsewhere."""
-    places = [f"a link to {x.target!r}" if isinstance(x, Link) else "no link" for x in (a, b)]
-    found = found if found.fields else replace(found, fields={"link": (places[0], places[1])})
-    a, b = (entry.follow() if isinstance(entry, Link) else entry for entry in (a, b))
-    if isinstance(a, StoredArray) and isinstance(b, StoredArray):
-        return _compare_arrays(a, b, found, settings)
-    if isinstance(a, StoredArray) or isinstance(b, StoredArray):
-        return replace(found, values_equal=False)
-    return found  # the members of two groups are paired in their turn
+def _link(entry: Entry) -> str:
+    return f"a link to {entry.target!r}" if isinstance(entry, Link) else "no link"
 
 
 def _unlike_fields(a: Entry, b: Entry) -> dict[str, tuple[str, str]]:
@@ -169,10 +163,6 @@ def _explained(a: StoredArray, b: StoredArray, found: Difference, settings: Sett
         return noted(found, f"no other layout mistake was looked for, as {diagnosis}: try diagnose")
     if not diagnosis.cure:
         return noted(found, "no layout mistake explains it")
-    lines = str(diagnosis).splitlines()
-    notes = (
-        *found.notes,
-        f"a layout mistake explains it, where got is {a.label}:",
-        *(f"  {x}" for x in lines),
-    )
-    return replace(found, cure=diagnosis.cure, notes=notes)
+    heading = f"a layout mistake explains it, where got is {a.label}:"
+    lines = [f"  {line}" for line in str(diagnosis).splitlines()]
+    return replace(found, cure=diagnosis.cure, notes=(*found.notes, heading, *lines))

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from colmajor._text import counted, printable
+from colmajor._text import fitted, more, printable
 
 _MAX_LINES = 20  # of fields, and of members
 _MAX_CHARACTERS = 120  # of one field's value
@@ -104,8 +104,8 @@ def _where(difference: Difference) -> str:
 
 
 def _details(difference: Difference) -> Iterator[str]:
-    for name, values in itertools.islice(difference.fields.items(), _MAX_LINES):
-        yield f"  {name}: {' against '.join(map(_clipped, values))}"
+    for name, (one, other) in itertools.islice(difference.fields.items(), _MAX_LINES):
+        yield f"  {name}: {fitted(one, _MAX_CHARACTERS)} against {fitted(other, _MAX_CHARACTERS)}"
     yield from _more(len(difference.fields), "field")
     # Between two formats every member differs, which must not hide the few whose values do.
     for name, member in sorted(difference.members.items(), key=_urgency)[:_MAX_LINES]:
@@ -128,11 +128,7 @@ def _urgency(named: tuple[str, Difference]) -> tuple[bool, bool]:
 
 def _more(count: int, noun: str) -> Iterator[str]:
     if count > _MAX_LINES:
-        yield f"  and {counted(count - _MAX_LINES, f'more {noun}')}"
-
-
-def _clipped(text: str) -> str:
-    return text if len(text) <= _MAX_CHARACTERS else text[: _MAX_CHARACTERS - 3] + "..."
+        yield f"  and {more(count - _MAX_LINES, noun)}"
 
 
 def difference_json(difference: Difference) -> dict[str, object]:

@@ -88,7 +88,8 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
 
 def _locate_stored(document: Document, array: StoredArray, index: Index) -> Location:
     found = array.locate(index)
-    rank = np.size(index)  # type: ignore[arg-type]  # an HDF5 element may be an array itself, which adds axes
+    # An HDF5 element may be an array itself, which adds axes.
+    rank = np.size(index)  # type: ignore[arg-type]
     outer, inner = checked_index(index, array.shape[:rank]), array.shape[rank:]
     box = (*(slice(at, at + 1) for at in outer), *(slice(0, length) for length in inner))
     try:
@@ -188,18 +189,21 @@ def element_at(source: Any, offset: int) -> Place:
             raise ValueError(f"{document.path}: a folder or a database has no offsets of its own")
         neighbours, skipped = [], 0
         for name, array in _arrays(document):
+            if array is None:
+                skipped += 1
+                continue
             try:
-                if array and (found := array.index_at(offset)):
+                if found := array.index_at(offset):
                     return _element(document, name, array, offset, *found)
-                neighbours += _neighbour(name, array, offset) if array else []
-                skipped += array is None
+                neighbours += _neighbour(name, array, offset)
             except FormatError:
                 skipped += 1
         # A description is abridged, so the nearest arrays are asked for their own headers.
         for name in (None, *(name for _, name in sorted(neighbours)[:2])):
             if span := _span_at(_spans(document.describe(name)), offset):
                 return Place(span.offset, span.length, span.meaning, name, field=span.name)
-        if not 0 <= offset < (size := document.path.stat().st_size):
+        size = document.path.stat().st_size
+        if not 0 <= offset < size:
             raise ValueError(f"{document.path} has {size:,} bytes, so none at offset {offset:,}")
     doubt = f", or data of the {skipped:,} that could not be searched" if skipped else ""
     return Place(offset, 1, f"the file's own bookkeeping, or unused{doubt}")

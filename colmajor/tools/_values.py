@@ -49,7 +49,6 @@ class Findings:
     unequal_count: int = 0  # beyond the tolerance, as is the first
     first_index: tuple[int, ...] | None = None
     first_values: tuple[str, str] = ("", "")
-    is_exact: bool = True
     max_error: float | None = None
     max_error_index: tuple[int, ...] | None = None
 
@@ -90,10 +89,8 @@ def is_transpose(a: StoredArray, b: StoredArray, tolerance: Tolerance) -> bool:
     """Is `b` equal to `a.T`? When it is not, a corner or the first block usually tells."""
     if len(a.shape) < 2 or a.shape != b.shape[::-1]:
         return False
-    comparison, turned = (
-        _Comparison(a, tolerance, until_unequal=True),
-        Permuted(b, reversed(range(len(b.shape)))),
-    )
+    comparison = _Comparison(a, tolerance, until_unequal=True)
+    turned = Permuted(b, reversed(range(len(b.shape))))
     corner = tuple(
         slice(0, min(length, _CORNER_SIDE if axis in (0, len(a.shape) - 1) else 1))
         for axis, length in enumerate(a.shape)
@@ -133,12 +130,8 @@ class _Comparison:
         except TypeError as error:
             raise UnreadableError("the values", str(error)) from None
         if wrong.any():
-            self._note(
-                box,
-                left,
-                right,
-                self._tolerance.exceeded(left, right) if self._tolerance else wrong,
-            )
+            beyond = self._tolerance.exceeded(left, right) if self._tolerance else wrong
+            self._note(box, left, right, beyond)
 
     def _note(self, box: Block, left: Array, right: Array, wrong: Array) -> None:
         def in_array(index: tuple[Any, ...]) -> tuple[int, ...]:
@@ -149,14 +142,11 @@ class _Comparison:
             if count:
                 raise _Unequal
             return
-        found.is_exact = False
         found.unequal_count += count
         at = np.unravel_index(np.argmax(wrong), wrong.shape)
         if count and (found.first_index is None or in_array(at) < found.first_index):
-            found.first_index, found.first_values = (
-                in_array(at),
-                (element_text(left, at), element_text(right, at)),
-            )
+            found.first_index = in_array(at)
+            found.first_values = element_text(left, at), element_text(right, at)
         largest = largest_error(left, right)
         if largest and (found.max_error is None or largest[0] > found.max_error):
             found.max_error, found.max_error_index = largest[0], in_array(largest[1])

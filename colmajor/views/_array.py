@@ -40,14 +40,13 @@ def _owner(array: NDArray[Any]) -> _Owner:
         holder = base
         if isinstance(base, np.ndarray):
             last = base
-    low, high = byte_bounds(last)
-    return _Owner(holder, last, range(low - _address(array), high - _address(array)))
+    return _Owner(holder, last, _reach(last, array))
 
 
-def _reach(array: NDArray[Any]) -> range:
-    """The offsets from an array's lowest byte to its highest."""
+def _reach(array: NDArray[Any], origin: NDArray[Any]) -> range:
+    """From an array's lowest byte to its highest, in offsets from the first element of `origin`."""
     low, high = byte_bounds(array)
-    return range(low - _address(array), high - _address(array))
+    return range(low - _address(origin), high - _address(origin))
 
 
 def _slot(array: NDArray[Any], offset: int, indices: list[Index], owner: _Owner) -> Slot:
@@ -134,7 +133,7 @@ def _remarks(array: NDArray[Any], layout: Layout) -> list[str]:
         elif array.strides[axis] == 0 and array.itemsize:
             remarks.append(f"Axis {axis} has stride 0: its elements share their bytes.")
     distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides) or ...]
-    if distinct.nbytes > len(_reach(array)):
+    if distinct.nbytes > len(_reach(array, array)):
         remarks.append("Elements overlap: some bytes belong to more than one.")
     slowest_first = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
     if not array.flags.forc and array.transpose(slowest_first).flags.c_contiguous:
@@ -181,24 +180,32 @@ def array_view(given: NDArray[Any]) -> View:
     # Subclasses index in their own ways: a matrix keeps two axes, a masked array hides values.
     array = np.ndarray.view(given, np.ndarray)
     owner = _owner(given)
-    reach = _reach(array)
+    reach = _reach(array, array)
     strays = array.size and (reach.start < owner.extent.start or reach.stop > owner.extent.stop)
     stack = _is_stack(array) and not strays
     picture = array[0] if stack else array
     image = _is_image(picture) and not strays
     # A picture's corners are usually blank, so show its middle.
-    middle = (0,) * stack + tuple(length // 2 for length in picture.shape)
-    layout = _layout(array, owner, middle if image else None)
+    middle = tuple(length // 2 for length in picture.shape)
+    around = (0, *middle) if stack else middle
+    layout = _layout(array, owner, around if image else None)
 
     title = f"{dtype_text(array.dtype)} array, shape {array.shape}, strides {array.strides}"
     size = f"{counted(array.size, 'element')} of {byte_size(array.itemsize)}"
     flags = [_order(array), _ownership(given, owner)]
-    flags += ["read-only"] * (not given.flags.writeable) + ["unaligned"] * (not array.flags.aligned)
+    if not given.flags.writeable:
+        flags.append("read-only")
+    if not array.flags.aligned:
+        flags.append("unaligned")
     rule = f"{size}; {_formula(array.strides)}" if array.ndim and array.size else size
-    remarks = _remarks(array, layout) + ["The picture is [0], the first of the stack."] * stack
+    remarks = _remarks(array, layout)
+    if stack:
+        remarks.append("The picture is [0], the first of the stack.")
     danger = "The strides reach outside the owner's memory. Elements there are shown as ?."
 
-    lines = [title, "; ".join(flags), rule, *[f"✗ {danger}"] * bool(strays)]
+    lines = [title, "; ".join(flags), rule]
+    if strays:
+        lines.append(f"✗ {danger}")
     for block in (image_text(picture) if image else [], layout_text(layout, plain.PLAIN), remarks):
         lines += ["", *block] if block else []
     chip = f"background:{markup.GREY};padding:0 7px;border-radius:9px"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from colmajor.views import _markup as markup, _plain as plain
+from colmajor.views import _markup as markup
 
 Position = tuple[int, int]
 
@@ -49,7 +49,7 @@ class Board:
 
 def board_text(board: Board) -> list[str]:
     """Dots for empty squares, and colons for those in shaded blocks."""
-    texts = {at: "*" * mark.starred + mark.text for at, mark in board.marks.items()}
+    texts = {at: f"*{m.text}" if m.starred else m.text for at, m in board.marks.items()}
     width = max(map(len, texts.values()), default=1)
     height, breadth = board.blocks or (board.rows, board.columns)
     margin = len(board.label(board.rows - 1))
@@ -64,7 +64,7 @@ def board_text(board: Board) -> list[str]:
         if row and row % height == 0 and board.length is None:
             rule = "-".join("+" if square == "|" else "-" * width for square in squares)
             lines.append(" " * (margin + 2) + rule)
-        label = plain.pad(board.label(row), margin, right=True) + "  " * bool(margin)
+        label = f"{board.label(row):>{margin}}  " if margin else ""
         lines.append(label + " ".join(squares))
     return lines
 

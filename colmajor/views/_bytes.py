@@ -52,10 +52,6 @@ def _items(array: np.ndarray[Any, Any], hexadecimal: bool) -> list[_Item]:
     return items
 
 
-def _bits(byte: int) -> str:
-    return f"{byte:08b}"
-
-
 def show_bytes(
     data: Any, *, bits: bool = False, hexadecimal: bool = False, title: str = ""
 ) -> View:
@@ -106,7 +102,7 @@ def show_bytes(
         notes.append(f"{counted(left_out, 'more byte')} not shown.")
     if not total:
         items, notes = [], ["No bytes."]
-    labels = [kind, "bytes", *["bits"] * bits, "offset"]
+    labels = [kind, "bytes", "bits", "offset"] if bits else [kind, "bytes", "offset"]
     html = markup.heading(title) + (_html(items, labels, bits) if items else "")
     text = plain.titled(title, (_text(items, labels, bits) if items else []) + notes)
     return View(text, markup.frame(html + markup.note(" ".join(notes))))
@@ -116,7 +112,9 @@ def _text(items: list[_Item], labels: list[str], bits: bool) -> list[str]:
     width = 8 if bits else len(str(items[-1].offset + len(items[-1].data) - 1).zfill(2))
     blocks = []
     for item in items:
-        rows = [[f"{byte:02x}" for byte in item.data], *[list(map(_bits, item.data))] * bits]
+        rows = [[f"{byte:02x}" for byte in item.data]]
+        if bits:
+            rows.append([f"{byte:08b}" for byte in item.data])
         rows.append([str(item.offset + n) for n in range(len(item.data))])
         blocks.append([item.label, *(" ".join(c.ljust(width) for c in row) for row in rows)])
     return plain.banded(labels, blocks, gap=2)
@@ -131,7 +129,7 @@ def _html(items: list[_Item], labels: list[str], bits: bool) -> str:
         cells = [markup.div(markup.escape(item.label), span)]
         for byte, hue in zip(item.data, item.hues, strict=True):
             cells.append(markup.div(f"{byte:02x}", f"background:{markup.tint(hue)}"))
-        cells += [markup.div(_bits(byte)) for byte in item.data if bits]
+        cells += [markup.div(f"{byte:08b}") for byte in item.data if bits]
         cells += [f"<small>{item.offset + n}</small>" for n in range(size)]
         tracks = f"repeat({size},minmax({width}px,auto))"
         style = f"display:grid;grid-template-columns:{tracks};grid-auto-rows:24px;gap:0 2px"

@@ -15,6 +15,7 @@ from colmajor.views._plain import shorten
 _TITLES = ("Yours", "Expected")
 _SHOWN_BYTES = 48
 _BYTES_PER_LINE = 8
+_WRONG = f"background:{markup.RED};outline:1px dashed #e33"
 
 
 def got_and_expected(got: object, expected: object) -> str:
@@ -88,19 +89,16 @@ def _bytes(got: bytes, expected: bytes) -> tuple[list[str], str]:
     first = next((at for at in range(shared) if got[at] != expected[at]), shared)
     start = 0 if got == expected else max(0, first // _BYTES_PER_LINE - 2) * _BYTES_PER_LINE
     panels = []
-    for data, other in ((got, expected), (expected, expected)):
+    for data in (got, expected):
         lines = []
         for line in range(start, min(len(data), start + _SHOWN_BYTES), _BYTES_PER_LINE):
-            pairs = [
-                f"{byte:02x}"
-                if other[at : at + 1] == bytes([byte])
-                else markup.tag(
-                    "b", f"{byte:02x}", f"background:{markup.RED};outline:1px dashed #e33"
-                )
-                for at, byte in enumerate(data[line : line + _BYTES_PER_LINE], line)
-            ]
+            pairs = []
+            for at, byte in enumerate(data[line : line + _BYTES_PER_LINE], line):
+                is_right = expected[at : at + 1] == bytes([byte])
+                pairs.append(f"{byte:02x}" if is_right else markup.tag("b", f"{byte:02x}", _WRONG))
             lines.append(f"{markup.tag('span', f'{line:4}', markup.FAINT)}  {' '.join(pairs)}")
-        lines += ["   ⋮"] * (len(data) > start + _SHOWN_BYTES)
+        if len(data) > start + _SHOWN_BYTES:
+            lines.append("   ⋮")
         listing = markup.div("\n".join(lines), f"{markup.MONO};white-space:pre")
         panels.append(markup.note(counted(len(data), "byte")) + listing)
     same = got == expected

@@ -139,21 +139,17 @@ def explore_chunks(shape: tuple[int, int] = (12, 16)) -> Any:
     def draw(values: Mapping[str, int]) -> View:
         start = _pair(values, "start")
         # Like a slice, the block stops at the edge.
-        count = [
-            min(n, end - at) for n, at, end in zip(_pair(values, "count"), start, size, strict=True)
-        ]
+        sides = zip(_pair(values, "count"), start, size, strict=True)
+        count = [min(n, end - at) for n, at, end in sides]
         return show_hyperslab(size, start, count, chunks=_pair(values, "chunks"))
 
-    sliders = {}
-    for axis, length in enumerate(size):
-        sliders[f"chunks[{axis}]"] = (min(4, length), 1, length, 1)
-    for axis, length in enumerate(size):
-        sliders[f"start[{axis}]"] = (
-            length // 2 - 1 if axis and length > 1 else 0,
-            0,
-            length - 1,
-            1,
-        )
-    for axis, length in enumerate(size):
-        sliders[f"count[{axis}]"] = (1 if axis else length, 1, length, 1)
+    rows, columns = size
+    sliders = {
+        "chunks[0]": (min(4, rows), 1, rows, 1),
+        "chunks[1]": (min(4, columns), 1, columns, 1),
+        "start[0]": (0, 0, rows - 1, 1),
+        "start[1]": (max(columns // 2 - 1, 0), 0, columns - 1, 1),
+        "count[0]": (rows, 1, rows, 1),
+        "count[1]": (1, 1, columns, 1),
+    }
     return _explorer("Chunks", sliders, draw)

@@ -114,7 +114,7 @@ def fields_html(fields: Fields) -> str:
             str(span.offset),
             str(span.length),
             markup.tag("nobr", (tables.twig_html(prefix) if prefix else "") + chip),
-            *[tables.twig_html(_first_bytes(span))] * has_bytes,
+            *([tables.twig_html(_first_bytes(span))] if has_bytes else []),
             f"<b>✗ {meaning}</b>" if span.damaged else meaning,
         ]
         body.append(tables.row_html(cells, {0, 1}, link=link))
@@ -203,7 +203,7 @@ def _hex_line(
             paint, name = _paint(rows[link]), plain.shorten(rows[link].span.name, 60)
             text = markup.tag("span", text, paint, link=link, title=name)
             characters = markup.tag("span", markup.escape(as_ascii(data)), paint, link=link)
-        digits.append(" " * (run[0] == middle) + text)
+        digits.append(f" {text}" if run[0] == middle else text)
         letters.append(characters)
     address = markup.tag("span", f"{start:08x}", markup.FAINT)
     html = f"{address}  {' '.join(digits)}  |{''.join(letters)}|"

@@ -45,7 +45,7 @@ def _float_text(value: float) -> str:
     if len(repr(value)) <= 7:
         return repr(value)
     text = f"{value:.1f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
-    return text + ".0" * text.lstrip("-").isdigit()
+    return f"{text}.0" if text.lstrip("-").isdigit() else text
 
 
 def _spelt(value: Any) -> str:
@@ -126,11 +126,8 @@ def _planes(shape: Sequence[int], cells: Mapping[Index, Cell]) -> Iterator[_Plan
     dots: list[Cell | str] = ["" if column is None else "⋮" for column in columns]
     for plane in sorted({index[:-2] for index in cells}):
         caption = index_text([*plane, ":", ":"]) if plane else ""
-        yield (
-            caption,
-            labels,
-            [("", dots) if i is None else (str(i), line((*plane, i))) for i in rows],
-        )
+        body = [("", dots) if i is None else (str(i), line((*plane, i))) for i in rows]
+        yield caption, labels, body
 
 
 def grid_text(shape: Sequence[int], cells: Mapping[Index, Cell], pen: plain.Pen) -> list[str]:
@@ -139,7 +136,7 @@ def grid_text(shape: Sequence[int], cells: Mapping[Index, Cell], pen: plain.Pen)
     def text(cell: Cell | str) -> str:
         if isinstance(cell, str):
             return cell
-        shown = "*" * cell.wrong + cell.text
+        shown = f"*{cell.text}" if cell.wrong else cell.text
         return shown if cell.hue is None else pen.hue(shown, cell.hue)
 
     blocks = []
@@ -147,8 +144,9 @@ def grid_text(shape: Sequence[int], cells: Mapping[Index, Cell], pen: plain.Pen)
         table = [["", *(pen.faint(f"[{label}]" if label else "") for label in labels)]]
         table += [[pen.faint(f"[{i}]" if i else ""), *map(text, row)] for i, row in rows]
         if len(shape) < 2:
-            table = [row[1:] for row in table[not shape :]]
-        blocks.append([caption] * bool(caption) + plain.aligned(table, right=range(99)))
+            table = [row[1:] for row in (table if shape else table[1:])]
+        lines = plain.aligned(table, right=range(99))
+        blocks.append([caption, *lines] if caption else lines)
     return plain.abreast(blocks)
 
 
@@ -171,12 +169,16 @@ def grid_html(shape: Sequence[int], cells: Mapping[Index, Cell]) -> str:
     width = max(32, round(longest * 13 * markup.CHARACTER_EM) + 12)
     blocks = []
     for caption, labels, rows in _planes(shape, cells):
-        edge = len(shape) > 1
-        parts = ["<i></i>"] * edge + [f"<small>{label}</small>" for label in labels if shape]
+        parts = [f"<small>{label}</small>" for label in labels if shape]
+        tracks = f"repeat({len(labels)},{width}px)"
+        if has_rows := len(shape) > 1:  # their numbers take a column
+            parts, tracks = ["<i></i>", *parts], f"auto {tracks}"
         for label, row in rows:
-            parts += [f"<small>{label}&nbsp;</small>"] * edge + [_cell_html(cell) for cell in row]
+            if has_rows:
+                parts.append(f"<small>{label}&nbsp;</small>")
+            parts += map(_cell_html, row)
         style = (
-            f"display:grid;grid-template-columns:{'auto ' * edge}repeat({len(labels)},{width}px);"
+            f"display:grid;grid-template-columns:{tracks};"
             "gap:2px;text-align:center;line-height:26px;white-space:pre"
         )
         label = markup.div(caption, "text-align:center") if caption else ""

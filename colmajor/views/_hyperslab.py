@@ -21,14 +21,14 @@ _BAR_PIECES = 100
 _KEYS = ("shape", "start", "count", "stride", "block")
 
 
-def lengths(name: str, given: Lengths, rank: int | None = None, least: int = 1) -> tuple[int, ...]:
+def lengths(name: str, given: Lengths, rank: int | None = None, low: int = 1) -> tuple[int, ...]:
     """Whole numbers, one for each axis. A single number serves for every axis."""
     one: Any = given
     values = tuple(map(operator.index, one if hasattr(one, "__len__") else [one] * (rank or 1)))
     if rank is not None and len(values) != rank:
         raise ValueError(f"{name} needs {counted(rank, 'number')}, one for each axis, not {values}")
-    if any(value < least for value in values):
-        raise ValueError(f"{name} must be at least {least} on every axis, but is {values}")
+    if any(value < low for value in values):
+        raise ValueError(f"{name} must be at least {low} on every axis, but is {values}")
     return values
 
 
@@ -87,9 +87,8 @@ def _board(slab: _Slab, chunks: tuple[int, ...] | None, *, numbered: bool, linke
         # A line holds whole chunks, so that one ruling serves every line.
         line = _LINE if chunks is None else chunks[0] * max(1, _LINE // chunks[0])
         line = min(line, slab.shape[0], MAX_COLUMNS)
-        length = min(
-            slab.shape[0], MAX_ROWS * line if chunks is None or chunks[0] <= line else line
-        )
+        lines = MAX_ROWS if chunks is None or chunks[0] <= line else 1
+        length = min(slab.shape[0], lines * line)
         marks = {divmod(at, line): mark(n) for n, at in enumerate(slab.axes[0]) if at < length}
         blocks = None if chunks is None else (1, chunks[0])
         touched = {(row, column // blocks[1]) for row, column in marks} if blocks else set()
@@ -103,15 +102,12 @@ def _board(slab: _Slab, chunks: tuple[int, ...] | None, *, numbered: bool, linke
     }
     if chunks is None:
         return Board(rows, columns, marks)
-    visible = (
-        [n for n in numbers if n * chunk < limit]
-        for numbers, chunk, limit in zip(
-            _touched(slab, chunks), chunks, (rows, columns), strict=True
-        )
+    (height, width), (touched_rows, touched_columns) = chunks, _touched(slab, chunks)
+    shaded = product(
+        [n for n in touched_rows if n * height < rows],
+        [n for n in touched_columns if n * width < columns],
     )
-    return Board(
-        rows, columns, marks, (chunks[0], chunks[1]), {(i, j) for i, j in product(*visible)}
-    )
+    return Board(rows, columns, marks, (height, width), set(shaded))
 
 
 def _touched(slab: _Slab, chunks: tuple[int, ...]) -> list[list[int]]:
@@ -136,8 +132,10 @@ def _count_runs(slab: _Slab) -> int:
     if len(slab.shape) == 1 or not slab.size:
         return len(across) if slab.size else 0
     down = slab.axes[0]
-    wraps = across[0].start == 0 and across[-1].stop == slab.shape[1]
-    return len(down) * len(across) - wraps * (len(down) - len(_runs(down)))
+    runs = len(down) * len(across)
+    if across[0].start == 0 and across[-1].stop == slab.shape[1]:  # a row runs on into the next
+        runs -= len(down) - len(_runs(down))
+    return runs
 
 
 def _cost(slab: _Slab, chunks: tuple[int, ...] | None, itemsize: int) -> str:
@@ -174,7 +172,8 @@ def _file_bar(slab: _Slab, chunks: tuple[int, ...] | None, width: int) -> str:
     )
     style = f"position:relative;height:12px;width:{width}px;outline:1px solid #888"
     label = "the bytes in the file"
-    label += ", chunk after chunk" if chunks else ", row after row" * (len(shape) > 1)
+    if chunks or len(shape) > 1:
+        label += ", chunk after chunk" if chunks else ", row after row"
     return markup.div(markup.div(pieces, style) + markup.note(label), "margin:10px 0 0 24px")
 
 

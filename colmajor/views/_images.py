@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from colmajor._text import counted
+from colmajor._text import counted, more
 from colmajor.memory import from_tensor, widened
 from colmajor.storage import Images
 from colmajor.views import _markup as markup, _plain as plain
@@ -59,7 +59,7 @@ def show_images(
         raise ValueError(f"{counted(len(given), 'image')}, but {counted(len(labels), 'caption')}")
     shown = tuple(as_pixels(image) for image in given[:MAX_IMAGES])
     left_out = len(given) - len(shown)
-    omitted = f"{counted(left_out, 'more image')} not shown" if left_out else ""
+    omitted = f"{more(left_out, 'image')} not shown" if left_out else ""
     sheet = Images(title, shown, tuple(labels[: len(shown)]), omitted)
     text = plain.titled(title, [*images_text(sheet), *filter(None, [omitted])])
     html = markup.heading(title) + images_html(sheet) + markup.note(omitted)
@@ -147,10 +147,10 @@ def image_text(pixels: NDArray[np.uint8]) -> list[str]:
 def images_text(sheet: Images) -> list[str]:
     """The first images of a sheet in characters, and the captions of the others."""
     captions = _captions(sheet)
-    blocks = [
-        [plain.shorten(caption, _TEXT_COLUMNS)] * any(captions) + image_text(pixels)
-        for pixels, caption in zip(sheet.images[:_TEXT_IMAGES], captions, strict=False)
-    ]
+    blocks = [image_text(pixels) for pixels in sheet.images[:_TEXT_IMAGES]]
+    if any(captions):
+        for block, caption in zip(blocks, captions, strict=False):
+            block.insert(0, plain.shorten(caption, _TEXT_COLUMNS))
     lines = plain.abreast(blocks)
     if others := captions[_TEXT_IMAGES:]:
         names = ": " + ", ".join(others) if any(others) else ""

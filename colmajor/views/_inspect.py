@@ -79,9 +79,8 @@ def _layout_of(array: Any) -> Description:
     if array.chunks:  # Dask lists every chunk's length along each axis
         facts["chunks"] = str(tuple(np.max(side).item() for side in array.chunks))
     facts["values"] = "not loaded: to see some, inspect `np.asarray` of a slice"
-    return Description(
-        f"{kind.__module__.partition('.')[0]}.{kind.__name__}", "a lazy array", facts
-    )
+    library = kind.__module__.partition(".")[0]
+    return Description(f"{library}.{kind.__name__}", "a lazy array", facts)
 
 
 def _as_array(subject: Any) -> np.ndarray[Any, Any]:

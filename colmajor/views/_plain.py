@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
-from colmajor._text import printable
+from colmajor._text import fitted, printable
 
 LINE_WIDTH = 100  # fixed, so that a notebook's saved text does not depend on a window
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -39,8 +39,7 @@ PLAIN = Pen()
 
 def shorten(text: str, limit: int) -> str:
     """Printable text of at most `limit` characters."""
-    text = printable(text[: limit + 1])
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return fitted(printable(text[: limit + 1]), limit, "…")
 
 
 def width(text: str) -> int:

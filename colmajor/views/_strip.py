@@ -1,6 +1,7 @@
 """An array as it lies: a strip of slots in the order of their offsets, linked to its grid."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 
@@ -48,10 +49,8 @@ def layout_of(section: Elements) -> Layout:
     for element in sorted(section.elements[:_MAX_ELEMENTS], key=lambda element: element.offset):
         text = "?"
         if len(element.data) == dtype.itemsize > 0 and not dtype.hasobject:
-            try:
+            with suppress(ValueError, SystemError):  # text that holds no Unicode
                 text = value_text(np.frombuffer(element.data, dtype)[0])
-            except (ValueError, SystemError):  # text that holds no Unicode
-                text = "?"
         slots.append(Slot(element.offset - section.start, text, element.data, (element.index,)))
     return Layout(section.shape, dtype.itemsize, slots, section.start, section.unpacked)
 
@@ -118,7 +117,8 @@ def _offsets(layout: Layout, slot: Slot) -> list[str]:
 def _strip_text(layout: Layout, pen: plain.Pen) -> list[str]:
     hues, labels = _hues(layout), _labels(layout)
     # In text the bytes are worth their width only where they are the point: in a file.
-    depth = max(len(_hex_lines(slot)) for slot in layout.slots) * (layout.file_start is not None)
+    in_file = layout.file_start is not None
+    depth = max(len(_hex_lines(slot)) for slot in layout.slots) if in_file else 0
     labels += ["bytes", "", "", ""][:depth]
     columns = []
     for item in _with_gaps(layout):
@@ -166,7 +166,9 @@ def _strip_html(layout: Layout) -> str:
         f"width:{len(slots) * (width + 2)}px;min-width:0;text-align:center;"
         f"word-spacing:-2px;{markup.MONO}"
     )
-    labels = _labels(layout) + ["bytes"] * any(slot.data for slot in layout.slots)
+    labels = _labels(layout)
+    if any(slot.data for slot in layout.slots):
+        labels.append("bytes")
     margin = markup.div("\n".join(labels), f"{markup.FAINT};text-align:right")
     return markup.div(
         margin + markup.div("".join(slots), style),
@@ -177,7 +179,7 @@ def _strip_html(layout: Layout) -> str:
 def _place(layout: Layout) -> str:
     if layout.file_start is None:
         return "As it lies in memory"
-    return "As it lies in the file" + ", once unpacked" * layout.unpacked
+    return "As it lies in the file" + (", once unpacked" if layout.unpacked else "")
 
 
 def _caption(text: str) -> str:

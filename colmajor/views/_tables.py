@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from colmajor._text import byte_size, counted
+from colmajor._text import byte_size, more
 from colmajor.storage import Table
 from colmajor.views import _markup as markup, _plain as plain
 from colmajor.views._view import View
@@ -119,7 +119,7 @@ def branches(depths: Sequence[int]) -> list[str]:
 
 def beyond_limit(count: int, noun: str) -> list[str]:
     """A line that owns up to the rows past MAX_ROWS, if there are any."""
-    return [f"{counted(count - MAX_ROWS, 'more ' + noun)} not shown"] if count > MAX_ROWS else []
+    return [f"{more(count - MAX_ROWS, noun)} not shown"] if count > MAX_ROWS else []
 
 
 def _cells(table: Table) -> tuple[list[list[str]], set[int]]:
@@ -136,9 +136,9 @@ def _cells(table: Table) -> tuple[list[list[str]], set[int]]:
 def table_text(table: Table, pen: plain.Pen) -> list[str]:
     """A table in columns of text."""
     rows, numeric = _cells(table)
-    head = [[pen.faint(plain.shorten(name, MAX_CELL)) for name in table.columns]]
-    lines = plain.aligned(head * bool(table.columns) + rows, right=numeric)
-    return lines + beyond_limit(len(table.rows), "row")
+    if table.columns:
+        rows.insert(0, [pen.faint(plain.shorten(name, MAX_CELL)) for name in table.columns])
+    return plain.aligned(rows, right=numeric) + beyond_limit(len(table.rows), "row")
 
 
 def _look(right: bool) -> str:
@@ -208,10 +208,10 @@ def _bars(values: Mapping[str, float], unit: str) -> list[tuple[str, str, float]
 
 def bars_text(values: Mapping[str, float], unit: str, pen: plain.Pen) -> list[str]:
     """Bars of block characters."""
-    rows = [
-        (label, amount, pen.hue("█" * round(share * _BAR_CHARACTERS) or "▏" * (share > 0), 0))
-        for label, amount, share in _bars(values, unit)
-    ]
+    rows = []
+    for label, amount, share in _bars(values, unit):
+        bar = "█" * round(share * _BAR_CHARACTERS) or ("▏" if share else "")
+        rows.append((label, amount, pen.hue(bar, 0)))
     return plain.aligned(rows, right={1}) + beyond_limit(len(values), "bar")
 
 

@@ -12,7 +12,7 @@ import ipywidgets
 from colmajor.views import _markup as markup
 from colmajor.views._view import View
 
-Slider = tuple[int, int, int, int]  # first value, least, most, step
+Slider = tuple[int, int, int, int]  # first value, minimum, maximum, step
 
 
 class Explorer(ipywidgets.VBox):  # type: ignore[misc]
@@ -24,8 +24,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._sentence = f"{name} explorer: run this cell in JupyterLab to move its sliders."
         self._draw = draw
         self._sliders = {
-            label: ipywidgets.IntSlider(value, least, most, step, description=label)
-            for label, (value, least, most, step) in sliders.items()
+            label: ipywidgets.IntSlider(*numbers, description=label)
+            for label, numbers in sliders.items()
         }
         self._picture = ipywidgets.HTML()
         self._last_good = ""

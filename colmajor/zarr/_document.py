@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from colmajor._text import byte_size, counted
+from colmajor._limits import MAX_DECOMPRESSED_BYTES
+from colmajor._text import byte_size, clipped, more
 from colmajor.errors import FormatError, without_file
 from colmajor.memory import (
     Array,
@@ -45,7 +46,6 @@ from colmajor.storage import (
 from colmajor.zarr._format import METADATA, is_node, library, pieces
 
 _MAX_JSON_BYTES = 100 << 20
-_MAX_CHUNK_BYTES = 16 << 30
 _MAX_ROWS, _MAX_TEXT = 100, 100
 _DIMENSIONS = "_ARRAY_DIMENSIONS"  # the attribute in which xarray names them in version 2
 _NEVER_WRITTEN = 2**64 - 1  # in a shard's index
@@ -98,9 +98,8 @@ class Store(Document):
         entries, name = self.entries(), name.strip("/") if name else None
         if name and name in entries and isinstance(found := entries[name](), StoredArray):
             return found
-        arrays = {
-            key: e for key, opener in entries.items() if isinstance(e := opener(), StoredArray)
-        }
+        opened = {key: open_entry() for key, open_entry in entries.items()}
+        arrays = {key: entry for key, entry in opened.items() if isinstance(entry, StoredArray)}
         return arrays[chosen_name(self.path, name, arrays)]
 
     def describe(self, name: str | None = None) -> Description:
@@ -121,21 +120,20 @@ class Store(Document):
         columns = ("shape", "dtype", "dimensions", "chunks", "shards", "codecs")
         arrays = {key: entry for key, entry in entries.items() if isinstance(entry, _Array)}
         rows = tuple((key, *(x.facts().get(c, "") for c in columns)) for key, x in arrays.items())
-        more = counted(len(names) - _MAX_ROWS, "more object") if len(names) > _MAX_ROWS else ""
-        sections = (Table("Arrays", ("array", *columns), rows, omitted=more), *_attributes(entries))
+        omitted = more(len(names) - _MAX_ROWS, "object")
+        sections = (Table("Arrays", ("array", *columns), rows, (), omitted), *_attributes(entries))
         facts = {"groups and arrays": f"{len(names):,}"}
         return Description(self.path.name, f"{kind} group", facts, sections, tuple(problems))
 
 
 def _attributes(entries: Mapping[str, Entry]) -> list[Section]:
     rows = [
-        (name, key, text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT))
+        (name, key, clipped(json.dumps(value, ensure_ascii=False), _MAX_TEXT))
         for name, entry in entries.items()
         for key, value in entry.attributes().items()
-        if (text := json.dumps(value, ensure_ascii=False))
     ]
-    more = counted(len(rows) - _MAX_ROWS, "more attribute") if len(rows) > _MAX_ROWS else ""
-    table = Table("Attributes", ("of", "name", "value"), tuple(rows[:_MAX_ROWS]), omitted=more)
+    omitted = more(len(rows) - _MAX_ROWS, "attribute")
+    table = Table("Attributes", ("of", "name", "value"), tuple(rows[:_MAX_ROWS]), (), omitted)
     return [table] if rows else []
 
 
@@ -191,10 +189,9 @@ class _Array(StoredArray):
     def read_into(self, out: Array, box: Block) -> None:
         if "pickle" in json.dumps(self._codecs, default=str).lower():
             raise UnreadableError(self.label, "its chunks are pickles, which are never loaded")
-        if self._chunk_bytes > _MAX_CHUNK_BYTES:
-            raise UnreadableError(
-                self.label, f"a chunk is past the limit of {byte_size(_MAX_CHUNK_BYTES)}"
-            )
+        if self._chunk_bytes > MAX_DECOMPRESSED_BYTES:
+            cause = f"a chunk is past the limit of {byte_size(MAX_DECOMPRESSED_BYTES)}"
+            raise UnreadableError(self.label, cause)
         for piece, place in pieces(box, self.grain, self.dtype) if out.size else ():
             try:
                 copy_into(out[piece or ...], np.asarray(self._array[place or ...]))
@@ -204,13 +201,11 @@ class _Array(StoredArray):
 
     def _blame_chunk(self, box: Block) -> None:
         """The library does not say which chunk failed, so ask for one element of each."""
-        starts = (
-            range(s.start - s.start % n, s.stop, n) for s, n in zip(box, self.grain, strict=True)
-        )
+        sides = zip(box, self.grain, strict=True)
+        starts = (range(side.start - side.start % n, side.stop, n) for side, n in sides)
         for corner in itertools.product(*starts):
-            with _reported(
-                self.label, f"the chunk at {corner}, in {self._file(corner)!r}, is corrupt"
-            ):
+            cause = f"the chunk at {corner}, in {self._file(corner)!r}, is corrupt"
+            with _reported(self.label, cause):
                 self._array[corner]
 
     @cached_property
@@ -218,16 +213,13 @@ class _Array(StoredArray):
         return math.prod(self.grain) * self.dtype.itemsize
 
     def _file(self, index: tuple[int, ...]) -> str:
-        sides = self._array.shards or self.grain
-        return str(
-            self._array.metadata.encode_chunk_key(tuple(map(int.__floordiv__, index, sides)))
-        )
+        cell = tuple(map(int.__floordiv__, index, self._array.shards or self.grain))
+        return str(self._array.metadata.encode_chunk_key(cell))
 
     def _strides(self) -> tuple[int, ...]:
         """Within a decoded chunk."""
-        steps = contiguous_strides(
-            [self.grain[axis] for axis in self._axes], self.dtype.itemsize, "C"
-        )
+        stored_shape = [self.grain[axis] for axis in self._axes]
+        steps = contiguous_strides(stored_shape, self.dtype.itemsize, "C")
         return tuple(steps[self._axes.index(axis)] for axis in range(len(steps)))
 
     def locate(self, index: Index) -> Location:
@@ -241,10 +233,8 @@ class _Array(StoredArray):
         where = f"in the file {self._prefix}{key}"
         layout = ("transpose", "bytes", "sharding_indexed")
         if filters := [name for name, _ in self._codecs if name not in layout]:
-            note = (
-                f"{where}, the chunk that holds the element; it is encoded ({', '.join(filters)})"
-            )
-            return Location(*place, exact=False, note=note)
+            note = f"the chunk that holds the element; it is encoded ({', '.join(filters)})"
+            return Location(*place, exact=False, note=f"{where}, {note}")
         found = locate_element(within, self.grain, self._strides(), self.dtype.itemsize, place[0])
         return replace(found, exact=False, note=f"{where}: {found.note}")
 
@@ -261,11 +251,8 @@ class _Array(StoredArray):
             checksums = 4 * (len(sharding["index_codecs"]) - 1)
             at_end = sharding.get("index_location", "end") == "end"
             start = file.size - 16 * math.prod(grid) - checksums if at_end else 0
-            pair = (
-                file.read(start + offset_of(cell, contiguous_strides(grid, 16, "C")), 16)
-                if start >= 0
-                else b""
-            )
+            at = start + offset_of(cell, contiguous_strides(grid, 16, "C"))
+            pair = file.read(at, 16) if start >= 0 else b""
             offset, length = struct.unpack("<2Q", pair) if len(pair) == 16 else (file.size, 1)
             if offset != _NEVER_WRITTEN and offset + length > file.size:
                 raise FormatError(path, "the shard is cut off, or its index is damaged")
