@@ -42,6 +42,18 @@ def contrast(one: bytes, other: bytes) -> tuple[dict[str, tuple[str, str]], tupl
     return {}, ("the same Datum, written in other bytes",)
 
 
+def data_offset(message: bytes, *, annotated: bool) -> int:
+    """Where a sound Datum's `data` begins. If a field comes twice, the last one counts."""
+    field, offset = Cursor(message), 0
+    while field.step():
+        if annotated and field.number == 1 and field.wire_type != _VARINT:
+            inner = message[field.payload : field.end]
+            return field.payload + data_offset(inner, annotated=False)
+        if _NAMES.get((field.number, field.wire_type)) == "data":
+            offset = field.payload
+    return offset
+
+
 def record_fields(title: str, message: bytes, *, annotated: bool) -> Fields:
     """Take a value apart as far as it makes sense, and mark where it stops doing so."""
     field, end, left_out = Cursor(message), 0, 0

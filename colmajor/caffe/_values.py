@@ -12,7 +12,7 @@ import numpy as np
 from colmajor import npy
 from colmajor._text import byte_size
 from colmajor.caffe._datum import AnnotatedDatum, parse_record
-from colmajor.caffe._record import record_fields
+from colmajor.caffe._record import data_offset, record_fields
 from colmajor.errors import FormatError
 from colmajor.memory import Array, Block, Index, checked_index, copy_into
 from colmajor.storage import (
@@ -119,7 +119,7 @@ class Value(Source):
         pixels = datum.array
         if datum.encoded or pixels.dtype != np.uint8:
             return _Decoded(self, pixels)
-        start = self.data.index(datum.data)
+        start = data_offset(self.data, annotated=isinstance(datum, AnnotatedDatum))
         bare = Window(self, start, len(datum.data))
         return Flat.described(bare, 0, pixels.shape, pixels.dtype, "C", self.name, "Datum")
 

@@ -92,6 +92,19 @@ def test_values_that_are_arrays():
         cm.locate("db", 0, dataset="text")
 
 
+@pytest.mark.parametrize("annotated", [False, True])
+def test_pixels_are_not_confused_with_the_length_before_them(annotated):
+    def stored(pixels):
+        value = ProtoDatum(channels=1, height=4, width=4, data=pixels).SerializeToString()
+        return bytes([0x0A, len(value)]) + value if annotated else value
+
+    value = stored(bytes([16] * 16))
+    with lmdb.open("grey") as env, env.begin(write=True) as txn:
+        txn.put(b"key", value)
+    start = Path("grey/data.mdb").read_bytes().index(value) + stored(b"x" * 16).index(b"x")
+    assert cm.locate("grey/data.mdb", (0, 0, 0), dataset="key").offset == start
+
+
 def records(path):
     with lmdb.open(path, readonly=True, lock=False) as env, env.begin() as txn:
         return {key: ProtoDatum.FromString(value) for key, value in txn.cursor()}
