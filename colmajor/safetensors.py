@@ -224,7 +224,7 @@ class _SafetensorsFile(Document):
         facts = _counts(tensors) | facts
         if header and header.metadata:
             facts["metadata"] = clipped(json.dumps(header.metadata, ensure_ascii=False), _MAX_TEXT)
-        fields = Fields("Fields", tuple(spans), more(len(tensors) - _MAX_SPANS, "tensor"))
+        fields = Fields("Fields", tuple(spans), more(len(tensors) - len(mapped), "tensor"))
         return Description(self.path.name, kind, facts, (table, fields), problems)
 
 

@@ -114,6 +114,13 @@ def test_what_the_library_refuses_is_named(cause, data):
         cm.convert("bad", "out.npz")
 
 
+def test_the_map_of_a_cut_file_counts_every_tensor_that_it_leaves_out():
+    save_file({name: np.zeros(2) for name in "abcdef"}, "six")
+    assert describe("six").sections[-1].omitted == "2 more tensors"
+    Path("cut").write_bytes(Path("six").read_bytes()[:-1])
+    assert describe("cut").sections[-1].omitted == "6 more tensors"
+
+
 def test_a_repeated_key_is_refused():
     Path("bad").write_bytes(made('{"a":%s,"a":%s}' % ((json.dumps(entry()),) * 2), b"xy"))
     assert "'a' comes twice" in describe("bad").problems[0]
