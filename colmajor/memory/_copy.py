@@ -72,13 +72,13 @@ def copy(
         return out
 
     threads = min(thread_count(threads), max(target.nbytes // BYTES_PER_THREAD, 1))
-    most = max(min(_BLOCK_BYTES, target.nbytes // threads + _RUN_BYTES) // target.itemsize, 1)
+    items = max(min(_BLOCK_BYTES, target.nbytes // threads + _RUN_BYTES) // target.itemsize, 1)
     # Long stretches of the target keep each thread on pages of its own.
     block_shape = fit_block(
         target.shape,
-        most,
+        items,
         (fastest_first(source.strides), _RUN_BYTES // target.itemsize),
-        (fastest_first(target.strides), most),
+        (fastest_first(target.strides), items),
     )
     for_each(
         blocks(target.shape, block_shape),

@@ -210,9 +210,11 @@ class _Mover:
         """Cut the long side into bands. Returns their thickness, their number, and their bytes."""
         line = short_side * item
         lines = len(data) // line
-        most = min(max(_LONG_RUN // item, _PIECE // line), self.room // line)
+        thickest = min(max(_LONG_RUN // item, _PIECE // line), self.room // line)
         # A thinner band that leaves nothing over saves a pass.
-        thickness = next((n for n in range(most, most // 2, -1) if lines % n == 0), most)
+        thickness = next(
+            (n for n in range(thickest, thickest // 2, -1) if lines % n == 0), thickest
+        )
         return thickness, lines // thickness, (lines - lines % thickness) * line
 
     def reverse_each(self, data: Array, shape: Shape, item: int) -> None:

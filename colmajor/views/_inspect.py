@@ -23,11 +23,11 @@ def inspect(array_or_path: Any, *, dataset: str | None = None) -> View:
     Parameters
     ----------
     array_or_path : array, str, os.PathLike, or an h5py file, group or dataset
-        Any NumPy array or view; or a .npy, .npz, IDX, HDF5 or Keras file, or a Caffe database.
+        Any array or tensor; a file or folder of any known format; or a `Raw`.
         A file is recognised by its content. Of a damaged one you see what could be read.
         Of a Zarr, Dask or xarray array that is not in memory, only the layout is shown.
     dataset : str, optional
-        One dataset of an HDF5 file, or one member of a .npz, to look at closely.
+        One array of a file, or one key of a database, to look at closely.
 
     Returns
     -------
