@@ -55,10 +55,14 @@ def within_limits(function: Callable[[], _Result], seconds: float) -> _Result:
     has_timer = (
         hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
     )
-    result = (_under_a_timer if has_timer else _beside_a_thread)(function, limits)
-    if limits.passed:  # and a bare `except` swallowed the news
-        raise Stopped
-    return result
+    try:
+        result = (_under_a_timer if has_timer else _beside_a_thread)(function, limits)
+        if not limits.passed:
+            return result
+    except Exception:
+        if not limits.passed:
+            raise
+    raise Stopped  # a bare `except` swallowed the news, or a library made its own error of it
 
 
 def _under_a_timer(function: Callable[[], _Result], limits: _Limits) -> _Result:

@@ -179,7 +179,7 @@ class Trial:
                 self.fail(
                     "the answer takes too much memory",
                     f"At its peak it held about {byte_size(int(float(f'{peak:.2g}')))}, and "
-                    f"{byte_size(memory)} is enough. Look for a step that makes a whole copy.",
+                    f"{byte_size(memory)} is enough. What is the largest thing that it holds?",
                 )
         for item, (words, snapshot) in zip(given, before, strict=True):
             if _snapshot(item, changes) != snapshot:

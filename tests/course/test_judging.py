@@ -209,6 +209,13 @@ def gives_up_when_stopped(n):
         return n * n
 
 
+def raises_its_own_error_when_stopped(n):
+    try:
+        loops(n)
+    except BaseException:
+        raise TypeError from None
+
+
 def chatters(n):
     while n:
         print(n)
@@ -221,6 +228,7 @@ def chatters(n):
         loops,
         catches_everything,
         gives_up_when_stopped,
+        raises_its_own_error_when_stopped,
         chatters,
         lambda n: n**n**n**n,
         lambda n: queue.Queue().get(),

@@ -1,5 +1,7 @@
 """Exercises of lesson 01: bytes, byte order and dtypes."""
 
+from itertools import chain
+
 import numpy as np
 
 from colmajor.course._exercise import exercise
@@ -8,6 +10,7 @@ from colmajor.course._trial import Trial, Wrong
 from colmajor.course._values import same
 
 _CONVERTERS = ("from_bytes", "struct", "unpack", PARSING)
+_TIMES = ">M8[s]"  # its kind and size alone do not rebuild this dtype
 
 
 @exercise(
@@ -63,7 +66,8 @@ def from_big_endian(t: Trial) -> None:
 def signed_big_endian(t: Trial) -> None:
     t.forbid(*_CONVERTERS)
     examples = ("05", "fe", "7f", "80", "00c8", "ff38", "8000", "7fffff", "80010203", "c1" * 11)
-    for data in t.each(map(bytes.fromhex, examples)):
+    largest = "7f" + "ff" * 11  # a float rounds it up, to a number whose top bit is set
+    for data in t.each(map(bytes.fromhex, (*examples, largest))):
         unsigned, half = int.from_bytes(data, "big"), 2 ** (8 * len(data) - 1)
         got, is_negative = t.call(data), unsigned >= half
         t.expect(
@@ -150,7 +154,8 @@ def swap32(t: Trial) -> None:
 )
 def relabel(t: Trial) -> None:
     truths = [t.array((2, 3), ">i4"), t.array((3, 4), ">u2"), t.array((5, 2), "<i2", "F")]
-    for truth in t.each([*truths, t.array((2, 3, 5), ">f8")[:, ::2, 1:], t.array((7,), "<f4")]):
+    truths += [t.array((2, 3, 5), ">f8")[:, ::2, 1:], t.array((7,), "<f4")]
+    for truth in t.each([*truths, t.array((5,), "i8").astype(_TIMES)]):
         misread = truth.view(truth.dtype.newbyteorder())
         advice = "Derive the new dtype from `a.dtype`."
         t.suspect("it works for one dtype only", advice, when=truth.dtype != ">i4")
@@ -166,6 +171,7 @@ def relabel(t: Trial) -> None:
             )
         t.expect(got, truth)
         t.expect_view(got, misread)
+        t.expect_dtype(got, truth.dtype)
 
 
 @exercise(
@@ -178,7 +184,9 @@ def relabel(t: Trial) -> None:
 )
 def to_native(t: Trial) -> None:
     arrays = [t.array((3, 4), order + kind) for kind in ("i4", "u2", "f8") for order in "><"]
-    for a in t.each(arrays + [a.T[::2] for a in arrays[:2]]):
+    arrays += [a.T[::2] for a in arrays[:2]]
+    others = [t.array((5,), "u1"), t.array((5,), "i8").astype(_TIMES)]  # one byte has no order
+    for a in chain(t.each(arrays), t.each(others)):
         got, native = t.call(a), a.dtype.newbyteorder("=")
         advice = (
             "`view` changes only the dtype, and `byteswap` only the bytes. To keep the values, "

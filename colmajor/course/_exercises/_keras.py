@@ -90,7 +90,7 @@ def leaf_paths(t: Trial) -> None:
         [
             ("/", ["a/x/deep", "a/y", "b", "c/z"]),
             ("/model", ["norm/norm/gamma", *lstm, "rows/state", "step", *top]),
-            ("/outer/inner", ["z", "y/b", "m", "a/c"]),
+            ("/outer/inner", ["z", "y/b", "norm", "a/c"]),  # "n" is in the group's name too
         ]
     ):
         with h5py.File(t.folder / "tree.h5", "w") as file:
@@ -150,7 +150,7 @@ def _by_a_stack(leaves: list[str], depth: int = 0) -> list[str]:
 )
 def gate_weights(t: Trial) -> None:
     usual = itertools.product([(3, 8), (5, 12), (8, 20), (12,)], (1, 0, 2, 3))
-    for shape, place in itertools.chain(t.each(usual), t.each([((3, 4), 2)])):
+    for shape, place in itertools.chain(t.each(usual), t.each([((3, 4), 2), ((13, 8), 1)])):
         array, rows = t.array(shape, "f4"), shape[0] // 4
         quarters = np.split(array, 4, axis=-1)
         t.suspect("it does not work for a bias", "A bias has one axis.", when=array.ndim == 1)
@@ -292,6 +292,8 @@ def fold_batch_norm(t: Trial) -> None:
     )
     for inputs, outputs in t.each([(3, 4), (5, 2), (7, 9)]):
         gamma, beta, mean = t.rng.uniform(0.5, 2, (3, inputs))
+        if inputs > 3:  # training can turn an input over, or switch it off
+            gamma[:2] = -1.5, 0
         variance = t.rng.uniform(0.01, 0.1, inputs)
         kernel, bias = t.rng.normal(size=(inputs, outputs)), t.rng.normal(size=outputs)
         got = t.call([gamma, beta, mean, variance], kernel, bias)

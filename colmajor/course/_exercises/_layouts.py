@@ -150,6 +150,7 @@ def _layout_cases(t: Trial) -> Iterator[Array]:
     yield from (a, f, cube, cube.T, a[:, 1:], a[:, ::2], f[1:], a[::-1], cube.transpose(1, 0, 2))
     yield from (a[1], a[:, 1], a[1:2], f[:, :1], a[:, :1], cube[::2], cube[:, :1], cube[::2].T)
     yield from (a[1, ::-1], a[:1, :1], a[:, ::-1], f[:, None], cube[:1].T, cube[:, None, 1:])
+    yield np.broadcast_to(a[0], (3, 4))  # a stride of 0
 
 
 def _layout_by_every_stride(a: Array) -> str:

@@ -328,7 +328,8 @@ def _expect_chunks_assembled(t: Trial, got: Any, truth: Array, stored: Array) ->
     if isinstance(got, np.ndarray) and got.ndim == 2 and not same(got, as_stored):
         if got.shape != truth.shape and same(got[: len(truth), : truth.shape[1]], truth):
             t.fail("the padding is still there", "The chunks are in place. Crop to 168 × 280.")
-        if got.shape == truth.shape and got.sum(dtype=float) < truth.sum():
+        unscaled = got.shape == truth.shape and got.max() == truth.max()
+        if unscaled and got.sum(dtype=float) < truth.sum():
             t.fail(
                 "some of the ink is lost",
                 "Only padding may be cropped, and padding is zero. A chunk shape that loses ink "

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -34,9 +35,15 @@ def _at_each_call(notice: Callable[[FrameType, str, Any], None]) -> Iterator[Non
 
 @contextmanager
 def reads_of(path: Path) -> Iterator[list[int]]:
-    """Yield a list that gains the length of each `read` of this file, however it was opened."""
+    """Yield a list that gains the length of each `read` of this file, and each `np.fromfile`."""
     lengths: list[int] = []
-    identity = path.stat()
+    identity, fromfile = path.stat(), np.fromfile
+
+    def counted(*arguments: Any, **keywords: Any) -> Array:
+        """NumPy reads in C, where a profiler sees nothing."""
+        values: Array = fromfile(*arguments, **keywords)
+        lengths.append(values.nbytes)
+        return values
 
     def notice(frame: FrameType, event: str, method: Any) -> None:
         file = getattr(method, "__self__", None) if event in ("c_call", "c_return") else None
@@ -46,7 +53,7 @@ def reads_of(path: Path) -> Iterator[list[int]]:
             if os.path.samestat(os.fstat(file.fileno()), identity) and not _is_ours(frame):
                 lengths.append(file.tell() - (lengths.pop() if event == "c_return" else 0))
 
-    with _at_each_call(notice):
+    with patch.object(np, "fromfile", counted), _at_each_call(notice):
         yield lengths
 
 

@@ -146,3 +146,24 @@ def reads_its_bytes_backwards(x):
 def leaves_the_width_to_numpy(data):
     b = np.frombuffer(data, "u1").reshape(len(data) // 3, -1).astype("i4")
     return (b[:, 0] << 8 | b[:, 1] << 16 | b[:, 2] << 24) >> 8
+
+
+@wrong("signed_big_endian", "the result is wrong")
+def finds_the_sign_by_a_float(data):
+    span = 256 ** len(data)
+    return unsigned(data) - span * (unsigned(data) / span >= 0.5)
+
+
+@wrong("relabel", "the dtype is wrong")
+def spells_the_other_dtype(a):
+    return a.view(f"{'>' if a.dtype.isnative else '<'}{a.dtype.kind}{a.itemsize}")
+
+
+@wrong("to_native", "a native array is copied needlessly")
+def copies_single_bytes(a):
+    return a if a.dtype.byteorder == "=" else a.astype(a.dtype.newbyteorder("="))
+
+
+@wrong("to_native", "the dtype is wrong")
+def spells_the_native_dtype(a):
+    return a if a.dtype.isnative else a.byteswap().view(f"{a.dtype.kind}{a.itemsize}")

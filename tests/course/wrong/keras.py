@@ -171,3 +171,37 @@ def swaps_the_outer_axes_only(arrays, order):
 def empties_the_list(norm, kernel, bias):
     norm.clear()
     return kernel, bias
+
+
+@wrong("leaf_paths", "the result is wrong")
+def strips_letters_for_a_prefix(group):
+    queue, paths = [group], []
+    for parent in queue:
+        for member in parent.values():
+            if isinstance(member, h5py.Group):
+                queue.append(member)
+            else:
+                paths.append(member.name.lstrip(group.name))
+    return paths
+
+
+@wrong("gate_weights", "the shape is wrong")
+def takes_the_longest_axis_for_the_gates(array, gate):
+    units, place = max(array.shape) // 4, "ifgo".index(gate)
+    return array[..., place * units : (place + 1) * units]
+
+
+@wrong("fold_batch_norm", "the values are wrong")
+def loses_the_sign_of_gamma(norm, kernel, bias):
+    gamma, beta, mean, variance = norm
+    scale = np.sqrt(gamma**2 / (variance + 0.001))
+    return kernel * scale[:, None], bias + (beta - mean * scale) @ kernel
+
+
+@wrong("fold_batch_norm", "the values are wrong")
+def divides_by_gamma(norm, kernel, bias):
+    gamma, beta, mean, variance = norm
+    scale = gamma / np.sqrt(variance + 0.001)
+    scaled = kernel * scale[:, None]
+    with np.errstate(all="ignore"):
+        return scaled, bias + (beta / scale - mean) @ scaled

@@ -168,3 +168,12 @@ def turns_under_another_name(a, turn=np.rot90):
 def takes_the_vector_for_contiguous(flat, shape):
     strides = np.cumprod([flat.itemsize, *shape[:-1]])
     return np.lib.stride_tricks.as_strided(flat, shape, strides)
+
+
+@wrong("layout_of", "the result is wrong", says="expected `'neither'`")
+def passes_over_a_stride_of_zero(shape, strides, itemsize):
+    def fits(order):
+        axes = zip(shape, strides, new_strides(shape, itemsize, order), strict=True)
+        return all(length == 1 or stride in (0, wanted) for length, stride, wanted in axes)
+
+    return [["neither", "F"], ["C", "both"]][fits("C")][fits("F")]

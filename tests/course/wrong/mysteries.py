@@ -178,3 +178,8 @@ def first_shape_that_loses_no_ink(path):
             if sheet[:168, :280].sum() == flat.sum():
                 return sheet[:168, :280]
     raise AssertionError
+
+
+@wrong("recover_chunks", "the pixels are wrong")
+def scaled_to_one(path):
+    return truth("recover_chunks") / 255

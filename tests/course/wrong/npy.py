@@ -160,7 +160,7 @@ def forgets_the_itemsize(path, i):
     return np.concatenate([np.fromfile(path, h.dtype, 1, offset=at) for at in offsets])
 
 
-@wrong("read_npy_row", "the answer takes too much memory")
+@wrong("read_npy_row", "more is read than the row", says="48,024 bytes")
 def reads_everything(path, i):
     return gather(path, lambda j, rows, cols, f: i + j * rows if f else i * cols + j)
 
@@ -272,3 +272,15 @@ def replaces_in_the_whole_file(data):
     shape, flag = header(data)["shape"], header(data)["fortran_order"]
     data = data.replace(b" True", b"False") if flag else data.replace(b"False", b" True")
     return data.replace(repr(shape).encode(), repr(shape[::-1]).encode())
+
+
+@wrong("read_npy_row", "more is read than the row")
+def calls_fromfile_row_after_row(path, i):
+    h = cm.npy.read_header(path)
+    if h.fortran_order:
+        return row_of(path, i)
+    with open(path, "rb") as file:
+        file.seek(h.data_offset)
+        for _ in range(i + 1):
+            row = np.fromfile(file, h.dtype, h.shape[1])
+    return row
