@@ -24,10 +24,10 @@ _BYTE = np.dtype(np.uint8)
 class Batches:
     """Reads boxes of a dataset by the addresses of its chunks. Threads may share it."""
 
-    def __init__(self, slab: Slab, file: File, scratch: Scratch, most_bytes: int) -> None:
+    def __init__(self, slab: Slab, file: File, scratch: Scratch, max_bytes: int) -> None:
         assert slab.pipeline
         self._slab, self._pipeline, self._file = slab, slab.pipeline, file
-        self._stack, self._scratch, self._most_bytes = Scratch(), scratch, most_bytes
+        self._stack, self._scratch, self._max_bytes = Scratch(), scratch, max_bytes
         self._addresses, self._lengths = _chunk_table(slab)
 
     def read(self, out: Array, box: Block, stream: bool) -> bool:
@@ -36,9 +36,7 @@ class Batches:
         sides = zip(box, slab.chunks, strict=True)
         grid = tuple(slice(side.start // n, -(-side.stop // n)) for side, n in sides)
         addresses, lengths = self._addresses[grid], self._lengths[grid]
-        stack = self._stack.array((self._most_bytes,), _BYTE, "C")[
-            : lengths.size * slab.chunk_bytes
-        ]
+        stack = self._stack.array((self._max_bytes,), _BYTE, "C")[: lengths.size * slab.chunk_bytes]
         if not (lengths.all() and self._load(stack, addresses.ravel(), lengths.ravel())):
             return False
         if not self._pipeline.shuffle:
@@ -59,8 +57,8 @@ class Batches:
             self._file.read_runs(stack, addresses, size)
             return True
         ends = [0, *lengths.cumsum().tolist()]
-        most = self._most_bytes // size * _longest(size)  # a buffer that grew would be there twice
-        stored, places = self._scratch.array((most,), _BYTE, "C").data, stack.data
+        limit = self._max_bytes // size * _longest(size)  # a buffer that grew would be there twice
+        stored, places = self._scratch.array((limit,), _BYTE, "C").data, stack.data
         gaps = np.flatnonzero(addresses[1:] != addresses[:-1] + lengths[:-1]) + 1
         for first, stop in itertools.pairwise([0, *gaps.tolist(), len(lengths)]):
             self._file.read_into(stored[ends[first] : ends[stop]], int(addresses[first]))
@@ -129,14 +127,14 @@ def _chunk_table(slab: Slab) -> tuple[Array, Array]:
     return addresses, lengths
 
 
-def _listed_chunks(slab: Slab, most: int) -> Array:
+def _listed_chunks(slab: Slab, limit: int) -> Array:
     """A row for each chunk in the index: its corner, filter mask, address and length."""
     numbers, width = array("q"), len(slab.chunks) + 3
 
     def note(chunk: Any) -> None:
         corner, skipped, address, length = chunk
         numbers.fromlist([*corner, skipped, address, length])
-        if len(numbers) > most * width:
+        if len(numbers) > limit * width:
             raise ValueError("the index lists more chunks than there can be")
 
     slab.dataset.id.chunk_iter(note)

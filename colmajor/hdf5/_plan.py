@@ -188,17 +188,17 @@ def _plan_batches(slab: Slab, array: Array, memory: int, threads: int) -> Blocki
     if not affordable:
         return None
     threads = max(min(threads, affordable, _useful_threads(slab, "chunks", batched=True)), 1)
-    most = min(((memory - table) // threads - decoding) // each, _CHUNKS_PER_BATCH)
+    chunk_count = min(((memory - table) // threads - decoding) // each, _CHUNKS_PER_BATCH)
     cover = tuple(map(operator.mul, map(chunks_touched, slab.axes, slab.chunks), slab.chunks))
     array_axes, file_axes = fastest_first(array.strides), axes_in("C", array.ndim)
     needed = fit_block(
         cover,
-        most * items,
+        chunk_count * items,
         (array_axes, _MEMORY_RUN_BYTES // itemsize),
         (file_axes, _FILE_RUN_BYTES // slab.chunk_bytes * slab.chunks[-1]),  # chunks side by side
         unit=slab.chunks,
     )
-    comfortable = min(most * items, BLOCK_BYTES // itemsize)
+    comfortable = min(chunk_count * items, BLOCK_BYTES // itemsize)
     sides = fit_block(cover, comfortable, (array_axes, comfortable), unit=needed)
     count = math.prod(sides) // items
     scratch = table + threads * (count * each + decoding)

@@ -14,7 +14,10 @@ from support.submissions import NAMES, hand_in, solved
 
 from colmajor.course._lessons import CHECKS, LESSONS
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Gradescope runs Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="Gradescope runs Linux"),
+]
 
 
 @pytest.fixture

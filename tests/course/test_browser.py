@@ -13,7 +13,7 @@ from support.browser import CHROMIUM, OFFLINE
 from colmajor.course._lessons import LESSONS
 
 playwright = pytest.importorskip("playwright.sync_api")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs chromium")]
 
 PATIENCE = 90  # seconds
 LESSON = LESSONS[1]

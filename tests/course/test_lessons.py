@@ -110,6 +110,7 @@ def test_student_copy_leaks_no_answer(lesson):
 
 
 @each_lesson
+@pytest.mark.slow
 def test_student_copy_runs_and_every_stub_fails(lesson, tmp_path):
     notebook = nbformat.reads(json.dumps(student_copy(lesson.notebook)), as_version=4)
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))

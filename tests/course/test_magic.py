@@ -7,7 +7,10 @@ from traitlets.config import Config
 from colmajor.course import _magic
 from colmajor.course._parts import is_present
 
-pytestmark = pytest.mark.skipif(not is_present("compiler"), reason="needs a C compiler")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not is_present("compiler"), reason="needs a C compiler"),
+]
 
 GOOD = """def swap32(x):
     return sum([(x >> 8 * k & 255) << 24 - 8 * k for k in range(4)])

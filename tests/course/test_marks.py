@@ -18,6 +18,8 @@ from colmajor.course._lessons import BUILT_IN
 from colmajor.course._parts import is_present
 from colmajor.course._student_copy import STUB, student_copy
 
+pytestmark = pytest.mark.slow
+
 NAME = "from_big_endian"
 SET_UP, CHECK = "from colmajor.course import check", f"check({NAME})"
 GOOD = f"def {NAME}(d):\n    return sum(b << 8 * i for i, b in enumerate(d[::-1]))"

@@ -11,6 +11,8 @@ from nbclient import NotebookClient
 
 from colmajor.course import available
 
+pytestmark = pytest.mark.slow
+
 # The code cells of each notebook, with the model answers and without the `timing` cells.
 RELEASED = json.loads(Path(__file__).with_name("released-0.1.0.json").read_text(encoding="utf-8"))
 

@@ -17,6 +17,8 @@ from traitlets.config import Config
 
 from colmajor.course import available
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

@@ -204,6 +204,7 @@ def test_bad_arguments():
 
 
 @pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.slow
 def test_dask_blocks_on_a_cluster_from_another_folder(kind, client, monkeypatch):
     lazy = cm.dask_array(save(kind, CUBE), dtype="f8", memory=600)
     monkeypatch.chdir("..")

@@ -80,8 +80,8 @@ def gallery(described, text):
     return "".join(
         [
             _page.render(described(text)),
-            _compare.side_by_side(MATRIX[::-1], MATRIX),
-            _compare.side_by_side(text, [text]),
+            _compare.got_and_expected(MATRIX[::-1], MATRIX),
+            _compare.got_and_expected(text, [text]),
             *(picture._repr_html_() for picture in pictures),
         ]
     )
