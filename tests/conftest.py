@@ -36,7 +36,7 @@ def command():
     return run
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # if it lived on, its threads would count in others' peak memory
 def client():
     """Dask's, for one cluster of two worker processes. It is not the default scheduler."""
     distributed = pytest.importorskip("distributed")

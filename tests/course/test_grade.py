@@ -10,6 +10,8 @@ from colmajor.course._grading import Attempt, Limits, Mark, Student, as_csv, gra
 from colmajor.course._student_copy import student_copy
 from colmajor.course._verdict import Verdict
 
+pytestmark = pytest.mark.slow
+
 HALVES = "def swap32(x):\n    return (x & 0xFFFF) << 16 | x >> 16"
 
 

@@ -13,6 +13,8 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 from colmajor.course._folders import NOTEBOOKS
 from colmajor.course._lessons import LESSONS
 
+pytestmark = pytest.mark.slow
+
 TOOL = NOTEBOOKS.parent / "tools" / "notebooks.py"
 if not TOOL.exists():
     pytest.skip("needs a checkout", allow_module_level=True)

@@ -17,6 +17,8 @@ from colmajor.course._lessons import CHECKS
 from colmajor.course._student_copy import STUB
 from colmajor.course._trial import Trial
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/own-course"
 

@@ -11,6 +11,8 @@ from colmajor.course._lessons import CHECKS, open_course
 from colmajor.course._parts import is_present
 from colmajor.course._verifying import try_mutants
 
+pytestmark = pytest.mark.slow
+
 IMPORT = "from colmajor.course import check, exercise\n"
 
 

@@ -22,6 +22,7 @@ def path(tmp_path):
     return tmp_path / "grid.h5"
 
 
+@pytest.mark.slow
 def test_two_worker_processes(path, client):
     with h5py.File(path) as file:
         lazy = cm.hdf5.dask_array(file["a"], memory=60_000)
