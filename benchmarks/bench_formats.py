@@ -2,7 +2,7 @@
 
     python benchmarks/bench_formats.py [--gib N] [--ours-only] [--rounds N] [--folder DIR]
 
-Each run is a process of its own, and reports how much that process grew.
+Each run is a process of its own, and reports how much that process grew. Needs Linux.
 """
 
 import argparse
@@ -19,13 +19,15 @@ import colmajor as cm
 
 USUAL, OURS = "load, transpose, save, fsync", "cm.convert"
 SCRIPT = """
-import os, resource, h5py, numpy as np, colmajor as cm
+import os, h5py, numpy as np, colmajor as cm
 np.save("warm.npy", np.eye(2))
 cm.convert("warm.npy", "warm{suffix}", overwrite=True)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+# Not ru_maxrss, which begins at the peak of the parent.
+peak = lambda: int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+before = peak()
 {work}
 os.fsync(os.open("dst{suffix}", os.O_RDONLY))
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
+print((peak() - before) / 1024)
 """
 TURNED = "np.ascontiguousarray(np.load('src.npy').T)"
 SAVES = {
