@@ -13,7 +13,7 @@ import h5py
 import hdf5plugin
 import hidefix
 import numpy as np
-from harness import race, report
+from harness import evict, race, report
 
 import colmajor as cm
 
@@ -127,11 +127,6 @@ def row_loop(path, dataset):
     result = np.empty(dataset.shape, dataset.dtype, order="F")
     cm.hdf5.read_row_by_row(path, "a", result)
     return result
-
-
-def evict(path):
-    with open(path, "rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def race_reads(path, shape, dtype, storage, options):

@@ -1,6 +1,7 @@
 """Paired timing: every contestant runs once a round, so that all meet the same machine."""
 
 import gc
+import os
 import statistics
 import time
 from dataclasses import dataclass
@@ -16,14 +17,14 @@ class Result:
     ratio: float  # the median, over the rounds, of this time over the yardstick's
 
 
-def race(contestants, *, rounds=7, check=None, before=None):
+def race(contestants, *, rounds=7, check=None, before=None, warm_up=True):
     """Time each `{name: function}`. The first is the yardstick.
 
-    `check(name, value)` sees each contestant's result in an untimed warm-up round, and
-    `before()` runs, untimed, ahead of every call.
+    `check(name, value)` sees each contestant's result in the first round, which is an untimed
+    one if `warm_up`. `before()` runs, untimed, ahead of every call.
     """
     times = {name: [] for name in contestants}
-    for round_number in range(rounds + 1):
+    for round_number in range(rounds + warm_up):
         for name, function in contestants.items():
             gc.collect()
             if before:
@@ -31,9 +32,9 @@ def race(contestants, *, rounds=7, check=None, before=None):
             start = time.perf_counter()
             value = function()
             elapsed = time.perf_counter() - start
-            if round_number:
+            if round_number or not warm_up:
                 times[name].append(elapsed)
-            elif check:
+            if check and not round_number:
                 check(name, value)
             del value
     yardstick = next(iter(times.values()))
@@ -44,6 +45,13 @@ def race(contestants, *, rounds=7, check=None, before=None):
         )
         for name, own in times.items()
     }
+
+
+def evict(path):
+    """Put a file out of the page cache. Needs Linux."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def report(title, results, *, targets=None):
