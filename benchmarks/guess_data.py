@@ -38,8 +38,6 @@ TUNING = {
     "asterisk-core-sounds-en-wav": "*.wav",
     "pocketsphinx-testdata": "*.wav",
     "hydrogen-data": "drumkits/**/*.wav",
-}
-HELD_OUT = {
     "gnome-backgrounds": "*.webp",
     "xfdesktop4-data": "backgrounds/**/*.jpg",
     "opencv-doc": "examples/data/*.jpg",
@@ -53,8 +51,24 @@ HELD_OUT = {
     "oxygen-sounds": "*.ogg",
     "tuxpaint-stamps-default": "animals/**/*.ogg",
 }
+HELD_OUT = {
+    "plasma-workspace-wallpapers": "*.jpg",
+    "jigzo-data": "*.jpg",
+    "labelme-examples": "JPEGImages/*.jpg",
+    "visp-images-data": "*.pgm",
+    "stellarium-data": "nebulae/**/*.png",
+    "python-mpltoolkits.basemap-data": "*.jpg",
+    "r-cran-stars": "*.nc",
+    "python-drizzle-testdata": "*.fits",
+    "insighttoolkit5-examples": "Data/Brain*.png",
+    "r-cran-oro.nifti": "*.nii.gz",
+    "r-cran-rnifti": "*.nii.gz",
+    "sonic-pi-samples": "*.flac",
+    "codec2-examples": "*.wav",
+    "bucklespring-data": "*.wav",
+}
 PER_PACKAGE = 16
-FEWEST, MOST = 4096, 3_000_000  # elements; a larger array loses the end of its first axis
+FEWEST, MOST = 4096, 3_000_000  # elements; a larger array keeps the middle of its first axis
 
 
 def unpacked(package, folder):
@@ -77,7 +91,7 @@ def read(path):
     from PIL import Image
 
     match path.name.removesuffix(".gz").rpartition(".")[2]:
-        case "png" | "jpg" | "tif" | "webp":
+        case "png" | "jpg" | "tif" | "webp" | "pgm":
             return [np.asarray(Image.open(path))]
         case "wav" | "ogg" | "oga" | "flac":
             return [soundfile.read(path, dtype="int16")[0]]
@@ -115,7 +129,8 @@ def largest_in(path):
     if not found:
         return None
     array = max(found, key=np.size)
-    array = np.squeeze(array[: max(MOST * len(array) // array.size, 1)])
+    kept = min(max(MOST * len(array) // array.size, 1), len(array))
+    array = np.squeeze(array[(len(array) - kept) // 2 :][:kept])
     return array if len(np.unique(array)) > 1 else None
 
 

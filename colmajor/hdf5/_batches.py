@@ -6,12 +6,15 @@ grid's and one for each of a chunk's, that stack is a strided array, and one cop
 
 import itertools
 import math
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
+from h5py import defs
+from h5py._objects import phil
 
+from colmajor._twins import plain_twin
+from colmajor.hdf5 import _chunk_index
 from colmajor.hdf5._open import H5PY_ERRORS
 from colmajor.hdf5._request import Slab
 from colmajor.memory import Array, Block, Scratch, copy_into
@@ -55,21 +58,31 @@ class Batches:
         if not (self._pipeline.compressor or self._pipeline.checksum):
             self._file.read_runs(stack, addresses, size)
             return True
-        ends = [0, *lengths.cumsum().tolist()]
-        limit = self._max_bytes // size * _longest(size)  # a buffer that grew would be there twice
-        stored, places = self._scratch.array((limit,), _BYTE, "C").data, stack.data
-        gaps = np.flatnonzero(addresses[1:] != addresses[:-1] + lengths[:-1]) + 1
-        for first, stop in itertools.pairwise([0, *gaps.tolist(), len(lengths)]):
-            self._file.read_into(stored[ends[first] : ends[stop]], int(addresses[first]))
+        places = stack.data
         with suppress(ValueError):
-            for n, (start, end) in enumerate(itertools.pairwise(ends)):
+            for n, stored in enumerate(self._fetch(addresses, lengths)):
                 place = places[n * size : (n + 1) * size]
-                if (data := decode(stored[start:end], end - start, size, place)) is None:
+                if (data := decode(stored, len(stored), size, place)) is None:
                     return False
                 if data is not place:
                     place[:] = data  # refuses any other size
             return True
         return False
+
+    def _fetch(self, addresses: Array, lengths: Array) -> Iterator[memoryview]:
+        """Neighbours share a read. Each read goes to the same memory, which stays in the cache."""
+        size = self._slab.chunk_bytes
+        limit = self._max_bytes // size * _longest(size)  # a buffer that grew would be there twice
+        buffer, ends = (
+            self._scratch.array((limit,), _BYTE, "C").data,
+            [0, *lengths.cumsum().tolist()],
+        )
+        gaps = np.flatnonzero(addresses[1:] != addresses[:-1] + lengths[:-1]) + 1
+        for first, stop in itertools.pairwise([0, *gaps.tolist(), len(lengths)]):
+            base = ends[first]
+            self._file.read_into(buffer[: ends[stop] - base], int(addresses[first]))
+            for start, end in itertools.pairwise(ends[first : stop + 1]):
+                yield buffer[start - base : end - base]
 
 
 def _longest(size: int) -> int:
@@ -108,14 +121,14 @@ def _chunk_table(slab: Slab) -> tuple[Array, Array]:
     shape, size = slab.dataset.shape, slab.chunk_bytes
     grid = tuple(-(-length // side) for length, side in zip(shape, slab.chunks, strict=True))
     addresses, lengths = np.zeros(grid, np.int64), np.zeros(grid, np.int64)
-    with suppress(*H5PY_ERRORS, struct.error):  # a damaged index leaves all in doubt
-        listed = _listed_chunks(slab, math.prod(grid))
+    with suppress(*H5PY_ERRORS):  # a damaged index leaves all in doubt
+        listed = _listed_chunks(slab, math.prod(grid) + 1)  # one too many shows as a repeat
         *corners, skipped, address, length = listed.T
         numbers = np.ravel_multi_index(tuple(map(np.floor_divide, corners, slab.chunks)), grid)
         if np.bincount(numbers, minlength=1).max() == 1:
             is_plain = not (slab.pipeline and (slab.pipeline.compressor or slab.pipeline.checksum))
-            fits = length == size if is_plain else length <= _longest(size)
-            in_file = address <= slab.dataset.file.id.get_filesize() - length
+            fits = length == size if is_plain else (length > 0) & (length <= _longest(size))
+            in_file = (address > 0) & (address <= slab.dataset.file.id.get_filesize() - length)
             addresses.flat[numbers] = address
             lengths.flat[numbers] = length * (fits & in_file & (skipped == 0))
     # A file may keep its edge chunks unfiltered, and their masks do not say so.
@@ -129,8 +142,7 @@ def _chunk_table(slab: Slab) -> tuple[Array, Array]:
 def _listed_chunks(slab: Slab, limit: int) -> Array:
     """A row for each chunk in the index: its corner, filter mask, address and length."""
     rows = np.empty((limit, len(slab.chunks) + 3), np.int64)
-    pack, data = struct.Struct(f"{rows.shape[1]}q").pack_into, rows.data
-    ends = itertools.count(0, rows.strides[0])
-    # Each chunk costs a call, so this is kept short. One chunk too many is a struct.error.
-    slab.dataset.id.chunk_iter(lambda c: pack(data, next(ends), *c[0], c[1], c[2], c[3]))
-    return rows[: next(ends) // rows.strides[0]]
+    functions = getattr(defs, "__pyx_capi__", {})
+    index = _chunk_index if _chunk_index.can_list(functions) else plain_twin(_chunk_index)
+    with phil:
+        return rows[: index.list_chunks(functions, slab.dataset.id, rows)]

@@ -34,7 +34,7 @@ SHARED_CHUNK_BYTES = 8192  # to filter smaller chunks, threads only queue for th
 _LISTED_SHARE = 4  # listing all chunks pays if a read takes one in this many
 _LISTED_AT_LEAST = 16
 _CHUNKS_PER_BATCH = 2048
-_BATCH_BYTES = 4 << 20  # threads meet at the GIL between batches, so have few
+_BATCH_BYTES = 1 << 20  # stays in the second-level cache between being decoded and being scattered
 # One by one, HDF5 gathers smaller unfiltered chunks faster. It reads larger ones piece by piece.
 _PLAIN_CHUNK_BYTES = range(32 << 10, BLOCK_BYTES + 1)
 

@@ -25,6 +25,8 @@ _MAX_WINDOW_BYTES = 512 << 20  # a header may ask liblzma for 4 GiB; `xz -9` nee
 DECODED_AT_ONCE = 1 << 20  # a larger chunk is inflated piece by piece, in place
 ENCODED_AT_ONCE = 2 << 20
 _PIECE_BYTES = DECODED_AT_ONCE // 4
+# For zlib's size, its 1 can be far too weak, and at h5py's default of 4 its quicker 3 is enough.
+_LIBDEFLATE_LEVELS = {1: 2, 4: 3}
 
 # Filters go by the numbers under which The HDF Group registers them.
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
@@ -76,7 +78,7 @@ def _deflate(pieces: Iterable[bytes], size: int, settings: Settings) -> bytearra
     if size <= ENCODED_AT_ONCE and find_spec("deflate"):  # a browser has none
         import deflate
 
-        level = 2 if settings[0] == 1 else settings[0]  # its 1 can be far weaker than zlib's
+        level = _LIBDEFLATE_LEVELS.get(settings[0], settings[0])
         return bytearray(deflate.zlib_compress(b"".join(pieces), level))
     compressor, stored = zlib.compressobj(settings[0]), bytearray()
     for piece in pieces:

@@ -1,0 +1,32 @@
+"""List a dataset's chunks through h5py's wrappers: the plain twin of _chunk_index.pyx."""
+
+import itertools
+import struct
+from collections.abc import Mapping
+
+from h5py import h5d
+
+from colmajor.memory import Array
+
+
+def can_list(functions: Mapping[str, object]) -> bool:
+    """This one needs nothing from h5py's table of C functions."""
+    return True
+
+
+def list_chunks(functions: Mapping[str, object], dataset: h5d.DatasetID, rows: Array) -> int:
+    """Give each chunk a row: its corner, filter mask, address and length. Returns their count.
+
+    It stops when the rows run out. The caller holds h5py's lock.
+    """
+    if rows.shape[1] != dataset.rank + 3 or not len(rows):
+        raise ValueError("the rows do not fit the dataset")
+    pack, data = struct.Struct(f"{rows.shape[1]}Q").pack_into, rows.data
+    numbers, row_bytes, last = itertools.count(), rows.strides[0], len(rows) - 1
+
+    def visit(chunk: h5d.StoreInfo) -> bool | None:
+        pack(data, (number := next(numbers)) * row_bytes, *chunk[0], *chunk[1:])
+        return number == last or None
+
+    dataset.chunk_iter(visit)
+    return next(numbers)
