@@ -47,6 +47,10 @@ def jupyter_arguments(folder: Path, options: Sequence[str]) -> list[str]:
         "--LabApp.news_url": "None",
         "--LabApp.extension_manager": "readonly",
     }
+    if sys.platform != "win32" and not sys.stdout.isatty():
+        # Jupyter would then start a login shell, which may reset the PATH that has `colmajor`.
+        shell = os.environ.get("SHELL") or "sh"
+        settings["--ServerApp.terminado_settings"] = repr({"shell_command": [shell]})
     arguments = [f"{name}={value}" for name, value in settings.items()]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         arguments.append("--allow-root")

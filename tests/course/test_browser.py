@@ -1,15 +1,18 @@
 """A student's first minutes, in real JupyterLab and a real browser."""
 
+import asyncio
 import json
 import os
 import re
 import subprocess
 import sys
 import time
+import urllib.request
 
 import nbformat
 import pytest
 from support.browser import CHROMIUM, OFFLINE
+from tornado.websocket import websocket_connect
 
 from colmajor.course._lessons import LESSONS
 
@@ -188,3 +191,20 @@ def test_browse_a_file_and_keep_a_still_picture_when_the_kernel_is_gone(address,
         expect_text(page.locator(".lm-DockPanel-tabBar .jp-mod-current"), name)
         expect_only_still_pictures(page)
         assert notebook.locator(".cm-still > style").count() == sheets
+
+
+def test_the_terminal_finds_the_command(address):
+    server, token = re.fullmatch(r"http(://[^/]+)/.*(token=\w+)", address).groups()
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http{server}/api/terminals?{token}", b"{}", PATIENCE) as reply:
+        place = f"ws{server}/terminals/websocket/{json.load(reply)['name']}?{token}"
+
+    async def type_in(line):
+        terminal, shown = await websocket_connect(place), ""
+        await terminal.write_message(json.dumps(["stdin", line + "; echo $((6 * 7)) done\r"]))
+        while "42 done" not in shown:
+            shown += str(json.loads(await terminal.read_message())[1])
+        terminal.close()
+        return shown
+
+    assert "usage: colmajor" in asyncio.run(asyncio.wait_for(type_in("colmajor -h"), PATIENCE))
