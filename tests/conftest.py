@@ -13,6 +13,7 @@ collect_ignore = ["support"]  # it holds no tests, and one script there needs Ke
 # Seeded, so that a failure here is a failure everywhere. HYPOTHESIS_PROFILE=deep searches afresh.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=150, **_common)
+settings.register_profile("few", derandomize=True, max_examples=36, **_common)  # for Wine
 settings.register_profile("deep", derandomize=False, max_examples=5000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

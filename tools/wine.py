@@ -26,6 +26,15 @@ __declspec(dllexport)
 int ProcessPrng(void *to, __SIZE_TYPE__ n) { return SystemFunction036(to, n); }
 """
 
+# For every Python there to run as it starts.
+ADJUSTMENTS = """
+import _winapi, functools, time
+
+vars(_winapi).pop("CopyFile2", None)  # Wine 8 lacks it, and shutil can do without
+# Windows's clock ticks 64 times a second. Dask's cluster waits until it has seen it stand still.
+time.time = functools.partial(lambda fine: fine() * 64 // 1 / 64, time.time)
+"""
+
 
 def windows_path(path):
     return "Z:" + str(path).replace("/", "\\")
@@ -40,8 +49,10 @@ def environment(home):
         "WINEPREFIX": str(PREFIX),
         "WINEPATH": ";".join(map(windows_path, folders)),
         "WINEDEBUG": "-all",
-        # No Mono, browser or debugger. NumPy needs Microsoft's C library, which Python brings.
-        "WINEDLLOVERRIDES": "mscoree,mshtml=;winedbg.exe=d;ucrtbase=n,b",
+        # No Mono, browser or debugger, and no drivers, through which every `stat` would have to go.
+        # NumPy needs Microsoft's C library, which Python brings.
+        "WINEDLLOVERRIDES": "mscoree,mshtml=;winedbg.exe,winedevice.exe=d;ucrtbase=n,b",
+        "HYPOTHESIS_PROFILE": os.environ.get("HYPOTHESIS_PROFILE", "few"),
         "LC_ALL": "C.UTF-8",  # for the names on disk; Windows programs get the code page 1252
     }
 
@@ -68,8 +79,7 @@ def set_up():
     home, site = fetch_python(WINDOWS, "3.12", "-r", ROOT / "pyproject.toml", "--extra", "test")
     (home / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)  # under Wine, it aborts `platform`
     (site / "colmajor.pth").write_text(windows_path(ROOT))
-    # Wine 8 lacks this function, and shutil can do without.
-    (site / "wine.pth").write_text("import _winapi; vars(_winapi).pop('CopyFile2', 0)")
+    (site / "sitecustomize.py").write_text(ADJUSTMENTS)
     (home / "Scripts" / "colmajor.cmd").write_text("@python -m colmajor %*")
     make_prefix(home)
     compile_modules(WINDOWS, ROOT)

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import sys
 from pathlib import Path
 
 import h5py
@@ -128,6 +129,7 @@ def test_a_file_that_is_cut_behind_the_guard_does_not_read_as_zeros():
             dataset[-1]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be renamed")
 @pytest.mark.parametrize("tool", [cm.inspect, lambda dataset: cm.locate(dataset, (0, 0))])
 def test_an_open_dataset_is_not_mistaken_for_one_in_the_file_that_took_its_name(tool):
     write_file(PATH, x=VALUES)
