@@ -64,9 +64,7 @@ def _memory_gauge() -> Callable[[], int]:
 def within_limits(function: Callable[[], _Result], seconds: float) -> _Result:
     """Return `function()`, or raise `Stopped`. Compiled code cannot be stopped: see `in_a_fork`."""
     limits = _Limits(seconds)
-    has_timer = (
-        hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
-    )
+    has_timer = threading.current_thread() is threading.main_thread()
     run = _step_by_step if _IN_BROWSER else _under_a_timer if has_timer else _beside_a_thread
     try:
         result = run(function, limits)
@@ -79,27 +77,49 @@ def within_limits(function: Callable[[], _Result], seconds: float) -> _Result:
 
 
 def _under_a_timer(function: Callable[[], _Result], limits: _Limits) -> _Result:
-    """A signal also interrupts a wait, and arithmetic on an enormous integer."""
+    """A signal also interrupts arithmetic on an enormous integer and, but on Windows, a wait."""
 
     def tick(_: int, frame: FrameType | None) -> None:
         if limits.look() and frame and frame.f_globals is not globals():
             raise Stopped
 
-    handler = signal.signal(signal.SIGALRM, tick)
-    timer = signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
-    started = time.monotonic()
+    handler = signal.signal(_ALARM, tick)
     try:
-        return function()
+        return _while_ticking(function)
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
-        if timer[0]:  # the caller's own alarm goes on
-            left = max(timer[0] - (time.monotonic() - started), _TICK)
-            signal.setitimer(signal.ITIMER_REAL, left, timer[1])
+        signal.signal(_ALARM, signal.SIG_DFL if handler is None else handler)
+
+
+if sys.platform == "win32":
+    _ALARM = signal.SIGTERM  # which Windows itself never sends
+
+    def _while_ticking(function: Callable[[], _Result]) -> _Result:
+        """The system's timer calls Python's C function, which needs no turn at the interpreter."""
+        system, timer, period = ctypes.windll.kernel32, ctypes.c_void_p(), int(1000 * _TICK)
+        call = ctypes.pythonapi.PyErr_SetInterruptEx, ctypes.c_void_p(_ALARM)
+        system.CreateTimerQueueTimer(ctypes.byref(timer), None, *call, period, period, 0)
+        try:
+            return function()
+        finally:
+            system.DeleteTimerQueueTimer(None, timer, ctypes.c_void_p(-1))  # after its last call
+
+else:
+    _ALARM = signal.SIGALRM
+
+    def _while_ticking(function: Callable[[], _Result]) -> _Result:
+        timer = signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
+        started = time.monotonic()
+        try:
+            return function()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            if timer[0]:  # the caller's own alarm goes on
+                left = max(timer[0] - (time.monotonic() - started), _TICK)
+                signal.setitimer(signal.ITIMER_REAL, left, timer[1])
 
 
 def _beside_a_thread(function: Callable[[], _Result], limits: _Limits) -> _Result:
-    """Where there are no signals, another thread can still raise between two steps of Python."""
+    """Only the main thread gets signals. In another, a thread can raise between steps of Python."""
     done, caller = threading.Event(), ctypes.c_ulong(threading.get_ident())
 
     def watch() -> None:

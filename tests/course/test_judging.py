@@ -5,6 +5,7 @@ import functools
 import queue
 import re
 import signal
+import sys
 import threading
 import time
 from collections import namedtuple
@@ -236,7 +237,10 @@ def chatters(n):
         raises_its_own_error_when_stopped,
         chatters,
         lambda n: n**n**n**n,
-        lambda n: queue.Queue().get(),
+        pytest.param(
+            lambda n: queue.Queue().get(),
+            marks=pytest.mark.skipif(sys.platform == "win32", reason="no signal ends a wait there"),
+        ),
     ],
 )
 def test_endless_answer_is_stopped(answer, capsys):
