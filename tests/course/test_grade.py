@@ -2,11 +2,12 @@ import csv
 import io
 import json
 import sys
+from unittest.mock import Mock
 
 import pytest
 from support.submissions import BYTES, NAMES, hand_in, solved
 
-from colmajor.course._grading import Attempt, Limits, Mark, Student, as_csv, grade, summary
+from colmajor.course._grading import Attempt, Limits, Mark, Student, _runner, as_csv, grade, summary
 from colmajor.course._student_copy import student_copy
 from colmajor.course._verdict import Verdict
 
@@ -182,3 +183,13 @@ def test_folder_without_notebooks_is_an_error(tmp_path, command, exists):
     assert result.returncode == 2
     assert result.stderr.startswith(f"colmajor: {tmp_path / 'class'}: ")
     assert not (tmp_path / "marks.csv").exists()
+
+
+def test_outside_linux_time_without_a_core_counts_a_quarter(monkeypatch):
+    monkeypatch.setattr(_runner, "sys", Mock(platform="win32"))
+    monkeypatch.setattr(_runner, "time", Mock(monotonic=iter([100, 110]).__next__))
+    launcher, python = (Mock(memory_info=lambda: Mock(rss=7)) for _ in range(2))
+    launcher.children.return_value, launcher.cpu_times.return_value = [python], (1, 0)
+    python.cpu_times.side_effect = [(3, 1), (4, 2)]
+    (before, _), (after, resident) = _runner._gauge(launcher), _runner._gauge(launcher)
+    assert (after - before, resident) == (2 + 8 / 4, 14)

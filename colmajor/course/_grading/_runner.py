@@ -35,6 +35,7 @@ from colmajor.course._verdict import NOT_CHECKED, UNANSWERED, Verdict
 
 _GLANCE = 0.02  # seconds between two looks at the process
 _START_UP = 60  # seconds for Python and IPython to start
+_IDLE = 1 / 4  # outside Linux, what a second without a core counts for
 _ROOM = 256 * 2**20  # bytes of the files that are copied beside a notebook
 
 
@@ -188,21 +189,22 @@ class Runner:
     def _watch(self, process: psutil.Popen, file: IO[bytes], log: _Log) -> tuple[str, str]:
         """Follow the log until the process is done or must be stopped, and word why."""
         timeout, memory = self.limits
-        deadline = _clock(process) + _START_UP
+        deadline = _gauge(process)[0] + _START_UP
         while not self.cancelled.wait(_GLANCE):
             code = process.poll()  # before the log is read, so that its last lines are not missed
+            now, resident = _gauge(process)
             for event in _new_events(file):
                 log.take(event)
                 if event.get("seconds"):
-                    deadline = _clock(process) + event["seconds"]
+                    deadline = now + event["seconds"]
             if log.is_done:
                 break
-            if log.is_starved or _resident(process) > memory:
+            if log.is_starved or resident > memory:
                 return "the answer takes too much memory", f"The limit is {byte_size(memory)}."
             if code is not None:
                 cause = signal.strsignal(-code) if code < 0 else f"Exit code {code}"
                 return "the answer crashes Python", f"{cause}."
-            if _clock(process) > deadline:
+            if now > deadline:
                 return "the answer takes too long", f"The limit is {timeout:g} s."
         return "grading was interrupted", ""
 
@@ -241,22 +243,20 @@ def _new_events(file: IO[bytes]) -> Iterator[dict[str, Any]]:
                 yield json.loads(line)
 
 
-def _clock(process: psutil.Popen) -> float:
-    """Tell the time. On Linux it stands still while the process waits for a core.
+def _gauge(process: psutil.Popen) -> tuple[float, int]:
+    """Return the time by the process's own clock, and its bytes in memory.
 
-    Otherwise a mark would depend on how busy the grader's machine is.
+    A mark should not depend on how busy the grader's machine is. So on Linux the clock stands still
+    while the process waits for a core. Elsewhere that cannot be told from sleep, and both slow it.
     """
-    try:
-        waited = int(Path(f"/proc/{process.pid}/schedstat").read_bytes().split()[1]) / 1e9
-    except (OSError, IndexError):
-        waited = 0
-    return time.monotonic() - waited
-
-
-def _resident(process: psutil.Popen) -> int:
-    try:
+    now, worked, resident = time.monotonic(), 0.0, 0
+    with contextlib.suppress(psutil.Error):  # it may have ended
         # On Windows, a virtual environment's python.exe only starts the real one.
-        family = [process, *process.children()] if sys.platform == "win32" else [process]
-        return sum(int(member.memory_info().rss) for member in family)
-    except psutil.Error:
-        return 0
+        for member in [process, *process.children()] if sys.platform == "win32" else [process]:
+            worked += sum(member.cpu_times()[:2])
+            resident += member.memory_info().rss
+    if sys.platform != "linux":
+        return worked + _IDLE * (now - worked), resident
+    with contextlib.suppress(OSError, IndexError):
+        now -= int(Path(f"/proc/{process.pid}/schedstat").read_bytes().split()[1]) / 1e9
+    return now, resident
