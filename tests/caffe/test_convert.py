@@ -158,7 +158,9 @@ def test_the_mnist_test_set_equals_caffes_database(corpus, tmp_path):
 def test_fashion_mnist_has_the_digest_of_caffes_records(tmp_path, backend):
     files = (FASHION / f"train-{part}-ubyte.gz" for part in ("images-idx3", "labels-idx1"))
     convert_mnist(*files, db := tmp_path / "db", backend=backend)
-    digest = hashlib.sha256(b"".join(key + value for key, value in read_records(db).items()))
+    digest = hashlib.sha256()
+    for key, value in read_records(db).items():  # joined, they take Wine's allocator minutes
+        digest.update(key + value)
     assert digest.hexdigest() == "d1d70581a2c639793a9b92996753e194f5e1801103b1fddeefae3024d01847dc"
     shutil.rmtree(db)
 

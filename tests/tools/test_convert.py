@@ -239,6 +239,8 @@ NOT_CONVERTED = {
     "hdfjson_h5ex_d_extern.h5": "missing",
     "pytables_Tables_lzo1.h5": "needs the plugin",
 }
+if "szip" not in h5py.filters.decode:  # as on Windows
+    NOT_CONVERTED |= dict.fromkeys(["hdf5_tfilters.h5", "pytables_test_szip.h5"], "(szip)")
 
 
 @pytest.mark.parametrize("path", corpus_files("hdf5/*.*"), ids=lambda path: path.name)
