@@ -94,15 +94,15 @@ def accuracy(named, show_misses):
             first = any(right[:1])
             whole = first and (found[0].shape, found[0].offset) == (values.shape, len(head))
             groups = kind_of(values.shape), values.dtype.name, "header" if head else "no header"
-            for group in ("all", *groups):
+            for group in ("all", *groups, "in " + name.partition("/")[0]):
                 counts[group].append((first, any(right), whole))
             if show_misses and not first:
                 got = [(c.dtype.str, c.shape) for c in found[:3]]
                 print(name, values.dtype.str, values.shape, len(head), "got", got)
-    print(f"{'':18}{'dumps':>6}{'first':>14}{'first three':>14}{'shape, offset':>14}")
+    print(f"{'':32}{'dumps':>6}{'first':>14}{'first three':>14}{'shape, offset':>14}")
     for group, rows in sorted(counts.items()):
         shares = "".join(f"{hits:>7}{hits / len(rows):>7.1%}" for hits in np.sum(rows, axis=0))
-        print(f"{group:18}{len(rows):>6}{shares}")
+        print(f"{group:32}{len(rows):>6}{shares}")
     print(f"The slowest took {slowest:.2f} s of processor time.")
 
 

@@ -5,6 +5,7 @@ studies a miss in a held-out package must move that package to TUNING, and find 
 """
 
 import gzip
+import re
 import subprocess
 import warnings
 
@@ -53,20 +54,23 @@ TUNING = {
 }
 HELD_OUT = {
     "plasma-workspace-wallpapers": "*.jpg",
-    "jigzo-data": "*.jpg",
     "labelme-examples": "JPEGImages/*.jpg",
     "visp-images-data": "*.pgm",
     "stellarium-data": "nebulae/**/*.png",
-    "python-mpltoolkits.basemap-data": "*.jpg",
+    "r-cran-ncmeta": "*.nc",
+    "r-cran-terra": "*.tif",
     "r-cran-stars": "*.nc",
     "python-drizzle-testdata": "*.fits",
     "insighttoolkit5-examples": "Data/Brain*.png",
-    "r-cran-oro.nifti": "*.nii.gz",
-    "r-cran-rnifti": "*.nii.gz",
+    "python3-nipype": "*.nii*",
     "sonic-pi-samples": "*.flac",
     "codec2-examples": "*.wav",
     "bucklespring-data": "*.wav",
 }
+# What the tuning packages hold that records nothing: test cards, tables and computed waveforms.
+MADE_UP = re.compile(
+    r"chessboard|hog_L2|logo2|/sun\.jpg|SC_(rgb|ybr)|lmms.*flac|_sao\.cdf|g2\.nc|vnc-|f43test"
+)
 PER_PACKAGE = 16
 FEWEST, MOST = 4096, 3_000_000  # elements; a larger array keeps the middle of its first axis
 
@@ -145,4 +149,4 @@ def arrays(packages, folder):
                 if len(found) < PER_PACKAGE and (array := largest_in(path)) is not None:
                     found[f"{package}/{path.name}"] = array
             np.savez(kept, **found)
-        yield from np.load(kept).items()
+        yield from (item for item in np.load(kept).items() if not MADE_UP.search(item[0]))

@@ -13,13 +13,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, cast
 
+import numpy as np
+
 from colmajor._text import counted
 from colmajor.storage import Buffer, Document, File, Flat, Source, UnknownFormatError, signature
 from colmajor.tools._formats import has_header, recognise
-from colmajor.tools._guess_dtype import Reading, has_either_sign, likeness, readings
+from colmajor.tools._guess_dtype import Reading, has_either_sign, likeness, readings, sign_of_bytes
 from colmajor.tools._guess_layout import Layout, layout, with_trailer
 from colmajor.tools._guess_rows import row_lengths
-from colmajor.tools._guess_sample import GRAIN, Sample
+from colmajor.tools._guess_sample import GRAIN, Sample, grey
 
 _MOST_LAYOUTS = 3
 _RECORDS_TRIED = 16
@@ -45,15 +47,16 @@ def _guess(source: Source, size: int) -> Findings:
     if odd := _odd_bytes_at_end(sample, best):
         found = _guess(source, size - odd)
         return Findings([], found.notes, found.trailed or next(iter(found.layouts), None))
-    rivals = [other for other in others[:2] if other.cost < 1.25 * best.cost]
-    choices = _choices(sample, [best, *rivals])
+    rivals = [best, *(other for other in others[:2] if other.cost < 1.25 * best.cost)]
+    choices = _choices(sample, _with_likelier_sign(sample, rivals))
     row = choices[0][1]
     if row is None and likeness(pixels) < 0.1 + 4 / len(pixels) ** 0.5:
         floats = f". The bytes would pass for '{best.dtype.str}'" if best.dtype.kind == "f" else ""
         return _nothing(f"no value is like the next, as in noise or compressed data{floats}")
     layouts = [layout(sample, *choice) for choice in choices]
-    trailed = with_trailer(sample, best, row, layouts[0]) if row else None
-    return Findings(layouts, list(_limits(layouts[0], has_either_sign(pixels))), trailed)
+    trailed = with_trailer(sample, choices[0][0], row, layouts[0]) if row else None
+    either_sign = has_either_sign(pixels) and layouts[0].dtype == best.dtype
+    return Findings(layouts, list(_limits(layouts[0], either_sign)), trailed)
 
 
 def _nothing(reason: str) -> Findings:
@@ -69,13 +72,24 @@ def _odd_bytes_at_end(sample: Sample, best: Reading) -> int:
     return 0
 
 
+def _with_likelier_sign(sample: Sample, rivals: list[Reading]) -> list[Reading]:
+    """The costs of bytes hardly depend on their sign, so look again at more of them."""
+    best = rivals[0]
+    if best.dtype.itemsize > 1:
+        return rivals
+    kind = sign_of_bytes(best.pixels(b"".join(sample.stretches(best.pixel_bytes))))
+    best = best._replace(dtype=np.dtype(f"{kind or best.dtype.kind}1"))
+    return [best, *(each for each in rivals if each[:2] != best[:2])]
+
+
 def _choices(sample: Sample, rivals: list[Reading]) -> list[tuple[Reading, int | None]]:
     """The best pairs of a reading and a row length."""
     lengths: dict[int, list[int | None]] = {}
     costs = {}
     for reading in rivals:
         if (size := reading.pixel_bytes) not in lengths:
-            lengths[size] = row_lengths(sample.stretches(reading), sample.size // size)
+            stretches = [grey(reading.pixels(data)) for data in sample.stretches(size)]
+            lengths[size] = row_lengths(stretches, sample.size // size)
         for rank, row in enumerate(lengths[size]):
             costs[reading, row] = reading.cost * 1.1**rank  # each next length counts a tenth dearer
     return sorted(costs, key=costs.__getitem__)[:_MOST_LAYOUTS]

@@ -47,8 +47,9 @@ def readings(sample: bytes) -> list[Reading]:
                 # A channel that is always 0 is the unused part of a wider value.
                 if _viewed(values, "u").reshape(-1, channels).any(axis=0).all():
                     pixels = numbers.astype(float).reshape(-1, channels)
-                    bits = (_step_bits(pixels) + table_bits) / dtype.itemsize
-                    doubt = 1 if channels == 1 or _channels_differ(pixels) else 1.2
+                    has_alpha = _has_alpha(values.reshape(-1, channels))
+                    bits = (_step_bits(pixels, apart=has_alpha) + table_bits) / dtype.itemsize
+                    doubt = 0.8 if has_alpha else _doubt_of_channels(pixels)
                     found.append(Reading(dtype, channels, bits * handicap * rarity * doubt))
     # Where the bits come close, it counts for a reading that each value is clearly like the next.
     close = 1.25 * min(reading.cost for reading in found)
@@ -56,6 +57,23 @@ def readings(sample: bytes) -> list[Reading]:
         if reading.cost <= close and (alike := likeness(reading.pixels(sample))) > 0.5:
             found[n] = reading._replace(cost=reading.cost * (1 - alike / 5))
     return sorted(found, key=lambda reading: reading.cost)
+
+
+def sign_of_bytes(pixels: Array) -> str | None:
+    """'u', 'i', or None if in doubt. A few values may settle it, so it wants a large sample.
+
+    With the wrong sign, a gentle slope leaps from one end of the range to the other.
+    """
+    values = pixels.view("u1").astype(np.int16)
+    unsigned, signed = (np.sum(np.abs(np.diff(x, axis=0)) > 224) for x in (values, values ^ 128))
+    white, dark = np.sum(values > 247), np.sum((values > 0) & (values < 9))
+    is_mask = not np.any(values == 254)
+    if (is_mask or signed > values.size / 10_000) and white > 3 * dark + values.size / 100:
+        return "u"  # white beside black, as in writing: it does leap
+    if max(unsigned, signed) > 2 * min(unsigned, signed):
+        return "u" if unsigned < signed else "i"
+    # Values heap up where their range begins, and 128 is the least of signed bytes.
+    return "i" if np.mean(values >= 128) > 0.9 and 128 <= values[values >= 96].min() < 132 else None
 
 
 def has_either_sign(values: Array) -> bool:
@@ -78,6 +96,19 @@ def _is_possible(values: Array) -> bool:
         return False  # so many of -1 are 255: white
     # Where the sign makes no difference, one is enough: the usual one, unsigned only for bytes.
     return not has_either_sign(values) or (values.dtype.kind == "u") == (values.itemsize == 1)
+
+
+def _has_alpha(pixels: Array) -> bool:
+    """Whether the last of two or four channels is often opaque, where another is seldom so high."""
+    if pixels.shape[1] not in (2, 4):
+        return False
+    opaque = (1, 255) if pixels.dtype.kind == "f" else (255, np.iinfo(pixels.dtype).max)
+    is_top = pixels == (top := pixels[:, -1].max())
+    shares = is_top.mean(axis=0)
+    if float(top) not in opaque or shares[-1] < max(0.2, 2 * shares[:-1].min()):
+        return False
+    # The high half of a wider value is all ones too, just where that value is negative.
+    return bool(np.mean(is_top[:, -1] == (pixels[:, -2] > top / 2)) < 0.9)
 
 
 def _are_usual_floats(values: Array) -> bool:
@@ -103,13 +134,19 @@ def _numbered(floats: Array) -> tuple[Array, float]:
     return places, _bits(gaps.astype(float)) * len(table) / len(floats)
 
 
-def _channels_differ(pixels: Array) -> bool:
+def _doubt_of_channels(pixels: Array) -> float:
     """Real channels show in the steps from value to value: unlike for each channel, or all long."""
+    if pixels.shape[1] == 1:
+        return 1
     across = np.diff(pixels.ravel(), prepend=pixels[0, 0]).reshape(pixels.shape)
     across, along = np.log1p(np.abs(across)), np.log1p(np.abs(np.diff(pixels, axis=0)))
-    if across.mean(axis=0).max() < along.mean(axis=0).max() - 0.1:
-        return False  # every step is shorter than that from pixel to pixel: it is one smooth series
-    return bool(explained(across, axis=0) > 10 / len(pixels) or across.mean() > along.mean() + 0.7)
+    steps = across.mean(axis=0)
+    if len(steps) == 2 and steps[1] < 0.9 * steps[0] - 0.1 and np.ptp(along.mean(axis=0)) < 0.1:
+        return 0.85  # stereo: both sides move alike, and lie closer together than one step
+    if steps.max() < along.mean(axis=0).max() - 0.1:
+        return 1.2  # every step is shorter than that from pixel to pixel: it is one smooth series
+    differ = explained(across, axis=0) > 10 / len(pixels) or across.mean() > along.mean() + 0.7
+    return 1 if differ else 1.2
 
 
 def explained(table: Array, axis: int) -> float:
@@ -117,12 +154,14 @@ def explained(table: Array, axis: int) -> float:
     return float(table.mean(axis=axis).var() / (table.var() + 1e-30))
 
 
-def _step_bits(pixels: Array) -> float:
-    """Bits for a value, by the best of a few ways to predict it."""
+def _step_bits(pixels: Array, apart: bool) -> float:
+    """Bits for a value, by the best of a few ways to predict it. Channels may be coded apart."""
     steps = np.diff(pixels, axis=0)
     ways = [steps, np.diff(steps, axis=0)]  # it stays as it was; it goes on in a straight line
     if pixels.shape[1] > 1:
         ways += [np.diff(way, axis=1, prepend=0) for way in ways]  # and green errs as red did
+    if apart:
+        return min(sum(map(_bits, way.T)) / pixels.shape[1] for way in ways)
     return min(map(_bits, ways))
 
 

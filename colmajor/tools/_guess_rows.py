@@ -5,12 +5,31 @@ whether that makes a picture. In a volume, each plane echoes the one before in t
 All values here are `levels`, from 0 to 1.
 """
 
+import math
+
 import numpy as np
 
 from colmajor.tools._guess_dtype import Array, explained
 
 _SHORTEST = 5  # anything shorter is taken for channels
-_TRIED = 10
+_TRIED = 8
+_LOOKED_AT = 1 << 17  # values, to judge each length by
+
+# A logistic model: the log odds of a row length, against no rows, are these times its `signs`.
+# benchmarks/fit_guess.py finds them.
+_WEIGHTS = {
+    "always": -1.74,
+    "echo": 2.98,
+    "echo of a part": -1.15,
+    "fills the file": 3.98,
+    "wider than high": -2.30,
+    "rows differ": 1.52,
+    "columns differ": 0.83,
+    "seam": 2.19,
+    "drift": 2.22,
+    "roughness": 3.79,
+    "swell": -5.22,
+}
 
 
 def echoes(stretches: list[Array]) -> dict[int, float]:
@@ -36,40 +55,55 @@ def echoes(stretches: list[Array]) -> dict[int, float]:
 
 def row_lengths(stretches: list[Array], count: int) -> list[int | None]:
     """Row lengths for `count` pixels, the likeliest first. None stands for a series: no rows."""
-    strengths = echoes(stretches)
-    looks = {length: _looks(stretches[len(stretches) // 2], length) for length in strengths}
-    # The longer the rows, the less likely they are to fill the file exactly by chance.
-    odds = {
-        length: strength / 0.3 * looks[length] * (1 if count % length else length**0.4)
-        for length, strength in strengths.items()
+    odds: dict[int | None, float] = {None: 0}
+    for length, found in signs(stretches, count).items():
+        odds[length] = sum(weight * found[name] for name, weight in _WEIGHTS.items())
+    return sorted(odds, key=odds.__getitem__, reverse=True)
+
+
+def signs(stretches: list[Array], count: int) -> dict[int, dict[str, float]]:
+    """For the delay of each echo, what speaks for or against rows of that length."""
+    strengths, found = echoes(stretches), {}
+    for length, strength in strengths.items():
+        # A plane is a multiple of a row, and its echo may be the stronger: it speaks for the row.
+        multiple = max(strengths[other] for other in strengths if other % length == 0)
+        parts = [strengths[other] for other in strengths if other < length and length % other == 0]
+        found[length] = _looks(stretches[-1], length) | {
+            "always": 1,
+            "echo": _log(multiple, 0.005, 1),
+            "echo of a part": _log(max(parts, default=0) / strength, 0.1, 1),
+            "fills the file": float(count % length == 0),
+            "wider than high": _log(length**2 / count, 1, 100),
+        }
+    return found
+
+
+def _looks(values: Array, length: int) -> dict[str, float]:
+    """How much the values look like a picture, in rows of this length."""
+    wanted = max(_LOOKED_AT, 8 * length)
+    values = values[max(len(values) - wanted, 0) // 2 :][:wanted]
+    rows, steps = _folded(values, length), np.diff(values, prepend=values[0])
+    across = _folded(np.abs(steps), length) + 1e-9
+    edges, typical = across / across.mean(axis=1, keepdims=True), across.mean()
+    block = min(512, len(values) // 4)
+    return {
+        # The periods of a note all have the same mean, even more so than rows of noise.
+        "rows differ": _log(explained(rows, axis=1) * length, 0.001, 1),
+        "columns differ": _log(explained(rows, axis=0) * len(rows), 0.5, 100),
+        # Where a picture's right edge meets its left one, the values leap.
+        "seam": _log((edges.mean(axis=0).max() - 1) * len(rows) ** 0.5, 1, 100),
+        # Sound keeps to its middle, moves in smooth waves, and grows louder and softer.
+        "drift": _log(explained(_folded(values, block), axis=1), 1e-4, 0.3),
+        "roughness": _log(np.abs(np.diff(steps)).mean() / typical, 0.1, 2),
+        "swell": _log(
+            _folded(np.abs(steps), max(block, length)).mean(axis=1).std() / typical, 0.15, 2
+        ),
     }
 
-    def support(length: int | None) -> tuple[float, int]:
-        if length is None:
-            return 1, 0
-        # A plane is a multiple of a row, and its echo may be the stronger: it speaks for the row.
-        multiples = [other for other in odds if other % length == 0]
-        return max(map(odds.__getitem__, multiples if looks[length] > 1 else [length])), -length
 
-    return sorted([*odds, None], key=support, reverse=True)
-
-
-def _looks(values: Array, length: int) -> float:
-    """How much the values look like a picture, in rows of this length. Above 1, they do.
-
-    It is the product of four signs. Each is 1 at the least that real pictures show, and is capped
-    so that it cannot outvote the others.
-    """
-    rows = _folded(values, length)
-    across = np.abs(np.diff(values, prepend=values[0]))[: rows.size].reshape(rows.shape)
-    down = np.abs(np.diff(rows, axis=0))
-    edges = across / (across.mean(axis=1, keepdims=True) + 1e-9)
-    as_smooth_down_as_across = 1.3 * across.mean() / (down.mean() + 1e-9)
-    rows_differ = explained(_folded(values, min(length, 1024)), axis=1) / 0.03  # sound's do not
-    columns_differ = explained(rows, axis=0) * len(rows) / 4
-    edges_line_up = explained(edges, axis=0) * len(rows) / 4  # above all, where the rows end
-    signs = as_smooth_down_as_across, rows_differ, columns_differ, edges_line_up
-    return float(np.minimum(signs, (1, 3, 1, 12)).prod())
+def _log(value: float, least: float, most: float) -> float:
+    """Bounded, so that no sign can outvote all the others."""
+    return math.log(min(max(value, least), most))
 
 
 def _folded(values: Array, length: int) -> Array:

@@ -43,14 +43,13 @@ class Sample:
                 return True
         return False
 
-    def stretches(self, reading: Reading) -> list[Array]:
-        """The levels of a few long runs of pixels, in which to look for rows."""
-        length = min(self.size // reading.pixel_bytes, _STRETCH_PIXELS) * reading.pixel_bytes
+    def stretches(self, pixel_bytes: int) -> list[bytes]:
+        """A few long runs of pixels, in which to look for rows."""
+        length = min(self.size // pixel_bytes, _STRETCH_PIXELS) * pixel_bytes
         stretches = []
         for place in _spread(self._places, min(_STRETCHES, round(self.size / length))):
             start = min(max(place - length // 2, 0), self.size - length)
-            start += (self.size - start) % reading.pixel_bytes
-            stretches.append(grey(reading.pixels(self.source.read(start, length))))
+            stretches.append(self.source.read(start + (self.size - start) % pixel_bytes, length))
         return stretches
 
     def pixels(self, reading: Reading, offset: int, row: int, rows: range, columns: range) -> Array:

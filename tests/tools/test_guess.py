@@ -90,6 +90,10 @@ def test_a_map_of_any_dtype(code, length):
 ARRAYS = {
     "colour": lambda: photograph(3),
     "colour with alpha": lambda: np.dstack([photograph(3), np.full((60, 83), 255, "u1")]),
+    "grey with alpha": lambda: np.dstack(
+        [stored(hills(60, 83), "u1"), (hills(60, 83, seed=1) > 0.3).astype("u1") * 255]
+    ),
+    "faint signed bytes": lambda: (hills(150, 201) ** 6 * 255 - 128).astype("i1"),
     "colour as floats": lambda: (photograph(3) / 255).astype(">f4"),
     "bytes in wide integers": lambda: stored(hills(70, 101), "u1").astype(">i4"),
     "halves": lambda: hills(70, 101).astype("<f2"),
@@ -101,6 +105,7 @@ ARRAYS = {
         np.stack([np.pad(hills(14, 14, seed=n), 3) for n in range(40)]), "u1"
     ),
     "a series": tune,
+    "the same on both sides": lambda: tune().repeat(2).reshape(-1, 2),
     "stereo": lambda: np.stack([tune(), tune()[::-1]], axis=1),
 }
 
