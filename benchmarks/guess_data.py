@@ -51,6 +51,7 @@ TUNING = {
     "sound-theme-freedesktop": "*.oga",
     "oxygen-sounds": "*.ogg",
     "tuxpaint-stamps-default": "animals/**/*.ogg",
+    "python-drizzle-testdata": "*.fits",
 }
 HELD_OUT = {
     "plasma-workspace-wallpapers": "*.jpg",
@@ -60,7 +61,8 @@ HELD_OUT = {
     "r-cran-ncmeta": "*.nc",
     "r-cran-terra": "*.tif",
     "r-cran-stars": "*.nc",
-    "python-drizzle-testdata": "*.fits",
+    "ftools-fv": "sample_data/*.fit*",
+    "python3-astroscrappy": "*.fits",
     "insighttoolkit5-examples": "Data/Brain*.png",
     "python3-nipype": "*.nii*",
     "sonic-pi-samples": "*.flac",
@@ -70,6 +72,7 @@ HELD_OUT = {
 # What the tuning packages hold that records nothing: test cards, tables and computed waveforms.
 MADE_UP = re.compile(
     r"chessboard|hog_L2|logo2|/sun\.jpg|SC_(rgb|ybr)|lmms.*flac|_sao\.cdf|g2\.nc|vnc-|f43test"
+    r"|drizzle.*(grid|point|blot)"
 )
 PER_PACKAGE = 16
 FEWEST, MOST = 4096, 3_000_000  # elements; a larger array keeps the middle of its first axis

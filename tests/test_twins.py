@@ -20,7 +20,7 @@ import colmajor as cm
 from colmajor import _compiler
 from colmajor._twins import plain_in_use, plain_twin
 from colmajor.caffe import _wire
-from colmajor.hdf5 import _fortran, _rowloop
+from colmajor.hdf5 import _chunk_index, _fortran, _rowloop
 from colmajor.memory import _cycles, _kernel
 from colmajor.storage import _fletcher, _runs
 
@@ -117,6 +117,27 @@ def test_runs(tmp_path, monkeypatch, must_seek):
         agreed(_runs, move)
 
     check()
+
+
+@compares
+@pytest.mark.parametrize("room", [1, 5, 20])
+def test_chunk_index(tmp_path, room):
+    functions = h5py.defs.__pyx_capi__
+    if not _chunk_index.can_list(functions):
+        pytest.skip("this h5py cannot list chunks")
+    with h5py.File(tmp_path / "chunks.h5", "w") as file:
+        dataset = file.create_dataset("a", (9, 20), "i2", chunks=(4, 5), compression="gzip")
+        dataset[4:] = np.arange(20)
+        infos = map(dataset.id.get_chunk_info, range(8))
+        expected = [[*corner, *rest] for corner, *rest in infos][:room]
+
+        def listed(twin, columns=5):
+            rows = np.zeros((room, columns), np.int64)
+            return rows[: twin.list_chunks(functions, dataset.id, rows)].tolist()
+
+        assert agreed(_chunk_index, listed) == expected
+        assert agreed(_chunk_index, lambda twin: listed(twin, 4))[0] == "ValueError"
+    assert not _chunk_index.can_list({"H5Dchunk_iter": functions["H5Dread"]})
 
 
 @compares

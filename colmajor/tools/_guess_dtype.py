@@ -70,10 +70,11 @@ def sign_of_bytes(pixels: Array) -> str | None:
     is_mask = not np.any(values == 254)
     if (is_mask or signed > values.size / 10_000) and white > 3 * dark + values.size / 100:
         return "u"  # white beside black, as in writing: it does leap
+    if np.mean(values >= 128) > 0.9 and 128 <= values[values >= 112].min() < 132:
+        return "i"  # values heap up where their range begins, and 128 is the least signed byte
     if max(unsigned, signed) > 2 * min(unsigned, signed):
         return "u" if unsigned < signed else "i"
-    # Values heap up where their range begins, and 128 is the least of signed bytes.
-    return "i" if np.mean(values >= 128) > 0.9 and 128 <= values[values >= 96].min() < 132 else None
+    return None
 
 
 def has_either_sign(values: Array) -> bool:
@@ -161,7 +162,7 @@ def _step_bits(pixels: Array, apart: bool) -> float:
     if pixels.shape[1] > 1:
         ways += [np.diff(way, axis=1, prepend=0) for way in ways]  # and green errs as red did
     if apart:
-        return min(sum(map(_bits, way.T)) / pixels.shape[1] for way in ways)
+        return min(sum(map(_bits, way.T)) / len(way.T) for way in ways)
     return min(map(_bits, ways))
 
 
