@@ -15,7 +15,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from bench_inspect import many_datasets, small
+from bench_inspect import hdf5_files, many_datasets, small
 from harness import race, report
 
 import colmajor as cm
@@ -56,11 +56,7 @@ CASES = {
 
 
 def make_files(folder):
-    paths = {name: folder / f"{name}.h5" for name in CASES}
-    for name, (fill, libver) in CASES.items():
-        if not paths[name].exists():
-            with h5py.File(paths[name], "w", libver=libver) as file:
-                fill(file)
+    paths = hdf5_files(folder, CASES)
     paths["50 GB .npy, F order"] = folder / "50 GB.npy"
     np.lib.format.open_memmap(paths["50 GB .npy, F order"], "w+", "f8", SHAPE, True).flush()
     return paths

@@ -59,12 +59,17 @@ for libver in ("earliest", "latest"):
 CASES["huge attributes"] = (huge_attributes, "latest")
 
 
-def make_files(folder):
-    paths = {name: folder / f"{name}.h5" for name in CASES}
-    for name, (fill, libver) in CASES.items():
+def hdf5_files(folder, cases):
+    paths = {name: folder / f"{name}.h5" for name in cases}
+    for name, (fill, libver) in cases.items():
         if not paths[name].exists():
             with h5py.File(paths[name], "w", libver=libver) as file:
                 fill(file)
+    return paths
+
+
+def make_files(folder):
+    paths = hdf5_files(folder, CASES)
     paths["10 GB .npy"] = folder / "10 GB.npy"
     np.lib.format.open_memmap(paths["10 GB .npy"], "w+", "f8", TEN_GB).flush()
     return paths

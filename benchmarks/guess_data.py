@@ -1,7 +1,7 @@
 """Real arrays for bench_guess.py, taken by one rule from Debian 12's packages.
 
-HELD_OUT was chosen before the guesser's last change, and only its totals have been seen. Whoever
-studies a miss in a held-out package must move that package to TUNING, and find a new one.
+Of HELD_OUT, only totals have been seen. Whoever studies a miss in a held-out package must move
+that package to TUNING, and find a new one.
 """
 
 import gzip

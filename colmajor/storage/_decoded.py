@@ -9,7 +9,7 @@ import numpy as np
 
 from colmajor.memory import contiguous_strides, offset_of
 from colmajor.storage._model import StoredArray
-from colmajor.storage._source import Source
+from colmajor.storage._source import Buffer, Source
 
 
 class Decoded(NamedTuple):
@@ -60,16 +60,14 @@ class _Chunk(Source):
         self.name, self.size = array.label, math.prod(self._shape) * dtype.itemsize
 
     @cached_property
-    def _bytes(self) -> bytearray:
+    def _bytes(self) -> Buffer:
         sides = zip(self._corner, self._shape, self._array.shape, strict=True)
         box = tuple(slice(first, min(first + side, end)) for first, side, end in sides)
         values = np.empty([side.stop - side.start for side in box], self._array.dtype)
         self._array.read_into(values, box)
         data = bytearray(self.size)
         np.ndarray(values.shape, self._dtype, data, 0, self._strides)[...] = values
-        return data
+        return Buffer(self.name, memoryview(data))
 
     def read_some(self, buffer: memoryview, offset: int) -> int:
-        part = self._bytes[offset : offset + len(buffer)]
-        buffer[: len(part)] = part
-        return len(part)
+        return self._bytes.read_some(buffer, offset)

@@ -273,13 +273,18 @@ def rechunk(t: Trial) -> None:
 )
 def mean_of_blocks(t: Trial) -> None:
     t.forbid("zarr", "dask")
-    for lengths, dtype in t.each([((2, 1), "f8"), ((4,), "i4"), ((3, 5, 2), "i2"), ((7, 9), "f2")]):
-        blocks = [t.array((n, 2, 3), dtype) * 16 + 30_000 for n in lengths]
+    cases = [((2, 1), "f8", 0.25), ((4,), "i4", 30_000), ((3, 5, 2), "i2", 30_000)]
+    cases += [((7, 9), "f2", 30_000), ((3, 2), "i8", 1 << 62)]  # as times in nanoseconds are
+    for lengths, dtype, least in t.each(cases):
+        blocks = [t.array((n, 2, 3), dtype) * 16 + least for n in lengths]
         days, quoted = np.concatenate(blocks, dtype="f8"), f"<{dtype} blocks of {lengths} days>"
         means = [block.mean(axis=0, dtype="f8") for block in blocks]
         narrow = "the total overflows", "Sum in `float64`, whatever the blocks' own dtype."
+        whole = "the total is kept in integers", "They overflow, and drop fractions. Use `float64`."
         got = t.call(iter([block.copy() for block in blocks]), quoted=quoted)
-        t.suspect(*narrow, when=isinstance(got, np.ndarray) and bool(np.isinf(got).any()))
+        is_floats = isinstance(got, np.ndarray) and got.dtype.kind == "f"
+        is_far = is_floats and np.any(np.isinf(got) | (got < least / 2))
+        t.suspect(*narrow, when=bool(is_far))
         t.expect(
             got,
             days.mean(axis=0),
@@ -289,6 +294,7 @@ def mean_of_blocks(t: Trial) -> None:
                 "Keep a total and a count of the days.",
             ),
             Wrong(days.sum(axis=0) / len(blocks), "the blocks are counted, not the days"),
+            Wrong(np.concatenate(blocks).sum(axis=0, dtype="i8") / len(days), *whole),
             Wrong(days.mean(), "the result is one number", "Average over the days only."),
             tolerance=1e-9,
         )

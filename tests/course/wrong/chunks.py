@@ -167,6 +167,14 @@ def sums_in_the_blocks_dtype(blocks):
     return total / days
 
 
+@wrong("mean_of_blocks", "the total is kept in integers")
+def sums_in_int64(blocks):
+    total, days = 0, 0
+    for block in blocks:
+        total, days = total + block.sum(axis=0, dtype="i8"), days + len(block)
+    return total / days
+
+
 @wrong("chunk_key", "the index within the chunk is not a tuple")
 def gives_a_list(index, chunks):
     place, within = np.divmod(index, chunks)
