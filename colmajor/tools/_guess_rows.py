@@ -86,6 +86,7 @@ def _looks(values: Array, length: int) -> dict[str, float]:
     across = _folded(np.abs(steps), length) + 1e-9
     edges, typical = across / across.mean(axis=1, keepdims=True), across.mean()
     block = min(512, len(values) // 4)
+    loudness = _folded(np.abs(steps), max(block, length)).mean(axis=1)
     return {
         # The periods of a note all have the same mean, even more so than rows of noise.
         "rows differ": _log(explained(rows, axis=1) * length, 0.001, 1),
@@ -95,9 +96,7 @@ def _looks(values: Array, length: int) -> dict[str, float]:
         # Sound keeps to its middle, moves in smooth waves, and grows louder and softer.
         "drift": _log(explained(_folded(values, block), axis=1), 1e-4, 0.3),
         "roughness": _log(np.abs(np.diff(steps)).mean() / typical, 0.1, 2),
-        "swell": _log(
-            _folded(np.abs(steps), max(block, length)).mean(axis=1).std() / typical, 0.15, 2
-        ),
+        "swell": _log(loudness.std() / typical, 0.15, 2),
     }
 
 
