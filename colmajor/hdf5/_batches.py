@@ -73,10 +73,8 @@ class Batches:
         """Neighbours share a read. Each read goes to the same memory, which stays in the cache."""
         size = self._slab.chunk_bytes
         limit = self._max_bytes // size * _longest(size)  # a buffer that grew would be there twice
-        buffer, ends = (
-            self._scratch.array((limit,), _BYTE, "C").data,
-            [0, *lengths.cumsum().tolist()],
-        )
+        buffer = self._scratch.array((limit,), _BYTE, "C").data
+        ends = [0, *lengths.cumsum().tolist()]
         gaps = np.flatnonzero(addresses[1:] != addresses[:-1] + lengths[:-1]) + 1
         for first, stop in itertools.pairwise([0, *gaps.tolist(), len(lengths)]):
             base = ends[first]
