@@ -7,6 +7,10 @@ NPX := npx --yes --prefer-offline
 FRONT_END := colmajor/views/_browse/browse
 ORACLES ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/colmajor
 
+# The tests start hundreds of Pythons. Each would compile the source again, and start idle threads.
+unexport PYTHONDONTWRITEBYTECODE
+test test-slow sanitize: export OPENBLAS_NUM_THREADS = 1
+
 .PHONY: lab test test-plain test-slow test-windows wheels lint sanitize oracles mutants notebooks bench site test-site clean
 
 lab:  ## start JupyterLab on your own copy of the lessons; ARGS="--port 9000"

@@ -23,6 +23,7 @@ TESTS = [
     "tests/hdf5/test_read.py",
     "tests/hdf5/test_read_traps.py",
     "tests/hdf5/test_fortran.py",
+    "tests/storage/test_bitshuffle.py",
     "tests/caffe/test_datum.py",
 ]
 

@@ -8,6 +8,7 @@ from colmajor.course._lessons import LESSONS
 LESSON = next(lesson for lesson in LESSONS if lesson.name == "10-mysteries")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("student", ["Ada", "Émile", "陳美玲", "さくら", "O'Neil", "0042"])
 def test_model_answers_solve_anyones_files(student, tmp_path):
     cells = [cell.replace('"Your Name"', repr(student)) for cell in code_cells(LESSON.notebook)]
