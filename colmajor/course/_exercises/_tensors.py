@@ -307,10 +307,13 @@ def read_tensor(t: Trial) -> None:
     }
     for name, note in t.each(itertools.product(tensors, ("", "a long note " * 30))):
         right = tensors[name]
-        got = t.call(_save(t.folder / "model.safetensors", tensors, note), name)
+        path = t.folder / ("noted.safetensors" if note else "model.safetensors")
+        if not path.exists():  # Windows cannot write to a file that an earlier result maps
+            _save(path, tensors, note)
+        got = t.call(path, name)
         if not right.ndim and isinstance(got, np.generic):
             got = np.asarray(got)
-        data = (t.folder / "model.safetensors").read_bytes()
+        data = path.read_bytes()
         start = 8 + int.from_bytes(data[:8], "little")
         begin = json.loads(data[8:start])[name]["data_offsets"][0]
         slips = {
