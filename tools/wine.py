@@ -18,6 +18,8 @@ from wheels import compile_modules
 WINDOWS = SYSTEMS["windows"]
 PREFIX = CACHE / "wine"
 TEMP = "Temp of Zoë"  # a user's name is part of most paths, and need not be one ASCII word
+# A test that hangs ends the run, and shows where it stood.
+PATIENCE = "-o", "faulthandler_timeout=900", "-o", "faulthandler_exit_on_timeout=true"
 
 # Rust's standard library wants this function, and Wine 8 lacks it. nbformat needs a Rust module.
 PROCESS_PRNG = """
@@ -99,7 +101,7 @@ def python(home, *arguments):
 def main(arguments):
     home = set_up()
     runs = [arguments] if arguments else [[], ["--nbval", "--nbval-current-env", "notebooks"]]
-    return max(python(home, "-m", "pytest", "-ra", *options) for options in runs)
+    return max(python(home, "-m", "pytest", "-ra", *PATIENCE, *options) for options in runs)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """Most of these are a right answer with one step left out, so they start from the truth."""
 
 import itertools
-import tempfile
-from pathlib import Path
 
 import h5py
 import numpy as np
 from support.wrong_answers import wrong
 
 import colmajor as cm
+from colmajor.course import scratch
 from colmajor.course._lessons import find_exercise
 from colmajor.course._trial import seeded
 
@@ -25,8 +24,7 @@ UNREPAIRED = "the file is read as it stands"
 
 
 def truth(name, student=""):
-    with tempfile.TemporaryDirectory() as folder:
-        return find_exercise(name).mystery(seeded(name, student), Path(folder))[1]
+    return find_exercise(name).mystery(seeded(name, student), scratch())[1]
 
 
 def scan_layout(path):
