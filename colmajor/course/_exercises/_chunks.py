@@ -280,7 +280,7 @@ def mean_of_blocks(t: Trial) -> None:
         days, quoted = np.concatenate(blocks, dtype="f8"), f"<{dtype} blocks of {lengths} days>"
         means = [block.mean(axis=0, dtype="f8") for block in blocks]
         narrow = "the total overflows", "Sum in `float64`, whatever the blocks' own dtype."
-        whole = "the total is kept in integers", "They overflow, and drop fractions. Use `float64`."
+        whole = "the total is kept in integers", "Integers overflow and drop fractions: use floats."
         got = t.call(iter([block.copy() for block in blocks]), quoted=quoted)
         is_floats = isinstance(got, np.ndarray) and got.dtype.kind == "f"
         is_far = is_floats and np.any(np.isinf(got) | (got < least / 2))
