@@ -17,6 +17,7 @@ from setuptools.command.build_py import build_py
 
 COMPILER = SimpleNamespace(**runpy.run_path("colmajor/_compiler.py"))
 SOURCES = sorted(Path("colmajor").rglob("*.pyx"))
+HEADERS = [header.as_posix() for header in sorted(Path("colmajor").rglob("*.h"))]
 
 # Never -march=native: a wheel must run on other machines than the one that built it.
 # With Python's own -g, GCC spends most of its time tracking the variables of unrolled loops.
@@ -61,7 +62,7 @@ def extensions():
             Extension(
                 ".".join(source.with_suffix("").parts),
                 [source.as_posix()],
-                depends=[header.as_posix() for header in source.parent.glob("*.h")],
+                depends=HEADERS,
                 include_dirs=[np.get_include()],
                 extra_compile_args=OPTIMISE,
                 define_macros=[("Py_LIMITED_API", "0x030B0000")] if ABI3 else [],

@@ -119,6 +119,19 @@ def test_runs(tmp_path, monkeypatch, must_seek):
     check()
 
 
+@pytest.mark.parametrize("twin", [_runs, plain_twin(_runs)], ids=["in use", "plain"])
+def test_runs_of_several_lengths_in_any_order(tmp_path, twin):
+    (path := tmp_path / "runs").write_bytes(b"0123456789")
+    offsets, buffer = np.array([7, 1, 3, 0], np.int64), np.zeros(7, np.uint8)
+    with path.open("rb") as file:
+        twin.read_runs(file.fileno(), buffer, offsets, np.array([3, 2, 1, 1], np.int64))
+        assert buffer.tobytes() == b"7891230"
+        with pytest.raises(EOFError):
+            twin.read_runs(file.fileno(), buffer, offsets, np.array([4, 1, 1, 1], np.int64))
+        with pytest.raises(ValueError, match="do not fit"):
+            twin.read_runs(file.fileno(), buffer, offsets, np.array([3, 2, 1, 2], np.int64))
+
+
 @compares
 @pytest.mark.parametrize("room", [1, 5, 20])
 def test_chunk_index(tmp_path, room):

@@ -6,8 +6,10 @@ grid's and one for each of a chunk's, that stack is a strided array, and one cop
 
 import itertools
 import math
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 from h5py import defs
@@ -23,64 +25,72 @@ from colmajor.storage import File
 _BYTE = np.dtype(np.uint8)
 
 
-class Batches:
-    """Reads boxes of a dataset by the addresses of its chunks. Threads may share it."""
+class Batches(threading.local):
+    """Reads boxes of a dataset by the addresses of its chunks. Each thread has its own stack."""
 
-    def __init__(self, slab: Slab, file: File, scratch: Scratch, max_bytes: int) -> None:
+    def __init__(self, slab: Slab, file: File, table: Array, scratch: Scratch, count: int) -> None:
         assert slab.pipeline
         self._slab, self._pipeline, self._file = slab, slab.pipeline, file
-        self._stack, self._scratch, self._max_bytes = Scratch(), scratch, max_bytes
-        self._addresses, self._lengths = _chunk_table(slab)
+        self._table, self._scratch, self._count = table, scratch, count
+        # Each chunk drives Python out of the cache, so all that can be is worked out only once.
+        self._scatters: dict[tuple[tuple[int, int], ...], list[tuple[Block, Array]]] = {}
+
+    @cached_property
+    def _stack(self) -> Array:
+        return np.empty((self._count, self._slab.chunk_bytes), _BYTE)
+
+    @cached_property
+    def _places(self) -> list[memoryview]:
+        return [row.data for row in self._stack]
 
     def read(self, out: Array, box: Block, stream: bool) -> bool:
         """Fill `out`. False if any chunk is in doubt: then each has to be looked at by itself."""
-        slab = self._slab
-        sides = zip(box, slab.chunks, strict=True)
-        grid = tuple(slice(side.start // n, -(-side.stop // n)) for side, n in sides)
-        addresses, lengths = self._addresses[grid], self._lengths[grid]
-        stack = self._stack.array((self._max_bytes,), _BYTE, "C")[: lengths.size * slab.chunk_bytes]
-        if not (lengths.all() and self._load(stack, addresses.ravel(), lengths.ravel())):
+        slab, shuffle = self._slab, self._pipeline.shuffle
+        sides = list(zip(box, slab.chunks, strict=True))
+        grid = [slice(side.start // n, -(-side.stop // n)) for side, n in sides]
+        if not self._load(*self._table[:, *grid].reshape(2, -1).copy()):
             return False
-        if not self._pipeline.shuffle:
-            _scatter(out, stack.view(slab.dtype).reshape(lengths.shape + slab.chunks), box, stream)
-            return True
+        spans = tuple([(side.start % n, side.stop - side.start // n * n) for side, n in sides])
+        if spans not in self._scatters:
+            self._scatters[spans] = list(self._scatter(spans))
         # A shuffle is a transpose too, so the same copy undoes it: of bytes, with one more axis.
-        same = out.dtype == slab.dtype
-        values = out if same else self._scratch.array(out.shape, slab.dtype, "C")
-        planes = np.moveaxis(stack.reshape(*lengths.shape, -1, *slab.chunks), out.ndim, -1)
-        _scatter(values[..., np.newaxis].view(_BYTE), planes, box, stream and same)
-        if not same:
+        direct = not shuffle or out.dtype == slab.dtype
+        values = out if direct else self._scratch.array(out.shape, slab.dtype, "C")
+        target = values[..., np.newaxis].view(_BYTE) if shuffle else values
+        for part, source in self._scatters[spans]:
+            # Splitting axes makes a view.
+            copy_into(target[part].reshape(source.shape), source, stream and direct)
+        if not direct:
             copy_into(out, values, stream)
         return True
 
-    def _load(self, stack: Array, addresses: Array, lengths: Array) -> bool:
-        size, decode = self._slab.chunk_bytes, self._pipeline.decode
+    def _load(self, addresses: Array, lengths: Array) -> bool:
+        if 0 in (each := lengths.tolist()):
+            return False
         if not (self._pipeline.compressor or self._pipeline.checksum):
-            self._file.read_runs(stack, addresses, size)
+            self._file.read_runs(self._stack.ravel(), addresses, lengths)
             return True
-        places = stack.data
-        with suppress(ValueError):
-            for n, stored in enumerate(self._fetch(addresses, lengths)):
-                place = places[n * size : (n + 1) * size]
-                if (data := decode(stored, len(stored), size, place)) is None:
-                    return False
-                if data is not place:
-                    place[:] = data  # refuses any other size
-            return True
-        return False
+        # It has its full size at once: a buffer that grew would be there twice.
+        buffer = self._scratch.array((self._count * _longest(self._slab.chunk_bytes),), _BYTE, "C")
+        self._file.read_runs(buffer, addresses, lengths)
+        stored, ends = buffer.data, itertools.accumulate(each, initial=0)
+        chunks = [stored[start:end] for start, end in itertools.pairwise(ends)]
+        return self._pipeline.decode_all(chunks, self._places)
 
-    def _fetch(self, addresses: Array, lengths: Array) -> Iterator[memoryview]:
-        """Neighbours share a read. Each read goes to the same memory, which stays in the cache."""
-        size = self._slab.chunk_bytes
-        limit = self._max_bytes // size * _longest(size)  # a buffer that grew would be there twice
-        buffer = self._scratch.array((limit,), _BYTE, "C").data
-        ends = [0, *lengths.cumsum().tolist()]
-        gaps = np.flatnonzero(addresses[1:] != addresses[:-1] + lengths[:-1]) + 1
-        for first, stop in itertools.pairwise([0, *gaps.tolist(), len(lengths)]):
-            base = ends[first]
-            self._file.read_into(buffer[: ends[stop] - base], int(addresses[first]))
-            for start, end in itertools.pairwise(ends[first : stop + 1]):
-                yield buffer[start - base : end - base]
+    def _scatter(self, spans: Sequence[tuple[int, int]]) -> Iterator[tuple[Block, Array]]:
+        """Each part of a box, and its values in the stack. Spans count from the first chunk."""
+        chunks, rank = self._slab.chunks, len(spans)
+        grid = [-(-stop // n) for (_, stop), n in zip(spans, chunks, strict=True)]
+        stack = self._stack[: math.prod(grid)]
+        if self._pipeline.shuffle:
+            stack = np.moveaxis(stack.reshape(*grid, -1, *chunks), rank, -1)
+        else:
+            stack = stack.view(self._slab.dtype).reshape(*grid, *chunks)
+        paired = [axis for k in range(rank) for axis in (k, rank + k)]
+        stack = stack.transpose(*paired, *range(2 * rank, stack.ndim))
+        for parts in itertools.product(*map(_stretches, spans, chunks)):
+            in_box, in_stack = zip(*parts, strict=True)
+            yield in_box, stack[sum(in_stack, ())]
 
 
 def _longest(size: int) -> int:
@@ -88,25 +98,12 @@ def _longest(size: int) -> int:
     return size + size // 8 + 64
 
 
-def _scatter(out: Array, stack: Array, box: Block, stream: bool) -> None:
-    """Copy a box out of the chunks that cover it. Both arrays may end with an item's bytes."""
-    rank = len(box)
-    paired = [axis for k in range(rank) for axis in (k, rank + k)]
-    chunks = stack.shape[rank : 2 * rank]
-    stack = stack.transpose(*paired, *range(2 * rank, stack.ndim))
-    for parts in itertools.product(*map(_stretches, box, chunks)):
-        in_out, in_stack = zip(*parts, strict=True)
-        source = stack[sum(in_stack, ())]
-        copy_into(out[in_out].reshape(source.shape), source, stream)  # splitting axes is a view
-
-
-def _stretches(side: slice, chunk: int) -> Iterator[tuple[slice, tuple[slice, slice]]]:
+def _stretches(span: tuple[int, int], chunk: int) -> Iterator[tuple[slice, tuple[slice, slice]]]:
     """Along one axis, a box is the end of a chunk, some whole chunks, and the start of another.
 
     Yields the place of each in the box, and in the stack: which chunks, and what of each.
     """
-    start = side.start % chunk
-    stop = start + side.stop - side.start
+    start, stop = span
     head = min(start + -start % chunk, stop)
     for low, high in itertools.pairwise((start, head, max(stop - stop % chunk, head), stop)):
         if low < high:
@@ -114,11 +111,11 @@ def _stretches(side: slice, chunk: int) -> Iterator[tuple[slice, tuple[slice, sl
             yield slice(low - start, high - start), (slice(low // chunk, -(-high // chunk)), within)
 
 
-def _chunk_table(slab: Slab) -> tuple[Array, Array]:
+def chunk_table(slab: Slab) -> Array:
     """Each chunk's address and stored length, in the grid's shape. In doubt, the length is 0."""
     shape, size = slab.dataset.shape, slab.chunk_bytes
     grid = tuple(-(-length // side) for length, side in zip(shape, slab.chunks, strict=True))
-    addresses, lengths = np.zeros(grid, np.int64), np.zeros(grid, np.int64)
+    addresses, lengths = table = np.zeros((2, *grid), np.int64)
     with suppress(*H5PY_ERRORS):  # a damaged index leaves all in doubt
         listed = _listed_chunks(slab, math.prod(grid) + 1)  # one too many shows as a repeat
         *corners, skipped, address, length = listed.T
@@ -134,7 +131,7 @@ def _chunk_table(slab: Slab) -> tuple[Array, Array]:
         if slab.filters and shape[axis] % side:
             edge = lengths.swapaxes(0, axis)[-1:]
             edge[edge == size] = 0
-    return addresses, lengths
+    return table
 
 
 def _listed_chunks(slab: Slab, limit: int) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from h5py._objects import phil
 
 from colmajor.errors import FormatError
-from colmajor.hdf5._batches import Batches
+from colmajor.hdf5._batches import Batches, chunk_table
 from colmajor.hdf5._failures import corrupt_chunk, cut_noticed, explained
 from colmajor.hdf5._open import H5PY_ERRORS, file_name_of
 from colmajor.hdf5._plan import Blocking, choose_route, plan_blocks
@@ -155,7 +155,8 @@ class _BatchReader(_ChunkReader):
     @contextmanager
     def opened(self) -> Iterator[None]:
         with super().opened(), _DatasetFile(self.slab.dataset) as file:
-            self._batches = Batches(self.slab, file, self._scratch, self.buffer_bytes)
+            table, count = chunk_table(self.slab), self.buffer_bytes // self.slab.chunk_bytes
+            self._batches = Batches(self.slab, file, table, self._scratch, count)
             yield
 
     def read_into(self, out: Array, box: Block) -> None:

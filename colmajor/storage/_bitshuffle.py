@@ -16,11 +16,24 @@ def block_lengths(stored: memoryview, start: int, count: int) -> list[int]:
     return lengths
 
 
-def transpose_bits(groups: NDArray[np.uint8]) -> None:
+def unshuffle(data: memoryview, itemsize: int, block: int) -> None:
+    """Put items together again, in place. The last block may be shorter than `block` bytes.
+
+    A block has a row for each bit of an item, and a byte of a row holds that bit of 8 items.
+    """
+    if not 0 < itemsize <= block // 8 or block % (8 * itemsize) or len(data) % (8 * itemsize):
+        raise ValueError("a block is not a multiple of 8 items")
+    for part in np.split(np.asarray(data), [len(data) - len(data) % block]):
+        if part.size:
+            rows = part.reshape(-1, itemsize, 8, min(block, part.size) // (8 * itemsize))
+            _transpose_bits(rows.reshape(-1, *rows.shape[2:]))
+            # Now rows[block, byte, i, j] is that byte of item 8 * j + i.
+            part[:] = rows.swapaxes(1, 3).ravel()
+
+
+def _transpose_bits(groups: NDArray[np.uint8]) -> None:
     """Each group is 8 rows of bytes. In each column, bit j of row i and bit i of row j swap."""
-    count, rows, width = groups.shape
-    if rows != 8:
-        raise ValueError("a group must have 8 rows")
+    count, _, width = groups.shape
     # In each square of 2, then 4, then 8 bits each way, swap the two quarters off the diagonal.
     for side, mask in (1, 0x55), (2, 0x33), (4, 0x0F):
         upper, lower = groups.reshape(count * 4 // side, 2, side * width).swapaxes(0, 1)

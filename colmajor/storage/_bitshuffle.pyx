@@ -1,8 +1,19 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """The two loops of the bitshuffle filter that would take longer than its decompression."""
 
+from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
+
+
+cdef extern from "../memory/_matrix.h" nogil:
+    ctypedef struct Matrix:
+        ptrdiff_t item_size, n_rows, n_columns, row_step, column_step
+        const char *source
+        char *target
+
+    bint transpose_matrix(const Matrix *matrix)
 
 cdef enum:
     WORDS = 2  # side by side, so that the compiler can make one vector of them
@@ -24,31 +35,63 @@ def block_lengths(const unsigned char[::1] stored, int64_t start, int64_t count)
     return lengths
 
 
-def transpose_bits(unsigned char[:, :, ::1] groups):
-    """Each group is 8 rows of bytes. In each column, bit j of row i and bit i of row j swap."""
-    cdef Py_ssize_t width = groups.shape[2], rest = width % COLUMNS, group, n
-    if groups.shape[1] != 8:
-        raise ValueError("a group must have 8 rows")
+def unshuffle(unsigned char[::1] data, ptrdiff_t itemsize, ptrdiff_t block):
+    """Put items together again, in place. The last block may be shorter than `block` bytes.
+
+    A block has a row for each bit of an item, and a byte of a row holds that bit of 8 items.
+    """
+    cdef ptrdiff_t size = data.shape[0], start = 0
+    if not (0 < itemsize <= block // 8 and block % (8 * itemsize) == size % (8 * itemsize) == 0):
+        raise ValueError("a block is not a multiple of 8 items")
+    cdef char *scratch = <char *>malloc(min(block, size) + 1)
+    if not scratch:
+        raise MemoryError
     with nogil:
-        for group in range(groups.shape[0]):
-            for n in range(width // COLUMNS):
-                transpose_columns(&groups[group, 0, n * COLUMNS], width, COLUMNS)
-            if rest:
-                transpose_columns(&groups[group, 0, width - rest], width, rest)
+        while start < size:
+            block = min(block, size - start)
+            unshuffle_block(<char *>&data[start], scratch, itemsize, block // (8 * itemsize))
+            start += block
+    free(scratch)
 
 
-cdef inline void transpose_columns(unsigned char *top, Py_ssize_t width, int count) noexcept nogil:
-    """Several columns at once, one in each byte of a word."""
+cdef void unshuffle_block(
+    char *block, char *scratch, ptrdiff_t itemsize, ptrdiff_t width
+) noexcept nogil:
+    """Two transposes, of bits and then of bytes. Between them, a column holds 8 whole items."""
+    cdef ptrdiff_t byte, n, k, rest = width % COLUMNS
+    cdef char *source
+    cdef char *target
+    for byte in range(itemsize):
+        source, target = block + 8 * byte * width, scratch + byte * width
+        for _ in range(width // COLUMNS):
+            transpose_bits(target, itemsize * width, source, width, COLUMNS)
+            source, target = source + COLUMNS, target + COLUMNS
+        if rest:
+            transpose_bits(target, itemsize * width, source, width, rest)
+
+    cdef Matrix m
+    m.item_size, m.n_rows, m.n_columns = 1, 8 * itemsize, width
+    m.source, m.row_step, m.target, m.column_step = scratch, width, block, 8 * itemsize
+    if not transpose_matrix(&m):
+        for n in range(width):
+            for k in range(m.n_rows):
+                block[n * m.n_rows + k] = scratch[k * width + n]
+
+
+cdef inline void transpose_bits(
+    char *target, ptrdiff_t target_step, const char *source, ptrdiff_t source_step, int columns
+) noexcept nogil:
+    """In each column of 8 bytes, bit j of row i and bit i of row j swap."""
     cdef uint64_t rows[8][WORDS]
     cdef int k
     for k in range(8):
         memset(rows[k], 0, COLUMNS)
-        memcpy(rows[k], top + k * width, count)
+        memcpy(rows[k], source + k * source_step, columns)
     swap_corners(rows, 1, 0x5555555555555555ULL)
     swap_corners(rows, 2, 0x3333333333333333ULL)
     swap_corners(rows, 4, 0x0f0f0f0f0f0f0f0fULL)
     for k in range(8):
-        memcpy(top + k * width, rows[k], count)
+        memcpy(target + k * target_step, rows[k], columns)
 
 
 cdef inline void swap_corners(uint64_t (*rows)[WORDS], int side, uint64_t mask) noexcept nogil:

@@ -7,7 +7,6 @@ Libraries load inside the functions, so that reading one format does not pay for
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -27,6 +26,7 @@ ENCODED_AT_ONCE = 2 << 20
 _PIECE_BYTES = DECODED_AT_ONCE // 4
 # For zlib's size, its 1 can be far too weak, and at h5py's default of 4 its quicker 3 is enough.
 _LIBDEFLATE_LEVELS = {1: 2, 4: 3}
+_DAMAGE = ValueError, RuntimeError, struct.error  # what the decoders of whole chunks raise
 
 # Filters go by the numbers under which The HDF Group registers them.
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
@@ -87,19 +87,21 @@ def _deflate(pieces: Iterable[bytes], size: int, settings: Settings) -> bytearra
     return stored
 
 
-def _inflate(
-    buffer: memoryview, length: int, size: int, settings: Settings, out: memoryview | None
-) -> memoryview | None:
+def _inflate(buffer: memoryview, length: int, size: int) -> memoryview | None:
     if size <= DECODED_AT_ONCE:
         # libdeflate is the fastest, but cannot work in pieces, nor tell long from damaged.
-        deflate = _plugins.library("deflate")
-        try:
-            return memoryview(deflate.zlib_decompress(buffer[:length], size))
-        except deflate.DeflateError:
-            pass
+        out = _room(size)
+        with suppress(*_DAMAGE):
+            return out[: _plugins.deflate(buffer[:length], out, ())]
     with suppress(*stream_errors()):
         return _decode_in_place(decompressor("zlib"), buffer, length, size)
     return None
+
+
+def _room(size: int) -> memoryview:
+    import numpy as np
+
+    return np.empty(size, np.uint8).data
 
 
 def _decode_in_place(
@@ -122,36 +124,15 @@ def _decode_in_place(
     return buffer[:filled]
 
 
-def _decode_whole(
-    decoder: Callable[[memoryview, memoryview, Settings], int],
-    buffer: memoryview,
-    length: int,
-    size: int,
-    settings: Settings,
-    out: memoryview | None,
-) -> memoryview:
-    """Damage is never left for HDF5 to judge, because its plugins believe what a chunk claims."""
-    import numpy as np
-
-    out = out or np.empty(size, np.uint8).data
-    try:
-        found = decoder(buffer[:length], out, settings)
-    except (RuntimeError, struct.error) as error:
-        raise ValueError(str(error)) from None
-    if found != size:
-        raise ValueError(f"{size:,} bytes expected, {found:,} found")
-    return out
+def _unpacked(stored: memoryview, out: memoryview, settings: Settings) -> int:
+    out[:] = stored  # refuses any other size
+    return len(out)
 
 
 class Compressor(NamedTuple):
-    """One way to compress a chunk.
+    """One way to compress a chunk. `decode(stored, out, settings)` is as `_plugins` describes."""
 
-    `decode(buffer, length, size, settings, out)` finds `length` stored bytes at the start of a
-    buffer that it may overwrite, and returns the `size` that they give, in `out` if it can.
-    Given damage, it raises ValueError, or returns None for a second opinion.
-    """
-
-    decode: Callable[[memoryview, int, int, Settings, memoryview | None], memoryview | None]
+    decode: Callable[[memoryview, memoryview, Settings], int]
     encode: Callable[[Iterable[bytes], int, Settings], bytearray] | None = None
     library: str = _plugins.LIBRARY
     copies: int = 2  # of a large chunk, while it is decoded
@@ -159,14 +140,12 @@ class Compressor(NamedTuple):
 
 
 COMPRESSORS = {
-    DEFLATE: Compressor(_inflate, _deflate, "deflate", copies=1),
-    LZF: Compressor(partial(_decode_whole, _plugins.lzf)),
-    ZSTD: Compressor(partial(_decode_whole, _plugins.zstd), _plugins.encode_zstd),
-    LZ4: Compressor(partial(_decode_whole, _plugins.lz4)),
-    BLOSC: Compressor(partial(_decode_whole, _plugins.blosc), knows=_plugins.knows_blosc),
-    BITSHUFFLE: Compressor(
-        partial(_decode_whole, _plugins.bitshuffle), copies=3, knows=_plugins.knows_bitshuffle
-    ),
+    DEFLATE: Compressor(_plugins.deflate, _deflate, "deflate", copies=1),
+    LZF: Compressor(_plugins.lzf),
+    ZSTD: Compressor(_plugins.zstd, _plugins.encode_zstd),
+    LZ4: Compressor(_plugins.lz4),
+    BLOSC: Compressor(_plugins.blosc, knows=_plugins.knows_blosc),
+    BITSHUFFLE: Compressor(_plugins.bitshuffle, copies=3, knows=_plugins.knows_bitshuffle),
 }
 
 
@@ -211,17 +190,34 @@ class Pipeline(NamedTuple):
             stored += _fletcher32(stored)
         return stored
 
-    def decode(
-        self, buffer: memoryview, length: int, size: int, out: memoryview | None = None
-    ) -> memoryview | None:
-        """Undo all but the shuffle, as a `Compressor` does. The result's size may be wrong."""
-        if self.checksum:
-            length -= 4
-            if length < 0 or _fletcher32(buffer[:length]) != buffer[length : length + 4]:
-                return None
-        if self.compressor:
-            return self.compressor.decode(buffer, length, size, self.settings, out)
-        return buffer[:length]
+    def decode(self, buffer: memoryview, length: int, size: int) -> memoryview | None:
+        """Undo all but the shuffle, for the `length` stored bytes at the start of `buffer`.
+
+        It may overwrite the buffer, and the result may not have the `size` that it should.
+        Given damage, it raises ValueError, or returns None for a second opinion from HDF5.
+        """
+        stored = buffer[:length]
+        if self.checksum and not (stored := _checked(stored)):
+            return None
+        if not self.compressor:
+            return stored
+        if self.compressor is COMPRESSORS[DEFLATE]:
+            return _inflate(buffer, len(stored), size)
+        try:
+            found = self.compressor.decode(stored, out := _room(size), self.settings)
+        except _DAMAGE as error:  # never left to HDF5, whose plugins believe what a chunk claims
+            raise ValueError(str(error)) from None
+        if found != size:
+            raise ValueError(f"{size:,} bytes expected, {found:,} found")
+        return out
+
+    def decode_all(self, chunks: Iterable[memoryview], places: Iterable[memoryview]) -> bool:
+        """The same for many small chunks, each into its place. False if any is in doubt."""
+        decode = self.compressor.decode if self.compressor else _unpacked
+        with suppress(*_DAMAGE):
+            pairs = zip(map(_checked, chunks) if self.checksum else chunks, places, strict=False)
+            return all(decode(chunk, out, self.settings) == len(out) for chunk, out in pairs)
+        return False
 
     def items(self, decoded: "Array", shape: tuple[int, ...]) -> "Array":
         """View decoded bytes in the chunk's shape, with one more axis for the bytes of an item.
@@ -231,6 +227,11 @@ class Pipeline(NamedTuple):
         if self.shuffle:
             return decoded.reshape(-1, *shape).transpose(*range(1, len(shape) + 1), 0)
         return decoded.reshape(*shape, -1)
+
+
+def _checked(stored: memoryview) -> memoryview:
+    """All but the checksum at its end; or nothing, if that is wrong."""
+    return stored[:-4] if _fletcher32(stored[:-4]) == stored[-4:] else stored[:0]
 
 
 def _fletcher32(data: memoryview | bytearray) -> bytes:

@@ -1,4 +1,4 @@
-"""The codecs of HDF5's plugins, by way of imagecodecs, which releases the GIL.
+"""Decode a whole chunk in one step, by way of imagecodecs, which releases the GIL.
 
 Each decoder fills a buffer of the size that the dataset promises, whatever its chunk may claim,
 and returns how many bytes it made. Damage raises ValueError or RuntimeError.
@@ -8,9 +8,11 @@ import importlib
 import struct
 from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 LIBRARY = "imagecodecs"
+_LOOPS = "colmajor.storage._bitshuffle"  # its plain twin needs NumPy, so it too is loaded late
 
 Settings = tuple[int, ...]
 
@@ -32,6 +34,23 @@ def encode_zstd(pieces: Iterable[bytes], size: int, settings: Settings) -> bytea
     level = settings[0] if settings else 0  # 0 is zstd's default
     is_negative = level >= 1 << 31  # HDF5 keeps settings unsigned, and imagecodecs stops at 1
     return bytearray(library().zstd_encode(b"".join(pieces), 1 if is_negative else level))
+
+
+@cache
+def is_installed() -> bool:
+    return bool(find_spec(LIBRARY))
+
+
+def deflate(stored: memoryview, out: memoryview, settings: Settings) -> int:
+    """Both libraries wrap libdeflate, but only one of them can write where it is told."""
+    if is_installed():
+        return len(library().deflate_decode(stored, out=out))
+    try:
+        data = library("deflate").zlib_decompress(stored, len(out))
+    except library("deflate").DeflateError as error:
+        raise ValueError(str(error)) from None
+    out[: len(data)] = data
+    return len(data)
 
 
 def lzf(stored: memoryview, out: memoryview, settings: Settings) -> int:
@@ -74,43 +93,23 @@ def knows_bitshuffle(settings: Settings) -> bool:
 
 def bitshuffle(stored: memoryview, out: memoryview, settings: Settings) -> int:
     """Each block of items is a matrix of bits, transposed, and then perhaps compressed."""
-    import numpy as np
-
     itemsize, block_items, method = (*settings, 0, 0)[2:5]
     size, block = _HEADER.unpack_from(stored) if method else (len(stored), block_items * itemsize)
     if size != len(out):
         return int(size)
     block = block or max(_BITSHUFFLE_BLOCK // itemsize // 8 * 8, 128) * itemsize
-    if block % (8 * itemsize):
-        raise ValueError("a block is not a multiple of 8 items")
     packed = size - size % (8 * itemsize)  # items that fill no byte follow as they are
     if method:
-        stored = _unpack_bits(stored, np.empty(size, "u1").data, packed, block, method)
-    whole = packed - packed % block
-    for start, stop in (0, whole), (whole, packed):
-        if start < stop:
-            width = min(block, stop - start) // itemsize // 8
-            _unshuffle_bits(stored[start:stop], out[start:stop], itemsize, width)
-    out[packed:] = stored[packed:]
+        _unpack_bits(stored, out, packed, block, method)
+    else:
+        out[:] = stored
+    library(_LOOPS).unshuffle(out[:packed], itemsize, block)
     return len(out)
-
-
-def _unshuffle_bits(blocks: memoryview, out: memoryview, itemsize: int, width: int) -> None:
-    """A block has a row of `width` bytes for each bit of an item. `blocks` is overwritten."""
-    import numpy as np
-
-    from colmajor.memory import strided_copy
-    from colmajor.storage._bitshuffle import transpose_bits
-
-    rows = np.asarray(blocks).reshape(-1, itemsize, 8, width)
-    transpose_bits(rows.reshape(-1, 8, width))
-    # Now rows[block, byte, i, j] is that byte of item 8 * j + i.
-    strided_copy(np.asarray(out).reshape(-1, width, 8, itemsize), rows.swapaxes(1, 3))
 
 
 def _unpack_bits(
     stored: memoryview, bits: memoryview, packed: int, block: int, method: int
-) -> memoryview:
+) -> None:
     lengths = _block_lengths(stored, packed, block)
     end = _HEADER.size + _LENGTH.size * len(lengths) + sum(lengths)
     bits[packed:] = stored[end : end + len(bits) - packed]
@@ -123,13 +122,12 @@ def _unpack_bits(
         decode = library().lz4_decode if is_lz4 else library().zstd_decode
         for data, place in _blocks(stored, bits[:packed], block):
             _check_block(decode(data, out=place), place)
-    return bits
 
 
 def _block_lengths(stored: memoryview, size: int, block: int) -> list[int]:
-    from colmajor.storage._bitshuffle import block_lengths
-
-    return block_lengths(stored, _HEADER.size, len(range(0, size, block)))
+    count = len(range(0, size, block))
+    lengths: list[int] = library(_LOOPS).block_lengths(stored, _HEADER.size, count)
+    return lengths
 
 
 def _blocks(stored: memoryview, out: memoryview, block: int) -> Iterator[tuple[memoryview, ...]]:

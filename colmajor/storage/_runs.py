@@ -33,8 +33,11 @@ def _write_at(fd: int, buffer: memoryview, offset: int) -> int:
         return os.write(fd, buffer[:_AT_ONCE])
 
 
-def read_runs(fd: int, buffer: "Bytes", offsets: "Offsets", length: int) -> None:
-    """Fill `buffer` with the `length` bytes at each offset. EOFError if the file ends first."""
+def read_runs(fd: int, buffer: "Bytes", offsets: "Offsets", length: "int | Offsets") -> None:
+    """Fill `buffer` with the `length` bytes at each offset. EOFError if the file ends first.
+
+    `length` is one number for all runs, or an array with one for each.
+    """
     _transfer_runs(read_at, fd, buffer.data, offsets, length)
 
 
@@ -48,14 +51,18 @@ def _transfer_runs(
     fd: int,
     buffer: memoryview,
     offsets: "Offsets",
-    length: int,
+    length: "int | Offsets",
 ) -> None:
-    if length < 1 or len(offsets) * length > len(buffer):
+    if not len(offsets):
+        return
+    ends = offsets + length
+    if (ends <= offsets).any() or (ends - offsets).sum() > len(buffer):
         raise ValueError("the runs do not fit the buffer")
     # Runs that touch share one system call, so the work is cut only where there is a gap.
-    (gaps,) = (offsets[1:] != offsets[:-1] + length).nonzero()
+    (gaps,) = (offsets[1:] != ends[:-1]).nonzero()
     for first, stop in pairwise(chain([0], (gaps + 1).data, [len(offsets)])):
-        stretch, done = buffer[first * length : stop * length], 0
+        size = ends.item(stop - 1) - offsets.item(first)
+        stretch, buffer, done = buffer[:size], buffer[size:], 0
         while done < len(stretch):  # a system call may do less than it was asked to
             if not (count := transfer(fd, stretch[done:], offsets.item(first) + done)):
                 raise EOFError

@@ -35,12 +35,15 @@ def read_at(int fd, unsigned char[::1] buffer, int64_t offset):
     return count
 
 
-def read_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, int64_t length):
-    """Fill `buffer` with the `length` bytes at each offset. EOFError if the file ends first."""
+def read_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, length):
+    """Fill `buffer` with the `length` bytes at each offset. EOFError if the file ends first.
+
+    `length` is one number for all runs, or an array with one for each.
+    """
     transfer_runs(system_read, fd, buffer, offsets, length)
 
 
-def write_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, int64_t length):
+def write_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, length):
     """Deal `buffer` out, `length` bytes to each offset."""
     transfer_runs(system_write, fd, buffer, offsets, length)
 
@@ -69,22 +72,27 @@ def start_writeback(int fd):
 
 
 cdef transfer_runs(
-    transfer_t transfer, int fd, unsigned char[::1] buffer, const int64_t[::1] offsets,
-    int64_t length,
+    transfer_t transfer, int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, length
 ):
-    cdef Py_ssize_t count = offsets.shape[0], first = 0, stop
+    cdef const int64_t[::1] lengths = length if hasattr(length, "__len__") else None
+    cdef int64_t common = length if lengths is None else 0
+    cdef int64_t size, start = 0, end = 0
+    cdef Py_ssize_t count = offsets.shape[0], first = 0, n
     cdef int failure = 0
-    if length < 1 or count > buffer.shape[0] // length:
-        raise ValueError("the runs do not fit the buffer")
+    if lengths is not None and lengths.shape[0] != count:
+        raise ValueError("each run needs one length")
     with nogil:
-        while first < count and not failure:
-            stop = first + 1
-            while stop < count and offsets[stop] == offsets[stop - 1] + length:
-                stop += 1  # runs that touch share one system call
-            failure = transfer_fully(
-                transfer, fd, &buffer[first * length], (stop - first) * length, offsets[first]
-            )
-            first = stop
+        for n in range(count):
+            size = common if lengths is None else lengths[n]
+            if not 0 < size <= buffer.shape[0] - end:
+                raise ValueError("the runs do not fit the buffer")
+            end += size
+            # Runs that touch share one system call.
+            if n + 1 == count or offsets[n + 1] != offsets[n] + size:
+                failure = transfer_fully(transfer, fd, &buffer[start], end - start, offsets[first])
+                if failure:
+                    break
+                start, first = end, n + 1
     if failure == END_OF_FILE:
         raise EOFError
     if failure:

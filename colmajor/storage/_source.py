@@ -137,7 +137,8 @@ class File(Source):
                 return content
         return super().read(offset, length)
 
-    def read_runs(self, buffer: "Bytes", offsets: "Offsets", length: int) -> None:
+    def read_runs(self, buffer: "Bytes", offsets: "Offsets", length: "int | Offsets") -> None:
+        """In a file, each run may have a length of its own, and they need not rise."""
         try:
             with self._turn:
                 read_runs(self.fileno(), buffer, offsets, length)

@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import array_shapes
 from support.hdf5 import assert_same, selections
 
 import colmajor as cm
+from colmajor.storage import _plugins
 
 hdf5plugin = pytest.importorskip("hdf5plugin")
 pytest.importorskip("imagecodecs")
@@ -173,6 +174,21 @@ def test_without_imagecodecs_hdf5_does_the_work(path, monkeypatch):
         assert explanation.route == "library"
         assert "install imagecodecs" in explanation.why
         assert_same(cm.hdf5.read(dataset), WALK)
+
+
+@pytest.mark.parametrize("has_imagecodecs", [True, False])
+@pytest.mark.parametrize("count", [3999, 4001, 1 << 18])
+def test_either_library_inflates_and_notices_a_wrong_size(
+    path, monkeypatch, has_imagecodecs, count
+):
+    monkeypatch.setattr(_plugins, "is_installed", lambda: has_imagecodecs)
+    stored = stored_chunk(path, np.resize(STEPS, count), CODECS["gzip"])
+    store_among_sound_chunks(path, stored, CODECS["gzip"])
+    with h5py.File(path) as file:
+        with pytest.raises(cm.FormatError, match=r"chunk at \(8000,\).*16,000 bytes expected"):
+            cm.hdf5.read(file["a"])
+        monkeypatch.delattr(h5py.Dataset, "__getitem__")
+        assert_same(cm.hdf5.read(file["a"], np.s_[12_000:]), np.tile(STEPS, 17))
 
 
 def test_blosc_with_snappy_is_left_to_hdf5(path):

@@ -9,13 +9,23 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-@pytest.mark.parametrize("width", [1, 7, 8, 9, 31, 256])
-def test_bits_swap_as_numpy_swaps_them(module, width):
-    groups = np.random.default_rng(width).integers(256, size=(3, 8, width), dtype="u1")
-    bits = np.unpackbits(groups[..., np.newaxis], axis=-1, bitorder="little")
-    expected = np.packbits(bits.swapaxes(1, 3), axis=-1, bitorder="little")[..., 0]
-    module.transpose_bits(groups)
-    assert np.array_equal(groups, expected)
+@pytest.mark.parametrize("itemsize", [1, 2, 3, 4, 8, 16])
+@pytest.mark.parametrize("width", [1, 4, 7, 8, 9, 31, 256])
+def test_items_come_back_from_the_bits_that_numpy_shuffled(module, width, itemsize):
+    items = np.random.default_rng(width).integers(256, size=(8 * (2 * width + 1), itemsize))
+    items = items.astype("u1")
+    blocks = np.split(np.unpackbits(items, axis=1, bitorder="little"), [8 * width, 16 * width])
+    data = bytearray().join(np.packbits(bits.T, bitorder="little") for bits in blocks)
+    module.unshuffle(memoryview(data), itemsize, 8 * width * itemsize)
+    assert data == items.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("size", "itemsize", "block"), [(64, 4, 48), (40, 4, 32), (64, 0, 32), (64, 4, 0)]
+)
+def test_blocks_must_hold_whole_bytes_of_bits(module, size, itemsize, block):
+    with pytest.raises(ValueError, match="multiple of 8 items"):
+        module.unshuffle(memoryview(bytearray(size)), itemsize, block)
 
 
 def test_blocks_are_measured_and_any_cut_is_noticed(module):
