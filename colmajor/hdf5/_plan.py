@@ -34,6 +34,7 @@ SHARED_CHUNK_BYTES = 8192  # to filter smaller chunks, threads only queue for th
 _LISTED_SHARE = 4  # listing all chunks pays if a read takes one in this many
 _LISTED_AT_LEAST = 16
 _CHUNKS_PER_BATCH = 2048
+_BATCH_BYTES = 1 << 20  # stays in the second-level cache between being decoded and being scattered
 # One by one, HDF5 gathers smaller unfiltered chunks faster. It reads larger ones piece by piece.
 _PLAIN_CHUNK_BYTES = range(32 << 10, BLOCK_BYTES + 1)
 
@@ -196,7 +197,7 @@ def _plan_batches(slab: Slab, array: Array, memory: int, threads: int) -> Blocki
         (file_axes, FILE_RUN_BYTES // slab.chunk_bytes * slab.chunks[-1]),  # chunks side by side
         unit=slab.chunks,
     )
-    comfortable = min(chunk_count * items, BLOCK_BYTES // itemsize)
+    comfortable = min(chunk_count * items, _BATCH_BYTES // itemsize)
     sides = fit_block(cover, comfortable, (array_axes, comfortable), unit=needed)
     count = math.prod(sides) // items
     scratch = table + threads * (count * each + decoding)

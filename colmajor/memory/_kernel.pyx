@@ -51,7 +51,8 @@ cdef extern from "_matrix.h" nogil:
 cdef enum:
     MAX_AXES = 64
     TILE_RUN = 1024  # bytes down a tile: memory takes shorter runs at a fraction of its speed
-    TILE_BYTES = 32768  # about a first-level cache
+    TILE_BYTES = 4096  # so few that one tile's stores drain while the next is loaded
+    FEW_COLUMNS = 32  # rows this short are best read in one go
     LONG_RUN = 4096  # bytes that are worth fetching for their own sake
     AVX2_BYTES = 32
     PAGE = 4096  # lines that lie a multiple of this apart compete for one set of the cache
@@ -245,8 +246,8 @@ cdef bint copy_tiles(
     tile.source_step = columns.at[0].stride[SOURCE]
 
     cdef ptrdiff_t height = min(n_rows, max(TILE_RUN // size, 16), 512)
-    cdef ptrdiff_t width = max(TILE_BYTES // (height * size), 2 * CACHE_LINE // size, 4)
-    width = min(n_columns, width, 256)
+    cdef ptrdiff_t width = max(TILE_BYTES // (height * size), CACHE_LINE // size, 4)
+    width = n_columns if n_columns <= FEW_COLUMNS else min(n_columns, width, 256)
     cdef ptrdiff_t run = height * size
     tile.joined = height == n_rows and columns.count == 1 and columns.at[0].stride[TARGET] == run
     # An odd number of lines spreads the buffer's columns over all of the cache's sets.

@@ -80,12 +80,12 @@ INLINE void move_items(const Tile *t, ptrdiff_t size) {
 }
 
 #if HAVE_VECTORS
-/* The processor cannot guess that the next tile continues each of these rows. Tell it. */
+/* The processor cannot guess that the next tile continues each of these rows. Tell it, early. */
 INLINE void prefetch_next_tile(const Tile *t, ptrdiff_t size, ptrdiff_t top, ptrdiff_t bottom) {
     const ptrdiff_t length = t->n_columns * size;
     for (ptrdiff_t i = top; i < bottom; i++)
         for (ptrdiff_t at = length; at < 2 * length; at += CACHE_LINE)
-            prefetch(t->source + t->rows[i] + at + CACHE_LINE - 1);
+            prefetch(t->source + t->rows[i] + at + 2 * CACHE_LINE - 1);
 }
 
 /* A square in each lane at a time. Returns 0, with nothing written, if the tile is too small. */

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from colmajor.memory import (
+    BYTES_PER_THREAD,
     Array,
     Block,
     axes_in,
@@ -47,9 +48,9 @@ def read_request(
     """Return `out`, which may be a tensor; or else a new array, or a scalar for one element."""
     result = np.empty(request.shape, request.dtype, order) if out is None else from_tensor(out)
     check_out(result, request.shape)
-    if out is None:
-        claim_pages(result, threads)
     target, selection = by_name(np.asarray(result), request.stored), request.selection
+    if out is None and result.nbytes > BYTES_PER_THREAD and not _keeps_apart(source, request, target):
+        claim_pages(result, threads)
     if target.size and request.mask is not None:
         _read_masked(source, request, request.mask, target, memory, threads)
     elif target.size:
@@ -58,6 +59,14 @@ def read_request(
     if out is not None:
         return out
     return result if result.ndim else result[()]
+
+
+def _keeps_apart(source: Layout, request: Request, target: Array) -> bool:
+    """Does each chunk go to a small stretch of memory? Then threads seldom meet on a new page."""
+    if request.mask is not None or max(grain := source.grain or (1,)) == 1:
+        return False
+    sides = zip(grain, target[request.selection.view].strides, strict=False)
+    return sum(side * abs(stride) for side, stride in sides) < target.nbytes // 8
 
 
 def _read_masked(
