@@ -95,11 +95,18 @@ class DatabaseDocument(RecordStore):
         assert isinstance(found, StoredArray)
         return found
 
-    @cached_property
-    def _keys(self) -> list[str]:
-        return [key_text(b"/".join(path)) for path, _ in self.records() if path[-1]]
+    @property
+    def _keys(self) -> Sequence[str]:
+        if "keys" not in self.known:
+            store = self._store
+            records = (
+                store.records(values=False) if isinstance(store, LmdbReader) else self.records()
+            )
+            self.known["keys"] = [key_text(b"/".join(path)) for path, _ in records if path[-1]]
+        keys: Sequence[str] = self.known["keys"]
+        return keys
 
-    def _stack(self, name: str, keys: list[str]) -> Stack:
+    def _stack(self, name: str, keys: Sequence[str]) -> Stack:
         return Stack(f"{self._title}[{name!r}]", keys, self._value, of_labels=name == "labels")
 
     def _lookup(self, name: str) -> tuple[bytes, int | None] | None:

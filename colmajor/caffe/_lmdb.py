@@ -131,17 +131,19 @@ class LmdbReader:
     def keys(self) -> Iterator[bytes]:
         return (node[0] for _, node in self._walk(self.main))
 
-    def items(self, tree: Tree | None = None) -> Iterator[tuple[bytes, bytes]]:
-        return ((node[0], self._value(page, node)) for page, node in self._walk(tree or self.main))
+    def items(self, tree: Tree | None = None, values: bool = True) -> Iterator[tuple[bytes, bytes]]:
+        """Without `values`, they come as b"", unless they describe a named database."""
+        for page, node in self._walk(tree or self.main):
+            yield node[0], self._value(page, node) if values or node[2] & _NAMES_A_TREE else b""
 
-    def records(self) -> Iterator[Record]:
+    def records(self, *, values: bool = True) -> Iterator[Record]:
         """Those of the named databases too. An empty one shows as a record with an empty key."""
         unread = []
-        for name, value in self.items() if self.main.is_plain else ():
+        for name, value in self.items(values=values) if self.main.is_plain else ():
             if not isinstance(value, NamedDatabase):
                 yield (name,), value
             elif (tree := self._tree(value)).entries and tree.is_plain:
-                yield from (((name, key), value) for key, value in self.items(tree))
+                yield from (((name, key), value) for key, value in self.items(tree, values))
             else:
                 yield (name, b""), b""
                 if tree.entries:

@@ -179,6 +179,8 @@ class Document(abc.ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.resources = ExitStack()  # closed with the document
+        # What was slow to find out. Whoever opens the same, unchanged file again may hand it on.
+        self.known: dict[str, Any] = {}
 
     @abc.abstractmethod
     def describe(self, name: str | None = None) -> "Description":

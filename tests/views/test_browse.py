@@ -166,6 +166,17 @@ def test_a_database_shows_its_images_in_its_data_file():
     assert (user.index, user.lit) == ((31, 0, 4, 2), images[31, 0, 4, 2].tobytes())
 
 
+def test_a_database_is_listed_once_until_it_changes(monkeypatch):
+    images = np.random.default_rng(0).integers(0, 256, (40, 1, 9, 9), np.uint8)
+    cm.convert(saved(images), "db.lmdb")
+    user = User("db.lmdb")
+    with monkeypatch.context() as patch:
+        patch.delattr("colmajor.caffe._lmdb.LmdbReader._walk")
+        assert user.do("index", "-1, 0, 4, 2").lit == images[-1, 0, 4, 2].tobytes()
+    cm.convert(saved(images[:7]), "db.lmdb", overwrite=True)
+    assert user.do("index", "-1, 0, 4, 2").index == (6, 0, 4, 2)
+
+
 def test_the_tree_is_listed_a_page_at_a_time(monkeypatch):
     monkeypatch.setattr("colmajor.hdf5._walk._NAMES_SEARCHED", 30)  # what counts as a large group
     with h5py.File("a.h5", "w") as file:

@@ -39,6 +39,7 @@ class Session:
         self._at = Position(self.path)
         self._outline = Outline()
         self._version: object = None
+        self._known: dict[str, Any] = {}  # of this version
         self._reading: Reading | None = None  # of a file with no header
         self._guesses: list[Reading] = []
         self._search: ValueSearch | OwnerSearch | ChunkSearch | None = None
@@ -86,10 +87,12 @@ class Session:
         if is_new := self.has_changed():
             page.message = "the file has changed, and was read again" if self._version else ""
             self._version, self._outline, self._search = self._stamp(), Outline(), None
+            self._known = {}
             self._at.forget_bytes()
         with self._resources:
             try:
                 self._document = self._resources.enter_context(self._open_document(is_new, strict))
+                self._document.known = self._known
                 if is_new:
                     self._choose_array(self._document, strict)
                 if self._name is not None or not self._document.has_names:
