@@ -69,11 +69,14 @@ def row_and_channels(shape):
     return rest[-1] if len(rest) > 1 else None, channels
 
 
+def is_same_dtype(got, values):
+    other_sign = got.str.replace("u", "i") == values.dtype.str.replace("u", "i")
+    return got == values.dtype or (other_sign and np.array_equal(values.view(got), values))
+
+
 def is_right(candidate, values):
-    got, true = candidate.dtype, values.dtype
-    other_sign = got.str.replace("u", "i") == true.str.replace("u", "i")
-    same_dtype = got == true or (other_sign and np.array_equal(values.view(got), values))
-    return same_dtype and row_and_channels(candidate.shape) == row_and_channels(values.shape)
+    same_rows = row_and_channels(candidate.shape) == row_and_channels(values.shape)
+    return same_rows and is_same_dtype(candidate.dtype, values)
 
 
 def kind_of(shape):

@@ -49,7 +49,11 @@ def read_request(
     result = np.empty(request.shape, request.dtype, order) if out is None else from_tensor(out)
     check_out(result, request.shape)
     target, selection = by_name(np.asarray(result), request.stored), request.selection
-    if out is None and result.nbytes > BYTES_PER_THREAD and not _keeps_apart(source, request, target):
+    if (
+        out is None
+        and result.nbytes > BYTES_PER_THREAD
+        and not _keeps_apart(source, request, target)
+    ):
         claim_pages(result, threads)
     if target.size and request.mask is not None:
         _read_masked(source, request, request.mask, target, memory, threads)

@@ -1,29 +1,32 @@
 """Work out what a file with no header holds.
 
 1. Take blocks from all over it, and stop if they are constant or text (`_guess_sample.py`).
-2. Find the dtype and the channels in which they are cheapest to write down (`_guess_dtype.py`).
+2. Find the dtype and the channels in which they make most sense (`_guess_dtype.py`).
 3. Find the length of a row as an echo (`_guess_rows.py`).
 4. Stop if there are no rows, and no value is like the next: that is noise.
 5. Count rows and planes from the end, and take the rest for a header (`_guess_layout.py`).
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, cast
-
-import numpy as np
+from typing import NamedTuple, TypeVar, cast
 
 from colmajor._text import counted
 from colmajor.storage import Buffer, Document, File, Flat, Source, UnknownFormatError, signature
 from colmajor.tools._formats import has_header, recognise
-from colmajor.tools._guess_dtype import Reading, has_either_sign, likeness, readings, sign_of_bytes
+from colmajor.tools._guess_dtype import Reading, has_either_sign, least_bits, readings
 from colmajor.tools._guess_layout import Layout, layout, with_trailer
+from colmajor.tools._guess_model import likeness
 from colmajor.tools._guess_rows import row_lengths
-from colmajor.tools._guess_sample import GRAIN, Sample, grey
+from colmajor.tools._guess_sample import GRAIN, Sample
+
+Choice = TypeVar("Choice")
 
 _MOST_LAYOUTS = 3
+_LEAST_ODDS = 1e-4  # against the first, for another choice to be worth a look
 _RECORDS_TRIED = 16
 
 
@@ -39,23 +42,24 @@ def _guess(source: Source, size: int) -> Findings:
     sample = Sample(source, size)
     if not sample.data:
         return _nothing("all that was sampled is constant, so any dtype and shape would fit")
-    best, *others = readings(sample.data)
+    chances = readings(sample.data, sample.wide)
+    best = max(chances, key=chances.__getitem__)
     pixels = best.pixels(sample.data)
-    # The integers of a dark picture may be all letters too.
-    if sample.is_text() and (best.dtype.kind == "f" or likeness(pixels) < 0.8):
+    # The small integers of a dark picture may be all letters too, but they are smooth.
+    is_smooth = best.dtype.char in "bBhH" and likeness(pixels) > 0.85
+    if (text := sample.text()) and ("\n" in text or not is_smooth):
         return _nothing("it is text. For numbers in text there is `np.loadtxt`")
-    if odd := _odd_bytes_at_end(sample, best):
+    if odd := _odd_bytes_at_end(sample):
         found = _guess(source, size - odd)
         return Findings([], found.notes, found.trailed or next(iter(found.layouts), None))
-    rivals = [best, *(other for other in others[:2] if other.cost < 1.25 * best.cost)]
-    choices = _choices(sample, _with_likelier_sign(sample, rivals))
+    choices = _choices(sample, chances)
     row = choices[0][1]
     if row is None and likeness(pixels) < 0.1 + 4 / len(pixels) ** 0.5:
         floats = f". The bytes would pass for '{best.dtype.str}'" if best.dtype.kind == "f" else ""
         return _nothing(f"no value is like the next, as in noise or compressed data{floats}")
     layouts = [layout(sample, *choice) for choice in choices]
     trailed = with_trailer(sample, choices[0][0], row, layouts[0]) if row else None
-    either_sign = has_either_sign(pixels) and layouts[0].dtype == best.dtype
+    either_sign = has_either_sign(choices[0][0].pixels(sample.wide))
     return Findings(layouts, list(_limits(layouts[0], either_sign)), trailed)
 
 
@@ -63,36 +67,31 @@ def _nothing(reason: str) -> Findings:
     return Findings([], [f"No candidate: {reason}."])
 
 
-def _odd_bytes_at_end(sample: Sample, best: Reading) -> int:
+def _odd_bytes_at_end(sample: Sample) -> int:
     """The bytes after the last whole value, if values make more sense counted from the start."""
     if odd := sample.size % 8:
-        from_start = readings(Sample(sample.source, sample.size - odd).data or sample.data)[0]
-        if from_start.cost < 0.97 * best.cost:
-            return odd % from_start.dtype.itemsize
+        shorter = Sample(sample.source, sample.size - odd)
+        if shorter.data and least_bits(shorter.data) < 0.97 * least_bits(sample.data) - 0.1:
+            chances = readings(shorter.data, shorter.wide)
+            return odd % max(chances, key=chances.__getitem__).dtype.itemsize
     return 0
 
 
-def _with_likelier_sign(sample: Sample, rivals: list[Reading]) -> list[Reading]:
-    """The costs of bytes hardly depend on their sign, so look again at more of them."""
-    best = rivals[0]
-    if best.dtype.itemsize > 1:
-        return rivals
-    kind = sign_of_bytes(best.pixels(b"".join(sample.stretches(best.pixel_bytes))))
-    best = best._replace(dtype=np.dtype(f"{kind or best.dtype.kind}1"))
-    return [best, *(each for each in rivals if each[:2] != best[:2])]
-
-
-def _choices(sample: Sample, rivals: list[Reading]) -> list[tuple[Reading, int | None]]:
-    """The best pairs of a reading and a row length."""
-    lengths: dict[int, list[int | None]] = {}
-    costs = {}
-    for reading in rivals:
+def _choices(sample: Sample, chances: dict[Reading, float]) -> list[tuple[Reading, int | None]]:
+    """The likeliest pairs of a reading and a row length."""
+    lengths = {}  # by the bytes in a pixel
+    pairs: dict[tuple[Reading, int | None], float] = {}
+    for reading in _likeliest(chances):
         if (size := reading.pixel_bytes) not in lengths:
-            stretches = [grey(reading.pixels(data)) for data in sample.stretches(size)]
-            lengths[size] = row_lengths(stretches, sample.size // size)
-        for rank, row in enumerate(lengths[size]):
-            costs[reading, row] = reading.cost * 1.1**rank  # each next length counts a tenth dearer
-    return sorted(costs, key=costs.__getitem__)[:_MOST_LAYOUTS]
+            lengths[size] = row_lengths(sample, reading)
+        pairs |= {(reading, row): chances[reading] + each for row, each in lengths[size].items()}
+    return _likeliest(pairs)
+
+
+def _likeliest(log_chances: dict[Choice, float]) -> list[Choice]:
+    least = max(log_chances.values()) + math.log(_LEAST_ODDS)
+    ranked = sorted(log_chances, key=log_chances.__getitem__, reverse=True)
+    return [choice for choice in ranked[:_MOST_LAYOUTS] if log_chances[choice] > least]
 
 
 def _limits(best: Layout, either_sign: bool) -> Iterator[str]:

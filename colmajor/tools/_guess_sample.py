@@ -4,15 +4,18 @@ An array is taken to reach to the end, behind any header. So everything is count
 """
 
 from collections import Counter
+from functools import cached_property
 
 import numpy as np
 
 from colmajor.storage import Flat, Source
-from colmajor.tools._guess_dtype import Array, Reading, levels
+from colmajor.tools._guess_dtype import Reading
+from colmajor.tools._guess_model import Array, levels
 
 GRAIN = 96  # bytes that are a whole number of pixels in every reading
 HEADER_BYTES = 4096  # the longest header that is looked for
 _PROBES, _BLOCKS, _BLOCK_BYTES = 512, 64, 8 * GRAIN
+_WIDE_BLOCK_BYTES = 32 * GRAIN
 _STRETCHES, _STRETCH_PIXELS = 2, 1 << 19  # a stretch must hold a few rows
 
 
@@ -30,27 +33,34 @@ class Sample:
             blocks = {start: source.read(start, length) for start in starts}
             if lively := [start for start, block in blocks.items() if block[24:] != block[:-24]]:
                 break
-        self._places = _spread(lively, _BLOCKS)
+        self._lively, self._places = lively, _spread(lively, _BLOCKS)
         self.data = b"".join(blocks[start] for start in self._places)
 
-    def is_text(self) -> bool:
-        """Text has spaces, commas or lines, and no control characters."""
+    @cached_property
+    def wide(self) -> bytes:
+        """All the lively blocks, with what follows each: enough to show rare values."""
+        ends = zip(self._lively, [*self._lively[1:], self.size], strict=True)
+        return b"".join(self.source.read(a, min(b - a, _WIDE_BLOCK_BYTES)) for a, b in ends)
+
+    def text(self) -> str:
+        """The blocks as text, if they have spaces, commas or lines, and no control characters."""
         for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
-            counts = Counter(self.data.decode(encoding, "replace"))
+            counts = Counter(text := self.data.decode(encoding, "replace"))
             gaps = sum(counts[c] for c in " ,\t\n")
             controls = sum(n for c, n in counts.items() if c < " " and c not in "\t\n\f\r\x1b")
-            if gaps > counts.total() / 200 + 10 * counts["!"] and controls < counts.total() / 1000:
-                return True
-        return False
+            if gaps > len(text) / 200 + 10 * counts["!"] and controls < len(text) / 1000:
+                return text
+        return ""
 
-    def stretches(self, pixel_bytes: int) -> list[bytes]:
-        """A few long runs of pixels, in which to look for rows."""
-        length = min(self.size // pixel_bytes, _STRETCH_PIXELS) * pixel_bytes
-        stretches = []
+    def stretches(self, reading: Reading) -> dict[int, Array]:
+        """A few long runs in `grey`, in which to look for rows, by the pixels that follow each."""
+        size, found = reading.pixel_bytes, {}
+        length = min(self.size // size, _STRETCH_PIXELS) * size
         for place in _spread(self._places, min(_STRETCHES, round(self.size / length))):
             start = min(max(place - length // 2, 0), self.size - length)
-            stretches.append(self.source.read(start + (self.size - start) % pixel_bytes, length))
-        return stretches
+            after, spare = divmod(self.size - length - start, size)
+            found[after] = grey(reading.pixels(self.source.read(start + spare, length)))
+        return found
 
     def pixels(self, reading: Reading, offset: int, row: int, rows: range, columns: range) -> Array:
         """Some rows × columns × channels, if rows of `row` pixels begin at `offset`."""

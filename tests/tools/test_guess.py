@@ -165,6 +165,7 @@ NO_ARRAYS = {
     "zlib": (zlib.compress(tune().tobytes()), "compressed"),
     "gzip": (gzip.compress(tune().tobytes(), mtime=0), "compressed with gzip"),
     "a table": (TABLE.encode(), "text"),
+    "a table on one line": (TABLE.replace("\n", ",").encode(), "text"),
     "UTF-16": (TABLE.encode("utf-16"), "text"),
     "zeros": (bytes(5000), "constant"),
     "ones": (np.ones(5000).tobytes(), "constant"),
