@@ -1,7 +1,7 @@
 """Real arrays for bench_guess.py, taken by one rule from packages of Debian 12 and of PyPI.
 
-Of HELD_OUT, only totals have been seen. Whoever studies a miss in a held-out package must move
-that package to TUNING, and find a new one.
+Of HELD_OUT, the pictures have been seen, for MADE_UP and SHARED, but no single guess. Whoever
+studies a miss in a held-out package must move that package to TUNING, and find a new one.
 """
 
 import gzip

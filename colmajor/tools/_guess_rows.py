@@ -85,7 +85,7 @@ def signs(sample: Sample, reading: Reading) -> dict[int | None, Signs]:
             **shared,
             **_of_echo(echoes, length),
             **_of_picture(values, after, length),
-            "length": math.log(length),
+            "length": log_within(length, 1, 4096),
             "round": math.log(math.gcd(length, 1 << 10)),
             "round in tens": float(length % 10 == 0),
             "wider than high": log_within(length**2 / count, 1e-4, 1e3),
