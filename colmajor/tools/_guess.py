@@ -2,8 +2,8 @@
 
 1. Take blocks from all over it, and stop if they are constant or text (`_guess_sample.py`).
 2. Find the dtype and the channels in which they make most sense (`_guess_dtype.py`).
-3. Find the length of a row as an echo (`_guess_rows.py`).
-4. Stop if there are no rows, and no value is like the next: that is noise.
+3. Stop if no value is like the next, and there are no clear rows: that is noise.
+4. Find the length of a row as an echo (`_guess_rows.py`).
 5. Count rows and planes from the end, and take the rest for a header (`_guess_layout.py`).
 """
 
@@ -44,27 +44,33 @@ def _guess(source: Source, size: int) -> Findings:
         return _nothing("all that was sampled is constant, so any dtype and shape would fit")
     chances = readings(sample.data, sample.wide)
     best = max(chances, key=chances.__getitem__)
-    pixels = best.pixels(sample.data)
     # The small integers of a dark picture may be all letters too, but they are smooth.
-    is_smooth = best.dtype.char in "bBhH" and likeness(pixels) > 0.85
+    is_smooth = best.dtype.char in "bBhH" and likeness(best.pixels(sample.data)) > 0.85
     if (text := sample.text()) and ("\n" in text or not is_smooth):
         return _nothing("it is text. For numbers in text there is `np.loadtxt`")
     if odd := _odd_bytes_at_end(sample):
         found = _guess(source, size - odd)
         return Findings([], found.notes, found.trailed or next(iter(found.layouts), None))
-    choices = _choices(sample, chances)
-    row = choices[0][1]
-    if row is None and likeness(pixels) < 0.1 + 4 / len(pixels) ** 0.5:
+    if _is_noise(sample, best):
         floats = f". The bytes would pass for '{best.dtype.str}'" if best.dtype.kind == "f" else ""
         return _nothing(f"no value is like the next, as in noise or compressed data{floats}")
-    layouts = [layout(sample, *choice) for choice in choices]
-    trailed = with_trailer(sample, choices[0][0], row, layouts[0]) if row else None
-    either_sign = has_either_sign(choices[0][0].pixels(sample.wide))
+    choices = _choices(sample, chances)
+    layouts, (reading, row) = [layout(sample, *choice) for choice in choices], choices[0]
+    trailed = with_trailer(sample, reading, row, layouts[0]) if row else None
+    either_sign = has_either_sign(reading.pixels(sample.wide))
     return Findings(layouts, list(_limits(layouts[0], either_sign)), trailed)
 
 
 def _nothing(reason: str) -> Findings:
     return Findings([], [f"No candidate: {reason}."])
+
+
+def _is_noise(sample: Sample, reading: Reading) -> bool:
+    """Compressed bytes may be a little like their neighbours, but no reading saves any bits."""
+    pixels = reading.pixels(sample.data)
+    if likeness(pixels) > 0.1 + 4 / len(pixels) ** 0.5 and least_bits(sample.data) < 7.6:
+        return False
+    return row_lengths(sample, reading)[None] > math.log(0.15)  # only clear rows can save it
 
 
 def _odd_bytes_at_end(sample: Sample) -> int:
