@@ -54,6 +54,8 @@ def other_series(series, random):
             series = np.stack([np.roll(mono, shift) for shift in shifts], axis=1)
     if series.dtype == "i2" and random.random() < 0.3:  # quiet, or recorded in bytes
         series = series >> random.integers(1, 9)
+    elif series.dtype == "i2" and random.random() < 0.1:  # widened from fewer bits
+        series = series & -random.choice([16, 256, 256]).astype("i2")
     return series
 
 
@@ -98,6 +100,8 @@ def other_volume(volume, random):
             return (volume > np.quantile(volume, random.uniform(0.5, 0.98))).astype("u1")
         case 2:
             return np.digitize(volume, np.sort(random.choice(volume.ravel(), 12))).astype("i2")
+        case 3 if volume.ndim == 3 and (side := int(len(volume) ** 0.5)) > 1:  # a scanner's mosaic
+            return np.vstack([np.hstack(volume[n * side :][:side]) for n in range(side)])
     return volume
 
 
