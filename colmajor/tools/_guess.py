@@ -70,7 +70,8 @@ def _is_noise(sample: Sample, reading: Reading) -> bool:
     pixels = reading.pixels(sample.data)
     if likeness(pixels) > 0.1 + 4 / len(pixels) ** 0.5 and least_bits(sample.data) < 7.6:
         return False
-    return row_lengths(sample, reading)[None] > math.log(0.15)  # only clear rows can save it
+    # Only clear rows can save it, and a few hundred bytes may show those by chance.
+    return sample.size < 512 or row_lengths(sample, reading)[None] > math.log(0.15)
 
 
 def _odd_bytes_at_end(sample: Sample) -> int:

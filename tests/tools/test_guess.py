@@ -163,6 +163,11 @@ NO_ARRAYS = {
     "random bytes": (RANDOM.bytes(10_001), "noise"),
     "random floats": (RANDOM.normal(size=3000).astype(">f4").tobytes(), "would pass for '>f4'"),
     "zlib": (zlib.compress(tune().tobytes()), "compressed"),
+    "rows by chance": (np.random.default_rng(156).bytes(300), "noise"),
+    "zlib, with neighbours a little alike": (
+        zlib.compress(stored(hills(200, 300), "<u2").tobytes())[16:],
+        "compressed",
+    ),
     "gzip": (gzip.compress(tune().tobytes(), mtime=0), "compressed with gzip"),
     "a table": (TABLE.encode(), "text"),
     "a table on one line": (TABLE.replace("\n", ",").encode(), "text"),
