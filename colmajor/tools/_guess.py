@@ -12,18 +12,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 from colmajor._text import counted
 from colmajor.storage import Buffer, Document, File, Flat, Source, UnknownFormatError, signature
 from colmajor.tools._formats import has_header, recognise
-from colmajor.tools._guess_dtype import Reading, has_either_sign, least_bits, readings
+from colmajor.tools._guess_dtype import Reading, has_either_sign, readings
 from colmajor.tools._guess_layout import Layout, layout, with_trailer
-from colmajor.tools._guess_model import likeness
+from colmajor.tools._guess_model import Choice, likeness
 from colmajor.tools._guess_rows import row_lengths
 from colmajor.tools._guess_sample import GRAIN, Sample
-
-Choice = TypeVar("Choice")
 
 _MOST_LAYOUTS = 3
 _LEAST_ODDS = 1e-4  # against the first, for another choice to be worth a look
@@ -68,7 +66,7 @@ def _nothing(reason: str) -> Findings:
 def _is_noise(sample: Sample, reading: Reading) -> bool:
     """Compressed bytes may be a little like their neighbours, but no reading saves any bits."""
     pixels = reading.pixels(sample.data)
-    if likeness(pixels) > 0.1 + 4 / len(pixels) ** 0.5 and least_bits(sample.data) < 7.6:
+    if likeness(pixels) > 0.1 + 4 / len(pixels) ** 0.5 and sample.bits < 7.6:
         return False
     # Only clear rows can save it, and a few hundred bytes may show those by chance.
     return sample.size < 512 or row_lengths(sample, reading)[None] > math.log(0.15)
@@ -78,7 +76,7 @@ def _odd_bytes_at_end(sample: Sample) -> int:
     """The bytes after the last whole value, if values make more sense counted from the start."""
     if odd := sample.size % 8:
         shorter = Sample(sample.source, sample.size - odd)
-        if shorter.data and least_bits(shorter.data) < 0.97 * least_bits(sample.data) - 0.1:
+        if shorter.data and shorter.bits < 0.97 * sample.bits - 0.1:
             chances = readings(shorter.data, shorter.wide)
             return odd % max(chances, key=chances.__getitem__).dtype.itemsize
     return 0

@@ -46,8 +46,7 @@ class Reading(NamedTuple):
 
 def readings(sample: bytes, wide: bytes) -> dict[Reading, float]:
     """The logarithm of each reading's chance. `wide` is a larger sample, for rare values."""
-    found = signs(sample, wide)
-    return dict(zip(found, log_chances("dtype", list(found.values())), strict=True))
+    return log_chances("dtype", signs(sample, wide))
 
 
 def signs(sample: bytes, wide: bytes) -> dict[Reading, Signs]:
@@ -212,16 +211,15 @@ def _of_parts(values: Array) -> dict[str, float]:
     whole, half = _viewed(values, "u"), 4 * values.itemsize
     low, high = (part.astype(f"i{half // 8}").astype(float) for part in (whole, whole >> half))
     low_steps, high_steps = np.diff(low), np.diff(high)
+    low_bits, high_bits = _bits(low_steps), _bits(high_steps)
     floats = np.finfo(f"f{values.itemsize}")
     first = (
         np.bincount((whole[whole != 0] >> (floats.nmant - 4) & 15).astype(int), minlength=16) + 9
     )
     return {
         "halves step alike": math.atanh(0.999 * correlation(low_steps, high_steps)),
-        "low half is rougher": log_within(
-            (_bits(low_steps) + 0.1) / (_bits(high_steps) + 0.1), 0.1, 30
-        ),
-        "bits of the low half": _bits(low_steps) / half,
+        "low half is rougher": log_within((low_bits + 0.1) / (high_bits + 0.1), 0.1, 30),
+        "bits of the low half": low_bits / half,
         "small first digits": math.asinh(4 * math.log(first[:2].sum() / first[-2:].sum())),
         "uneven first digits": log_within(first.std() / first.mean(), 0.01, 4),
     }

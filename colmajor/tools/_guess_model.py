@@ -7,26 +7,27 @@ Its weights are in _guess_weights.json, which benchmarks/fit_guess.py writes.
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Signs = Mapping[str, float]
+Choice = TypeVar("Choice")
 
 WEIGHTS_FILE = Path(__file__).with_name("_guess_weights.json")
 
 
-def log_chances(question: str, choices: Sequence[Signs]) -> list[float]:
+def log_chances(question: str, choices: Mapping[Choice, Signs]) -> dict[Choice, float]:
     """The logarithm of each choice's chance to be the true one. A sign that it lacks counts 0."""
     network = _networks()[question]
-    table = np.array([[signs.get(name, 0) for name in network["in"]] for signs in choices])
+    table = np.array([[signs.get(name, 0) for name in network["in"]] for signs in choices.values()])
     odds = np.maximum(table @ list(network["in"].values()), 0) @ network["out"]
-    return list(odds - np.logaddexp.reduce(odds))
+    return dict(zip(choices, odds - np.logaddexp.reduce(odds), strict=True))
 
 
 @cache

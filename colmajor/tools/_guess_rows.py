@@ -6,6 +6,7 @@ All values here are `levels`, from 0 to 1.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -29,11 +30,10 @@ class Echoes:
     """How strongly some series of one length echo themselves, at each delay."""
 
     def __init__(self, series: list[Array]) -> None:
-        self._longest = len(series[0]) // 2
+        self._series, self._longest = series, len(series[0]) // 2
         # The root keeps a few great steps, as at a star or in a header, from drowning the others.
         power = _power([np.sign(steps) * np.abs(steps) ** 0.5 for steps in map(np.diff, series)])
         self.of_steps = _autocorrelation(power)
-        self.of_values = _autocorrelation(_power([values - values.mean() for values in series]))
         # The cepstrum is made from the logarithm of the spectrum instead, so that a few broad
         # shapes do not drown the detail. A photograph's has a peak of about 0.5.
         self.cepstrum = np.fft.irfft(np.log(power + np.mean(power) / 1000))
@@ -43,6 +43,10 @@ class Echoes:
         self.chance = float(np.median(np.abs(self.peaks))) + 1e-9
         least = max(6 * self.chance, self.peaks.max() / 6)
         self.clear = self.strongest(self.peaks, np.flatnonzero(self.peaks > least), _TRIED)
+
+    @cached_property
+    def of_values(self) -> Array:
+        return _autocorrelation(_power([values - values.mean() for values in self._series]))
 
     def strongest(self, measure: Array, delays: Array, count: int) -> list[int]:
         delays = delays[(delays >= _SHORTEST) & (delays <= self._longest)]
@@ -67,16 +71,17 @@ def _autocorrelation(power: Array) -> Array:
 
 def row_lengths(sample: Sample, reading: Reading) -> dict[int | None, float]:
     """The logarithm of each row length's chance. None stands for a series: no rows."""
-    found = signs(sample, reading)
-    return dict(zip(found, log_chances("rows", list(found.values())), strict=True))
+    return log_chances("rows", signs(sample, reading))
 
 
 def signs(sample: Sample, reading: Reading) -> dict[int | None, Signs]:
     """For each length that is worth trying, what speaks for or against rows of that length."""
-    stretches, count = sample.stretches(reading), sample.size // reading.pixel_bytes
+    count = sample.size // reading.pixel_bytes
     if count < 4 * _SHORTEST:
         return {None: {}}
-    echoes, (after, values) = Echoes(list(stretches.values())), stretches.popitem()
+    stretches = sample.stretches(reading)
+    echoes = Echoes(list(stretches.values()))
+    after, values = stretches.popitem()
     shared = {"always": 1, f"{reading.channels} channels": 1} | _of_series(values)
     found: dict[int | None, dict[str, float]] = {}
     for length in _worth_trying(echoes, count):

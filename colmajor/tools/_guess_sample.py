@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from colmajor.storage import Flat, Source
-from colmajor.tools._guess_dtype import Reading
+from colmajor.tools._guess_dtype import Reading, least_bits
 from colmajor.tools._guess_model import Array, levels
 
 GRAIN = 96  # bytes that are a whole number of pixels in every reading
@@ -41,6 +41,11 @@ class Sample:
         """All the lively blocks, with what follows each: enough to show rare values."""
         ends = zip(self._lively, [*self._lively[1:], self.size], strict=True)
         return b"".join(self.source.read(a, min(b - a, _WIDE_BLOCK_BYTES)) for a, b in ends)
+
+    @cached_property
+    def bits(self) -> float:
+        """What a byte of the blocks takes in the cheapest reading."""
+        return least_bits(self.data)
 
     def text(self) -> str:
         """The blocks as text, if they have spaces, commas or lines, and no control characters."""
