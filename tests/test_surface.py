@@ -20,7 +20,7 @@ PUBLIC_PACKAGES = ["colmajor"] + [
 # a line may gain optional arguments, and changes otherwise only with a step in CHANGELOG.md.
 PROMISED = """
 FormatError(file, cause, offset=None, expected=None, found=None)
-Raw(path, dtype, shape, *, order="C", offset=0)
+Raw(path, dtype, shape, *, order="C", offset=None)
 browse(source, *, dataset=None)
 caffe.Database(db)
 caffe.Datum(*, channels=None, height=None, width=None, data=None, label=None, float_data=None,

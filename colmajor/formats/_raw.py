@@ -46,6 +46,7 @@ _MARKERS = [struct.Struct(code) for code in ("<i", ">i", "<q", ">q")]
 _SUBRECORDS_TRIED = 16  # to tell real markers from bytes that match by chance
 _MAX_COUNTED, _MAX_ROWS, _MAX_SPANS = 100_000, 50, 3  # records, in a description
 _CHANCE_BYTES = 8  # the markers of a single record this short may match by chance
+_ITEM_SIZES = 1, 2, 4, 8, 16
 _OPTION = re.compile(
     r"(?P<dtype>[^:]+):(?P<shape>[^:@]*)(?::(?P<order>[CF]))?(?:@(?P<offset>\w+))?", re.I
 )
@@ -54,9 +55,9 @@ _OPTION = re.compile(
 class Raw:
     """An array in a file that has no header. It goes wherever the path of a file does.
 
-    The array must fill the file from `offset` to its end, or fill one record of a Fortran
-    unformatted file. To pick a record, give its number as `dataset` or its first byte as `offset`.
-    A size that does not fit raises FormatError on use, with the sizes that would.
+    Without an `offset`, the array must fill the file, or the record of a Fortran unformatted file
+    whose number is given as `dataset`. With one, other bytes may lie before and after it. A size
+    that does not fit raises FormatError on use.
 
     Parameters
     ----------
@@ -64,10 +65,10 @@ class Raw:
     dtype : dtype
         With its byte order, such as ">f4".
     shape : int or sequence of int
-        One axis may be -1, for whatever length fills the file.
+        One axis may be -1, for whatever length fills the rest of the file or record.
     order : {"C", "F"}
-    offset : int
-        The byte at which the first element begins.
+    offset : int, optional
+        The byte of the file at which the first element begins, also within a Fortran record.
 
     Examples
     --------
@@ -86,11 +87,13 @@ class Raw:
         shape: SupportsIndex | Iterable[SupportsIndex],
         *,
         order: Literal["C", "F"] = "C",
-        offset: int = 0,
+        offset: int | None = None,
     ) -> None:
         self.path, self.dtype, self.order = as_path(path), as_dtype(dtype), order
         self.shape = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
-        self.offset = operator.index(offset)
+        self.offset = 0 if offset is None else operator.index(offset)
+        # Spare bytes may be a header, or show a wrong dtype. Only an offset says that they are not.
+        self._is_placed = offset is not None
         check_order(order)
         if self.dtype.hasobject or self.dtype.subdtype or not self.dtype.itemsize:
             raise ValueError(f"a raw file cannot hold elements of the dtype {self.dtype}")
@@ -103,8 +106,8 @@ class Raw:
 
     def __repr__(self) -> str:
         dtype = self.dtype.descr if self.dtype.names else dtype_code(self.dtype)
-        layout = f"{dtype!r}, {self.shape}, order={self.order!r}, offset={self.offset}"
-        return f"Raw({str(self.path)!r}, {layout})"
+        offset = f", offset={self.offset}" if self._is_placed else ""
+        return f"Raw({str(self.path)!r}, {dtype!r}, {self.shape}, order={self.order!r}{offset})"
 
 
 def raw_from_option(path: StrPath, text: str) -> Raw:
@@ -120,7 +123,8 @@ def raw_from_option(path: StrPath, text: str) -> Raw:
         lengths = re.split("[,x×]", match["shape"].strip("()[]"))
         shape = [int(length) for length in lengths if length]
         order: Literal["C", "F"] = "F" if match["order"] in ("F", "f") else "C"
-        return Raw(path, match["dtype"], shape, order=order, offset=int(match["offset"] or "0", 0))
+        offset = int(match["offset"], 0) if match["offset"] else None
+        return Raw(path, match["dtype"], shape, order=order, offset=offset)
     except (TypeError, ValueError, SyntaxError) as error:
         form = "DTYPE:SHAPE[:ORDER][@OFFSET], such as '>f4:360,180:F@16'"
         raise ValueError(f"--raw takes {form}, but not {text!r}: {error}") from None
@@ -136,96 +140,91 @@ class RawFile(Document):
         self._raw = raw
         self._file = self.resources.enter_context(File.open(raw.path))
         self._marker = marker_of(self._file)
-        self.is_whole_file = not (raw.offset or self._marker)
+        # The bytes that the array takes; if a length is -1, those of one step along that axis.
+        self._nbytes = abs(math.prod(raw.shape)) * raw.dtype.itemsize
+        self._fills_file = -1 not in raw.shape and raw.offset + self._nbytes == self._file.size
+        has_rest = not self._fills_file and -1 not in raw.shape
+        self.is_whole_file = not (raw.offset or self._marker or has_rest)
 
     def array(self, name: str | None = None) -> FlatArray:
         """Return the array. In a Fortran file, `name` may be the number of its record."""
         raw, label = self._raw, self.path.name
-        source: Source = self._file
-        start, size = raw.offset, self._file.size - raw.offset
         is_numbered = name is not None and str(name).isdigit()
-        fills_file = -1 not in raw.shape and self._shape_that_fills(size) is not None
-        record = None
-        if start:
-            record = self._record_at(start)
-        elif is_numbered and (self._marker or not fills_file):
+        source: File | Window | _Chain = self._file
+        start = raw.offset
+        if start and self._marker:
+            source, start = self._place_of_offset(self._marker, name if is_numbered else None)
+        elif not start and is_numbered and (self._marker or not self._fills_file):
             # The number says that it is Fortran's, however little is left to tell that by.
             marker = self._marker or marker_of(self._file, is_expected=True)
             if marker is None:
                 cause = f"it has no record {name}: it is cut off in its first, or is not Fortran's"
                 raise FormatError(self.path, cause)
-            record = find_record(self._file, marker, name)
+            source = find_record(self._file, marker, name)
             label += f"[{name!r}]"
-        elif self._marker and not fills_file:
-            record = find_record(self._file, self._marker, None)
-        if record is not None:
-            source, start, size = record, 0, record.size
-        shape = self._shape_that_fills(size)
-        if shape is None:
-            raise self._size_error(size, in_record=source is not self._file)
+        elif self._marker and not self._fills_file:
+            source = find_record(self._file, self._marker, None)
+        shape = self._shape_in(source, start)
         return FlatArray.with_fields(source, start, shape, raw.dtype, raw.order, label, "raw")
 
     def describe(self, name: str | None = None) -> Description:
         return describe_flat(self.array(name), self.path.name, "no header; as you describe it")
 
-    def _record_at(self, offset: int) -> Window | _Chain | None:
-        """Return the Fortran record whose data begins at `offset`, if any. Raise if it is cut."""
-        if not self._marker:
-            return None
-        try:
-            for record in records(self._file, self._marker):
-                if record.start >= offset:
-                    return record if record.start == offset else None
-        except FormatError as error:
-            if error.offset == offset - self._marker.size:
-                raise
-        return None
-
-    def _shape_that_fills(self, size: int) -> tuple[int, ...] | None:
-        """Return the shape, with any -1 worked out, or None unless it takes `size` bytes."""
-        shape = self._raw.shape
-        known = abs(math.prod(shape)) * self._raw.dtype.itemsize  # a length of -1 counts as 1
-        if -1 not in shape:
-            return shape if known == size else None
-        if known and size >= 0 and size % known == 0:
-            return tuple(size // known if length == -1 else length for length in shape)
-        return None
-
-    def _size_error(self, size: int, *, in_record: bool) -> FormatError:
-        """Return the error for a shape that does not fill `size` bytes, with what would."""
-        raw = self._raw
-        if size < 0:
-            cause = f"it ends before the offset {raw.offset:,}"
-            return FormatError(self.path, cause, self._file.size)
-        wanted = counted(abs(math.prod(raw.shape)) * raw.dtype.itemsize, "byte")
-        if -1 in raw.shape:
-            wanted = f"a multiple of {wanted}"
-        held = f"the {'record' if in_record else 'file'} has {size:,}"
-        if raw.offset and not in_record:
-            held += " past the offset"
-        fits = "; ".join(dict.fromkeys(self._alternatives(size, may_move=not in_record)))
-        need = f"the shape {raw.shape} of {dtype_code(raw.dtype)} takes {wanted}"
-        cause = f"{need}, which does not fit: {held}. These would fit: {fits}"
-        return FormatError(self.path, cause)
-
-    def _alternatives(self, size: int, may_move: bool) -> Iterator[str]:
-        """Yield each single change that would fit: a length, the item size or the offset."""
-        shape, itemsize = self._raw.shape, self._raw.dtype.itemsize
-        count = abs(math.prod(shape))
-        if -1 not in shape:
-            for axis in range(len(shape)):
-                others = math.prod(shape[:axis] + shape[axis + 1 :]) * itemsize
-                if others and size % others == 0:
-                    yield f"the shape {(*shape[:axis], size // others, *shape[axis + 1 :])}"
-            if count and size % count == 0 and size // count in (1, 2, 4, 8, 16):
-                yield f"elements of {counted(size // count, 'byte')}"
-        spare = size % (count * itemsize) if count and -1 in shape else size - count * itemsize
-        if may_move and self._raw.offset + spare >= 0:
-            yield f"the offset {self._raw.offset + spare}"
-        if size % itemsize:
-            yield f"{counted(size, 'element')} of 1 byte"
+    def _place_of_offset(
+        self, marker: struct.Struct, number: str | None
+    ) -> tuple[File | Window | _Chain, int]:
+        """Return the record that holds the `Raw`'s offset, and how far into its data that is."""
+        file, offset = self._file, self._raw.offset
+        if self._fills_file and not _score(file, marker)[0]:
+            return file, offset  # the first markers matched by chance
+        if number is None:
+            candidates: Iterable[Window | _Chain] = records(file, marker)
         else:
-            yield f"any shape of {counted(size // itemsize, 'element')}"
+            candidates = [find_record(file, marker, number)]
+        try:
+            for record in itertools.takewhile(lambda each: each.start <= offset, candidates):
+                before = 0
+                for part in getattr(record, "parts", [record]):
+                    if 0 <= offset - part.start < max(part.size, 1):
+                        return record, before + offset - part.start
+                    before += part.size
+        except FormatError as error:  # it lies past the sound records
+            if error.offset == offset - marker.size or -1 in self._raw.shape:
+                raise
+            return file, offset
+        if self._fills_file and number is None:
+            return file, offset  # a structured dtype may take in the markers
+        where = "any record" if number is None else f"record {number}"
+        cause = f"the offset {offset:,} is not in the data of {where}. It counts from the start"
+        raise FormatError(self.path, f"{cause} of the file, as the offsets in `inspect` do")
+
+    def _shape_in(self, source: File | Window | _Chain, start: int) -> tuple[int, ...]:
+        """Return the shape, with any -1 worked out. Raise if it does not fit from `start` on."""
+        raw, nbytes, size = self._raw, self._nbytes, source.size - start
+        if size < 0:
+            raise FormatError(self.path, f"it ends before the offset {raw.offset:,}", source.size)
+        in_record = not isinstance(source, File)
+        is_placed = raw.offset > 0 if in_record else raw._is_placed  # no record begins at byte 0
+        if -1 in raw.shape:
+            if nbytes and size % nbytes == 0:
+                return tuple(size // nbytes if length == -1 else length for length in raw.shape)
+        elif nbytes == size or (nbytes < size and is_placed):
+            return raw.shape
+
+        wanted = ("a multiple of " if -1 in raw.shape else "") + counted(nbytes, "byte")
+        held = f"the {'record' if in_record else 'file'} has {size:,}"
+        cause = f"the shape {raw.shape} of {dtype_code(raw.dtype)} takes {wanted}, but {held}"
+        cause += " past the offset" if start else ""
+        count = math.prod(raw.shape)
+        if count > 0 and size / count in _ITEM_SIZES:
+            cause += f", which is {counted(size // count, 'byte')} for each element"
+        if nbytes < size:  # the sizes cannot tell on which side of the array the rest lies
+            first = "every length and " if -1 in raw.shape else ""
+            cause += (
+                f". If other data lies before or after the array, give {first}the byte of the file"
+                " at which it begins, even if that is 0, as `offset` or @OFFSET"
+            )
+        raise FormatError(self.path, f"{cause}. `colmajor guess` may find the layout")
 
 
 def _write(job: Job) -> None:
@@ -297,7 +296,7 @@ class FortranFile(Document):
             "records": f"at least {count}" if len(found) == _MAX_COUNTED else count,
             "markers": f"{self._marker.size} bytes, {endian}-endian",
             "size": byte_size(self._file.size),
-            "to read one": f"give its number, dtype and shape: -d 0 --raw '{byte_order}f8:-1:F'",
+            "to read one": f"say what it holds: -d NUMBER --raw '{byte_order}DTYPE:SHAPE:F'",
         }
         shown = enumerate(found[:_MAX_ROWS])
         rows = tuple((str(n), str(record.start), str(record.size)) for n, record in shown)

@@ -66,13 +66,35 @@ def test_a_record_is_read_with_a_dtype_and_a_shape(written, tmp_path):
         assert place.exact == (len(found) == 8)
 
 
+def test_an_array_inside_a_record_is_read_at_its_offset(written):
+    path, byte_order = written
+    for column in range(6):  # in subrecords, the markers between them count towards the offset
+        offset = cm.locate(path, 40 * column, dataset="1").offset
+        two = cm.Raw(path, byte_order + "f8", (5, 2), order="F", offset=offset)
+        rest = cm.Raw(path, byte_order + "f8", (5, -1), order="F", offset=offset)
+        np.testing.assert_array_equal(cm.read(two), A[:, column : column + 2])
+        np.testing.assert_array_equal(cm.read(rest, dataset="1"), A[:, column:])
+        assert cm.locate(two, (0, 0)).offset == offset
+
+
+def test_an_array_never_runs_into_a_marker(written):
+    path, _ = written
+    size, last = path.stat().st_size, int(describe(path).sections[0].rows[3][1])
+    with pytest.raises(cm.FormatError, match="the record has 24 past the offset"):
+        cm.read(cm.Raw(path, "u1", size - last - 4, offset=last + 4))
+    with pytest.raises(cm.FormatError, match="not in the data of any record"):
+        cm.read(cm.Raw(path, "u1", 2, offset=last - 1))
+    with pytest.raises(cm.FormatError, match="not in the data of record 1"):
+        cm.read(cm.Raw(path, "u1", 2, offset=8), dataset="1")
+
+
 def test_what_does_not_fit_is_named(written):
     path, _ = written
     with pytest.raises(ValueError, match="name a record"):
         cm.inspect(cm.Raw(path, "f4", -1))
     with pytest.raises(KeyError, match="from 0 to 3"):
         cm.inspect(cm.Raw(path, "f4", -1), dataset="4")
-    with pytest.raises(cm.FormatError, match=r"the record has 280.*\(5, 7\)"):
+    with pytest.raises(cm.FormatError, match="the record has 280"):
         cm.inspect(cm.Raw(path, "f8", (5, 8)), dataset="1")
 
 

@@ -20,9 +20,10 @@ def _dump(tmp_path, monkeypatch):
 @given(hnp.array_shapes(max_side=5), st.sampled_from("CF"), st.integers(0, 9), st.data())
 def test_any_layout_is_numpys(tmp_path, shape, order, offset, data):
     array = noise(shape, ">i2")
-    content = bytes(offset) + array.tobytes(order)
-    (tmp_path / "a").write_bytes(content)
     unknown = data.draw(st.integers(0, len(shape)))
+    after = data.draw(st.binary(max_size=9)) if unknown == len(shape) else b""
+    content = bytes(offset) + array.tobytes(order) + after
+    (tmp_path / "a").write_bytes(content)
     told = [-1 if axis == unknown else length for axis, length in enumerate(shape)]
     raw = cm.Raw("a", ">i2", told, order=order, offset=offset)
     index = tuple(data.draw(st.integers(0, length - 1)) for length in shape)
@@ -32,19 +33,29 @@ def test_any_layout_is_numpys(tmp_path, shape, order, offset, data):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "shape", "offset", "would_fit"),
+    ("dtype", "shape", "offset", "words"),
     [
-        (">i4", (6, 5), 16, ["the shape (6, 4)", "any shape of 24 elements"]),
-        (">i4", (6, 4), 0, ["the offset 16", "the shape (7, 4)"]),
-        (">i8", (6, 4), 16, ["elements of 4 bytes", "the shape (3, 4)"]),
-        (">i4", (5, -1), 16, ["a multiple of 20 bytes", "the offset 32"]),
-        (">i4", (1,), 500, ["ends before the offset 500"]),
+        (">i4", (6, 5), 16, "takes 120 bytes, but the file has 96 past the offset"),
+        (">i4", (6, 4), None, "the file has 112. If other data lies before or after"),
+        (">i2", (7, 4), None, "which is 4 bytes for each element"),
+        (">i8", (6, 4), 16, "which is 4 bytes for each element"),
+        (">i4", (5, -1), 16, "a multiple of 20 bytes.*give every length"),
+        (">i4", (1,), 500, "ends before the offset 500"),
     ],
 )
-def test_a_size_that_does_not_fit_is_refused_with_those_that_would(dtype, shape, offset, would_fit):
-    with pytest.raises(cm.FormatError, match=r"^dump: ") as caught:
+def test_a_size_that_does_not_fit_is_refused_with_no_guess_at_another(dtype, shape, offset, words):
+    with pytest.raises(cm.FormatError, match=f"^dump: .*{words}") as caught:
         cm.inspect(cm.Raw("dump", dtype, shape, offset=offset))
-    assert [words for words in would_fit if words not in str(caught.value)] == []
+    assert "offset 16" not in str(caught.value)
+
+
+def test_an_array_at_the_start_with_bytes_after_it():
+    assert main(["convert", "dump", "a.npy", "--raw", "S7:1"]) == 2
+    assert main(["convert", "dump", "a.npy", "--raw", "S7:1@0"]) == 0
+    assert np.load("a.npy").tolist() == [b"sixteen"]
+    MAP.tofile("map.raw")
+    with pytest.raises(ValueError, match="its own source"):
+        cm.convert(cm.Raw("map.raw", ">i4", 4, offset=0), "map.raw", overwrite=True)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A file with no header, read as the controls say. Unlike a `Raw`, it may leave bytes over."""
+"""A file with no header, read as the controls say."""
 
 import math
 from dataclasses import dataclass, replace
@@ -65,14 +65,13 @@ class DumpLayout:
         return (count, *self.inner), spare
 
     def code_for(self, path: str, size: int) -> tuple[str, str]:
-        """Return the `Raw` that reads a file in this way, and why it would fail, or ""."""
+        """Return the `Raw` that reads a file in this way, and a remark on it, or ""."""
         shape, spare = self.shape_in(size)
-        offset = f", offset={self.offset}" if self.offset else ""
+        offset = f", offset={self.offset}" if self.offset or spare else ""  # even 0 allows a rest
         code = f"cm.Raw({path!r}, {self.code!r}, {shape}{offset})"
         if self.offset > size:
             return code, "The offset is past the end of the file."
-        cure = f"Raw must fill the file, as it would from offset {self.offset + spare}"
-        return code, f"{counted(spare, 'byte')} left over. {cure}." if spare else ""
+        return code, f"{counted(spare, 'byte')} left over." if spare else ""
 
 
 def guessed_layouts(path: Path) -> list[DumpLayout]:
