@@ -57,7 +57,7 @@ oracles: $(VENV)/with-test $(ORACLES)/keras/installed $(ORACLES)/keras-2.13/inst
 	$(ORACLES)/keras/bin/python tests/support/keras_zoo.py tf_keras $(ORACLES)/zoo/tf_keras
 	$(ORACLES)/keras-2.13/bin/python tests/support/keras_zoo.py keras $(ORACLES)/zoo/keras-2.13
 	COLMAJOR_KERAS_ZOO=$(ORACLES)/zoo $(BIN)/python -m pytest tests/keras/test_against_keras.py
-	$(ORACLES)/tensors/bin/python -m pytest tests/memory/test_tensors.py tests/course/test_lesson_oracles.py
+	$(ORACLES)/tensors/bin/python -m pytest tests/memory/test_tensors.py tests/course/test_lesson_oracles.py tests/formats/test_real_checkpoints.py
 	$(ORACLES)/tensors/bin/python -m pytest --nbval --nbval-current-env notebooks/11-tensors.ipynb
 
 notebooks: $(VENV)/with-test  ## re-execute the lessons and save their outputs
@@ -81,7 +81,7 @@ $(BIN)/pip:
 
 $(ORACLES)/keras/installed: PACKAGES = tensorflow-cpu tf-keras scipy
 $(ORACLES)/keras-2.13/installed: PACKAGES = tensorflow-cpu==2.13.1  # whose last Python is 3.11
-$(ORACLES)/tensors/installed: PACKAGES = torch jax pytest hypothesis --editable .
+$(ORACLES)/tensors/installed: PACKAGES = torch jax timm sentence-transformers pytest hypothesis --editable .
 $(ORACLES)/%/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(PACKAGES)

@@ -1,6 +1,8 @@
 """What every part asks of the machine: paths, limits on memory, and a progress bar."""
 
+import errno
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -16,11 +18,18 @@ MAX_RANK = 64  # NumPy's own limit
 MAX_NESTING = 32  # dtypes within dtypes, groups within a model
 MAX_DECOMPRESSED_BYTES = 16 << 30  # one compressed stream that is decompressed into memory
 
+# One letter would be a drive of Windows. A `Path` has made one slash of the two.
+_URL = re.compile(r"([a-z][a-z0-9+.-]+:)[/\\]", re.IGNORECASE)
+
 
 def as_path(path: StrPath) -> Path:
     """Return a `Path` with `~` expanded. Every public function passes its paths through here."""
-    # Unlike Path.expanduser, this leaves a file called "~draft.npy" alone.
-    return Path(os.path.expanduser(path))
+    text = os.path.expanduser(path)  # unlike Path.expanduser, it leaves "~draft.npy" alone
+    url = _URL.match(text)
+    if url and not os.path.isdir(url[1]):
+        cause = "a URL, but colmajor works on local files: download or mount it, and give its path"
+        raise OSError(errno.EPROTONOSUPPORT, cause, text)
+    return Path(text)
 
 
 def progress(total: int | None, label: str, unit: str = "B") -> "tqdm[NoReturn]":

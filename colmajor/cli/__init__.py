@@ -39,11 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for area in (_files, _formats, _course):
         area.add_commands(commands)
-    arguments = parser.parse_args(argv)
     if hasattr(sys.stdout, "reconfigure"):  # a character that the terminal lacks is not an error
         codecs.register_error("colmajor", _replace_unencodable)
         sys.stdout.reconfigure(errors="colmajor")
     try:
+        arguments = parser.parse_args(argv)  # which refuses a URL for a path
         with warnings.catch_warnings(), _kill_as_ctrl_c():
             warnings.showwarning = _show_warning
             code: int = arguments.run(arguments)

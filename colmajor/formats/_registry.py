@@ -115,7 +115,7 @@ def _is_keras(path: Path) -> bool:
 
 
 def _is_safetensors(path: Path) -> bool:
-    """Return whether it is a safetensors file, an index of shards, or the folder of one."""
+    """Return whether it is a safetensors file, an index of shards, or the folder of either."""
     from colmajor.formats._safetensors import is_safetensors
 
     return is_safetensors(path)
@@ -209,8 +209,9 @@ FORTRAN = Format(
 # Nothing in such a file says what it holds, so it is opened only through a `Raw`.
 RAW = Format("a raw file", lambda path: False, "", (".raw", ".bin"), "colmajor.formats._raw:WRITER")
 
-# The first format that recognises a file wins, so KERAS must come before HDF5.
-FORMATS = (NPY, NPZ, KERAS, HDF5, SAFETENSORS, ZARR, IDX, DATABASE, FORTRAN, RAW)
+# The first format that recognises a file wins, so KERAS must come before HDF5. And a store or a
+# database stays one if a safetensors file is put into its folder.
+FORMATS = (NPY, NPZ, KERAS, HDF5, ZARR, DATABASE, SAFETENSORS, IDX, FORTRAN, RAW)
 
 
 def recognise(path: Path) -> Format:

@@ -16,11 +16,13 @@ The one other key, ``__metadata__``, maps strings to strings. Elements are littl
 order. The tensors cover the data with no hole and no overlap, and no key comes twice.
 
 A large checkpoint is cut into shards. Its index, ``model.safetensors.index.json``, has a
-``weight_map`` from each tensor's name to the name of its shard, which lies beside the index.
+``weight_map`` from each tensor's name to the name of its shard, which lies beside the index. A
+checkpoint's folder holds such an index, or else one file.
 """
 
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -46,13 +48,15 @@ from colmajor._storage.model import (
 from colmajor._storage.sources import File, OtherFileWindow, Window, first_bytes
 from colmajor._storage.writing import Job, Writer, is_unicode
 from colmajor._system import MAX_RANK
-from colmajor._text import byte_size, clipped, counted, more
+from colmajor._text import byte_size, clipped, counted, listed, more
 from colmajor.errors import FormatError, without_file
 from colmajor.formats._json import MAX_JSON_BYTES, check_json, read_json
 
 _HEADER_OFFSET = 8  # the bytes before it hold its length
 _ALIGNMENT = 8  # of the data, as the library writes it
-_INDEX_SNIFFED_BYTES = 1 << 16  # in which an index must show its weight_map
+_SNIFFED_BYTES = 1 << 16  # in which an index must show its weight_map
+_OBJECT_START = re.compile(rb'[ \t\r\n]*\{[ \t\r\n]*["}]')
+_SHARD_NAME = re.compile(r".*-\d+-of-0*([2-9]|[1-9]\d+)\.safetensors")  # one of several
 _DTYPES = {
     **{f"{letter.upper()}{8 * n}": f"<{letter}{n}" for letter in "iu" for n in (1, 2, 4, 8)},
     "F16": "<f2",
@@ -74,9 +78,10 @@ _MAX_ROWS, _MAX_SPANS, _MAX_TEXT = 200, 4, 200
 
 
 def is_safetensors(path: Path) -> bool:
-    """Return whether `path` is a safetensors file, an index of shards, or the folder of one."""
-    path = _index_in(path)
-    start = first_bytes(path, _INDEX_SNIFFED_BYTES)
+    """Return whether `path` is a safetensors file, an index of shards, or the folder of either."""
+    if path.is_dir():
+        return any(path.glob("*.safetensors")) or any(path.glob("*.safetensors.index.json"))
+    start = first_bytes(path, _SNIFFED_BYTES)
     is_index = b"{" in start[:8] and b'"weight_map"' in start and b'.safetensors"' in start
     return is_index or _begins_with_header(path)
 
@@ -91,15 +96,22 @@ def _begins_with_header(path: Path) -> bool:
 
     The format has no magic number.
     """
-    start = first_bytes(path, _HEADER_OFFSET + 2)
-    is_text = start[:_HEADER_OFFSET].decode("latin-1").isprintable()
-    return start[_HEADER_OFFSET:] in (b'{"', b"{}", b"{ ", b"{\n") and not is_text
+    start = first_bytes(path, _SNIFFED_BYTES)
+    is_text = b"".join(start[:_HEADER_OFFSET].split()).decode("latin-1").isprintable()
+    return bool(_OBJECT_START.match(start, _HEADER_OFFSET)) and not is_text
 
 
-def _index_in(path: Path) -> Path:
-    """Return the index of shards in a folder that has exactly one, or else `path` itself."""
-    found = list(path.glob("*.safetensors.index.json")) if path.is_dir() else []
-    return found[0] if len(found) == 1 else path
+def _checkpoint_in(folder: Path) -> Path:
+    """Return a folder's one index of shards, or else its one file. Raise if there is a choice."""
+    found = [*folder.glob("*.safetensors.index.json")]
+    # A subfolder may hold another part of the model, which must not be dropped unseen.
+    found = found or [*folder.glob("*.safetensors"), *folder.glob("*/*.safetensors")]
+    if any(_SHARD_NAME.fullmatch(path.name) for path in found):
+        raise FormatError(folder, "it holds shards, but not their *.safetensors.index.json")
+    if len(found) > 1:
+        names = listed(sorted(repr(path.relative_to(folder).as_posix()) for path in found), 8)
+        raise FormatError(folder, f"it holds several checkpoints, so name one: {names}")
+    return found[0]
 
 
 # ---- The header
@@ -289,18 +301,20 @@ class _SafetensorsFile(Document):
 
 
 class _Checkpoint(Document):
-    """A checkpoint in shards, opened through its index or the folder that holds it."""
+    """A checkpoint, opened through its index or its folder. A lone file is its own index."""
 
     format_attributes = (_FORMAT,)
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._index = _index_in(path)
+        self._index = _checkpoint_in(path) if path.is_dir() else path
         self._shards: dict[str, _SafetensorsFile] = {}
 
     @cached_property
     def _shard_names(self) -> dict[str, str]:
         """The index's weight_map: for each tensor, the name of its shard's file."""
+        if self._index.suffix == ".safetensors":
+            return dict.fromkeys(self._open(self._index.name).header.tensors, self._index.name)
         with File.open(self._index) as file:
             shard_names = _read_json_object(file, 0, file.size).get("weight_map")
         if not isinstance(shard_names, dict):
@@ -316,9 +330,8 @@ class _Checkpoint(Document):
                 )
         return shard_names
 
-    def _shard(self, name: str) -> _SafetensorsFile:
-        """Return the shard that holds the tensor `name`, opening it on first use."""
-        shard_name = self._shard_names[name]
+    def _open(self, shard_name: str) -> _SafetensorsFile:
+        """Return the shard in the file of this name, opening it on first use."""
         if shard_name not in self._shards:
             path = self._index.parent / shard_name
             if not path.is_file():
@@ -329,7 +342,12 @@ class _Checkpoint(Document):
             self._shards[shard_name] = self.resources.enter_context(
                 _SafetensorsFile(path, OtherFileWindow)
             )
-        if name not in self._shards[shard_name].header.tensors:
+        return self._shards[shard_name]
+
+    def _shard(self, name: str) -> _SafetensorsFile:
+        """Return the shard that holds the tensor `name`."""
+        shard_name = self._shard_names[name]
+        if name not in self._open(shard_name).header.tensors:
             raise FormatError(self._index, f"the shard {shard_name!r} lacks the tensor {name!r}")
         return self._shards[shard_name]
 
@@ -345,13 +363,10 @@ class _Checkpoint(Document):
     @cached_property
     def _sound_shards(self) -> dict[str, _Header]:
         """The header of each shard that has one. The tensors of any other raise when opened."""
-        for name in {shard: name for name, shard in self._shard_names.items()}.values():
-            with suppress(FormatError):
-                self._shard(name)
         headers = {}
-        for shard_name, shard in self._shards.items():
+        for shard_name in dict.fromkeys(self._shard_names.values()):
             with suppress(FormatError):
-                headers[shard_name] = shard.header
+                headers[shard_name] = self._open(shard_name).header
         return headers
 
     @cached_property
@@ -383,6 +398,8 @@ class _Checkpoint(Document):
         """Describe all the shards together, or the tensor of this name."""
         if name is not None:
             return self._shard(choose_name(self.path, name, self._shard_names)).describe(name)
+        if self._index.suffix == ".safetensors":
+            return self._open(self._index.name).describe()
         tensors, problems, failed = {}, [], set()
         try:
             shard_names = self._shard_names

@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 from pkgutil import resolve_name
 
 import h5py
@@ -15,6 +16,7 @@ from support.npy import saved
 
 import colmajor as cm
 from colmajor._storage.writing import Writer
+from colmajor.cli import main
 from colmajor.formats._registry import FORMATS, HDF5, IDX, NPY, NPZ, RAW, describe, recognise
 
 A = np.arange(6, dtype="u1").reshape(2, 3)
@@ -36,6 +38,19 @@ def test_the_name_is_never_consulted(tmp_path):
         file["a"] = A
     kinds = [recognise(path) for path in sorted(tmp_path.iterdir())]
     assert kinds == [NPY, NPZ, IDX, HDF5]
+
+
+@pytest.mark.parametrize("url", ["https://host.invalid/a.npy", Path("s3://bucket/a.npy")])
+def test_a_url_is_called_one(url, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", A)
+    readers = cm.inspect, cm.read, cm.guess, cm.hexdump, cm.browse, cm.dask_array, cm.idx.read
+    for function in (*readers, cm.keras.read_weights, cm.caffe.open, cm.npy.read_header):
+        with pytest.raises(OSError, match="a URL"):
+            function(url)
+    for words in ("inspect", "diff a.npy", "convert a.npy", "reorder a.npy", "weights", "grade"):
+        assert main([*words.split(), str(url)]) == 2
+        assert "a URL" in capsys.readouterr().err
 
 
 OTHERS = {

@@ -169,6 +169,42 @@ def test_equal_indexes_prove_nothing_about_their_shards(index):
     assert "'part-0.safetensors' is missing" in describe(other).problems[0]
 
 
+@pytest.mark.parametrize("start", ["{\r\n", "{\t", "  {", "\n{ \n "])
+def test_a_header_may_have_any_white_space(start):
+    Path("b").write_bytes(made(start + json.dumps({"x": entry()})[1:] + "\n\t", b"\1\2"))
+    assert cm.read("b").tolist() == load_file("b")["x"].tolist() == [1, 2]
+
+
+def test_a_folder_with_one_file_is_that_checkpoint():
+    Path("model").mkdir()
+    Path("model/config.json").write_text("{}")
+    shutil.copy("a.safetensors", "model/model.safetensors")
+    assert describe("model").facts == describe("a.safetensors").facts
+    assert cm.diff("model", "a.safetensors").values_equal
+    cm.convert("model", "b.safetensors")
+    np.testing.assert_equal(load_file("b.safetensors"), TENSORS)
+    assert safetensors.safe_open("b.safetensors", "np").metadata() == {"format": "pt"}
+    Path("model/model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(cm.FormatError, match=r"model\.safetensors.*git lfs pull"):
+        cm.inspect("model")
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["a", "b"], "name one: 'a.safetensors', 'b.safetensors'"),
+        (["a", "dense/a"], "name one: .*'dense/a.safetensors'"),
+        (["a-00001-of-00002"], "shards, but not their"),
+    ],
+)
+def test_a_folder_that_is_not_one_whole_checkpoint_is_refused(names, words):
+    Path("model/dense").mkdir(parents=True)
+    for name in names:
+        shutil.copy("a.safetensors", f"model/{name}.safetensors")
+    with pytest.raises(cm.FormatError, match=words):
+        cm.convert("model", "b.npz")
+
+
 def test_an_index_cannot_point_outside_its_folder(index):
     index.write_text(json.dumps({"weight_map": {"mask": "../a.safetensors"}}))
     with pytest.raises(cm.FormatError, match="not a file beside the index"):
