@@ -142,6 +142,39 @@ def test_pictures_are_complete_without_style_sheets(show, described):
     assert show(re.sub("<style>.*?</style>", "", html)).screenshot(full_page=True) == trusted
 
 
+@pytest.mark.parametrize(
+    ("picture", "words"),
+    [
+        (views.show_grid([[1, 2], [3, 4]], [0, 1]), "Row 1: 3 (blue), 4 (orange)"),
+        (views.show_grid([5, 6], [False, True]), "A grid. 5, 6 (selected)"),
+        (views.show_grid(np.eye(99, dtype=int)), "Only columns 0, 1, 2, 3, 4, 98. Row 0: 1, 0"),
+        (got_and_expected(np.array([1, 9]), np.array([1, 2])), "1, 9 (wrong)"),
+        (cm.inspect(MATRIX.T), "offset 12, value 6, index [2,1], bytes 06 00"),
+        (views.show_bytes(np.array([1, 2], ">u2")), "At offset 2, 2 is 00 02"),
+        (views.show_bytes(b"A", bits=True), "A is 41, in bits 01000001"),
+        (views.show_order((2, 4), "F", tile=2), "Row 1: 1 (miss), 3, 5, 7"),
+        (views.show_hyperslab(9, 1, 2, stride=5, block=2), "Selected: elements 1 to 2, 6 to 7"),
+        (views.show_hyperslab((4, 6), (1, 5), (3, 1)), "Selected: rows 1 to 3, in columns 5"),
+        (views.show_hyperslab((4, 6), (1, 5), (3, 1), chunks=2), "Of 6 chunks, it reads 2, 5"),
+        (views.show_images(np.zeros((2, 3, 4, 3))), "Image 2 of 2: a colour picture of 3 × 4"),
+        (views.show_tree({"a/b": 7}), 'rowheader "└ b"'),
+        (views.show_bars({"rows": 3, "columns": 40}), "rows 3 columns 40"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_screen_reader_is_told_what_a_picture_shows(show, picture, words):
+    assert words in show(picture).locator("body").aria_snapshot()
+
+
+def test_a_narrow_chart_keeps_its_numbers_and_its_proportions(show):
+    chart = views.show_bars({"a label of several words": 4_000_000, "b": 1_000_000})
+    page = show(f"<div style=width:280px>{chart._repr_html_()}</div>")
+    long, short = (bar.bounding_box() for bar in page.locator("[style*=background]:empty").all())
+    assert long["width"] == pytest.approx(4 * short["width"], abs=1)
+    for box in (long, page.get_by_text("4,000,000").bounding_box()):
+        assert box["x"] + box["width"] <= 8 + 280  # the body has a margin
+
+
 def test_markup_in_names_stays_text(show, described):
     name = "<script>ran=1</script>'\"><hr>\x1b"
     page = show(gallery(described, name))

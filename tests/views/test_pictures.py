@@ -147,7 +147,7 @@ def test_a_title_is_the_root_of_paths_that_have_none():
 def test_bars_scale_their_units():
     assert "1.5 MiB" in str(views.show_bars({"a": 3 * 2**19, "b": 0}, unit="bytes"))
     assert "250 µs" in str(views.show_bars({"a": 0.00025}, unit="s"))
-    assert "width:1px" in views.show_bars({"a": 1, "b": 1e-6})._repr_html_()
+    assert "min-width:1px" in views.show_bars({"a": 1, "b": 1e-6})._repr_html_()
 
 
 @pytest.mark.parametrize(
@@ -217,6 +217,13 @@ def test_an_explorer_explains_what_it_cannot_draw():
     panel, picture = views.explore_strides().children
     panel.children[2].value = -32
     assert "would read at byte -64" in picture.value
+
+
+def test_the_chunk_explorer_says_when_it_cuts_the_block():
+    panel, picture = views.explore_chunks((12, 16)).children
+    assert "cut" not in picture.value
+    panel.children[2].value = 5  # start[0]
+    assert "(12, 1) would pass the edge. Like a slice, it is cut to (7, 1)." in picture.value
 
 
 def test_compare_does_not_drown_a_mistake_in_rounding_errors():

@@ -4,6 +4,8 @@ JupyterLab strips `<style>`, `var()` and SVG from a notebook that it does not tr
 picture is complete with inline styles alone; a style sheet only adds the highlight on hover.
 Backgrounds are translucent and text inherits its colour, so one picture suits light and dark
 themes. Pictures are saved in notebooks, so the markup is terse.
+
+Where the places or colours of boxes carry the meaning, `described` says it in words too.
 """
 
 import html
@@ -11,8 +13,9 @@ from collections.abc import Iterable, Mapping
 
 from colmajor._text import printable
 
-# Blue, orange, green, purple, yellow, cyan, pink: neighbours differ for colour-blind readers too.
+# Neighbours differ for colour-blind readers too.
 _HUES = ("#38f", "#f80", "#1b7", "#a5f", "#cb0", "#0cd", "#e5a")
+_HUE_NAMES = ("blue", "orange", "green", "purple", "yellow", "cyan", "pink")
 GREY = "#8882"
 RULE = "#8886"
 RED = "#f334"
@@ -27,6 +30,11 @@ _HIGHLIGHT = "{outline:2px solid;outline-offset:-1px;background:#fc06!important}
 def tint(number: int, strength: int = 4) -> str:
     """Return the `number`-th background colour, with an opacity of `strength` fifteenths."""
     return f"{_HUES[number % len(_HUES)]}{strength:x}"
+
+
+def hue_name(number: int) -> str:
+    """Return the name of the `number`-th background colour."""
+    return _HUE_NAMES[number % len(_HUES)]
 
 
 def escape(text: str) -> str:
@@ -50,6 +58,11 @@ def tag(name: str, content: str = "", style: str = "", *, link: int = -1, title:
 def div(content: str = "", style: str = "", *, link: int = -1, title: str = "") -> str:
     """Return a `<div>` around `content`, which is HTML."""
     return tag("div", content, style, link=link, title=title)
+
+
+def described(content: str, style: str, description: str) -> str:
+    """Return a `<div>` for which a screen reader says `description`, and not the content."""
+    return f"<div role=img aria-label='{escape(description)}' style='{style}'>{content}</div>"
 
 
 def heading(text: str) -> str:

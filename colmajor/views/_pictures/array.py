@@ -110,7 +110,7 @@ def array_view(given: Array) -> View:
     for block in (image_text(picture) if image else [], layout_text(layout, plain.PLAIN), remarks):
         if block:
             lines += ["", *block]
-    beside = markup.div(image_html(picture, _IMAGE_PIXELS, "the array")) if image else ""
+    beside = markup.div(image_html(picture, _IMAGE_PIXELS, "The array")) if image else ""
     chip = f"background:{markup.GREY};padding:0 7px;border-radius:9px"
     html = (
         markup.heading(title)
@@ -450,10 +450,18 @@ def _strip_html(layout: Layout) -> str:
     if any(slot.data for slot in layout.slots):
         labels.append("bytes")
     margin = markup.div("\n".join(labels), f"{markup.FAINT};text-align:right")
-    return markup.div(
+    return markup.described(
         margin + markup.div("".join(slots), style),
         "display:flex;gap:6px;font-size:11px;line-height:16px;white-space:pre",
+        ". ".join(_slot_in_words(layout, slot) for slot in layout.slots),
     )
+
+
+def _slot_in_words(layout: Layout, slot: Slot) -> str:
+    """Return a slot for a screen reader, which would not join its lines to their labels."""
+    parts = [*_offsets(layout, slot), slot.text, _indices_text(slot), " ".join(_hex_lines(slot))]
+    labelled = zip([*_labels(layout), "bytes"], parts, strict=True)
+    return ", ".join(f"{label} {part}" for label, part in labelled if part)
 
 
 def _strip_caption(layout: Layout) -> str:

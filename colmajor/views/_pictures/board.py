@@ -145,9 +145,9 @@ def show_order(
         ]
         legend = "A cache line is a run of one colour, and starts at a bar."
     board = Board(rows, columns, marks, None if tile is None else (height, width))
-    picture = board_html(board)
+    picture = (board_html if tile is None else _tiles_html)(board, _turns_in_words(board))
     if tile is not None:
-        picture, legend = tiles_html(board), f"{legend} Gaps separate the tiles.".strip()
+        legend = f"{legend} Gaps separate the tiles.".strip()
     words = "".join(
         markup.escape(text).replace("(*)", "(<b><u>underlined</u></b>)") for text in summary
     )
@@ -157,6 +157,16 @@ def show_order(
     )
     html = markup.heading(title) + markup.linked(picture, links) + caption
     return View(plain.titled(title, board_text(board) + summary), markup.frame(html))
+
+
+def _turns_in_words(board: Board) -> str:
+    """Return when a loop visits each square, row by row, for a screen reader."""
+    sentences = [f"The turn of each element of {board.rows} × {board.columns}"]
+    for row in range(board.rows):
+        marks = (board.marks.get((row, column), Mark("none")) for column in range(board.columns))
+        turns = (f"{mark.text} (miss)" if mark.starred else mark.text for mark in marks)
+        sentences.append(f"Row {row}: {', '.join(turns)}")
+    return ". ".join(sentences)
 
 
 def _visits(rows: range, columns: range, order: str) -> list[Position]:
@@ -225,8 +235,8 @@ def board_text(board: Board) -> list[str]:
     return lines
 
 
-def board_html(board: Board) -> str:
-    """Return the board as HTML, with numbers along its edges."""
+def board_html(board: Board, description: str) -> str:
+    """Return the board as HTML, with numbers along its edges, described for a screen reader."""
     longest = max((len(mark.text) for mark in board.marks.values()), default=1)
     side = SQUARE if max(board.rows, board.columns) <= _MAX_SIDE or longest > 2 else _SMALL_SQUARE
     width, height = board.columns * side, board.rows * side
@@ -262,10 +272,10 @@ def board_html(board: Board) -> str:
     labels = "<br>".join(map(board.label, range(board.rows)))
     left = markup.div(labels, f"flex:none;width:{_MARGIN}px;font-size:10px")
     style = f"{markup.MONO};font-size:12px;text-align:center;line-height:{side}px"
-    return markup.div(top + markup.div(left + area, "display:flex"), style)
+    return markup.described(top + markup.div(left + area, "display:flex"), style, description)
 
 
-def tiles_html(board: Board) -> str:
+def _tiles_html(board: Board, description: str) -> str:
     """Return the board with gaps between its tiles, so that no ruling hides a mark's edge."""
     height, tile_width = board.tile_shape or (board.rows, board.columns)
     side = SQUARE
@@ -301,7 +311,7 @@ def tiles_html(board: Board) -> str:
         f"grid-template-rows:{side}px {tracks(rows)}"
     )
     text = f"{markup.MONO};font-size:12px;text-align:center;line-height:{side}px"
-    return markup.div("".join(squares), f"{grid};{text}")
+    return markup.described("".join(squares), f"{grid};{text}", description)
 
 
 def _ruling(colour: str, thickness: int, width: int, height: int) -> str:

@@ -185,7 +185,8 @@ def _map_html(rows: Sequence[_Row]) -> str:
             title = f"{name}: {byte_size(span.length)}"
             boxes.append(markup.div(label, style, link=link, title=title))
     style = "position:relative;height:26px;line-height:26px;text-align:center;white-space:pre"
-    bar = markup.div("".join(boxes), f"{style};border:1px solid {markup.RULE}")
+    description = "A map of the file, with the fields of the table below drawn to scale"
+    bar = markup.described("".join(boxes), f"{style};border:1px solid {markup.RULE}", description)
     ends = markup.div(f"byte {start:,}") + markup.div(f"{end:,}")
     scale = markup.div(ends, f"display:flex;justify-content:space-between;{markup.FAINT}")
     return markup.div(bar + scale, "max-width:720px;margin-bottom:6px")
@@ -385,4 +386,11 @@ def _items_html(items: list[_Item], labels: list[str], bits: bool) -> str:
     style = f"display:flex;flex-wrap:wrap;gap:8px {gap}px;text-align:center;{markup.MONO}"
     margin = markup.div("\n".join(labels), f"{markup.FAINT};text-align:right;font-size:11px")
     row = margin + markup.div("".join(boxes), style)
-    return markup.div(row, "display:flex;gap:8px;line-height:24px;white-space:pre")
+    style = "display:flex;gap:8px;line-height:24px;white-space:pre"
+    return markup.described(row, style, ". ".join(_item_in_words(item, bits) for item in items))
+
+
+def _item_in_words(item: _Item, bits: bool) -> str:
+    """Return a value and its bytes for a screen reader."""
+    words = f"At offset {item.offset}, {item.label} is {item.data.hex(' ')}"
+    return f"{words}, in bits {' '.join(f'{byte:08b}' for byte in item.data)}" if bits else words

@@ -116,5 +116,5 @@ def _panel(array: Array, wrong: NDArray[np.bool_] | None, around: Index | None) 
         for index in indices_to_draw(array.shape, around)
     }
     is_image = array.dtype == np.uint8 and array.ndim == 2 and min(array.shape) >= _MIN_IMAGE_SIDE
-    picture = image_html(array, _IMAGE_PIXELS, "the array") if is_image else ""
+    picture = image_html(array, _IMAGE_PIXELS, "The array") if is_image else ""
     return facts + picture + (grid_html(array.shape, cells) if cells else "")

@@ -127,10 +127,13 @@ def explore_chunks(shape: tuple[int, int] = (12, 16)) -> Any:
     def draw(values: Mapping[str, int]) -> View:
         """Draw the block and the chunks that the sliders give."""
         start = _pair(values, "start")
-        # Like a slice, the block stops at the edge.
-        sides = zip(_pair(values, "count"), start, size, strict=True)
-        count = [min(n, end - at) for n, at, end in sides]
-        return show_hyperslab(size, start, count, chunks=_pair(values, "chunks"))
+        wanted = _pair(values, "count")
+        count = tuple(min(n, end - at) for n, at, end in zip(wanted, start, size, strict=True))
+        view = show_hyperslab(size, start, count, chunks=_pair(values, "chunks"))
+        if count == wanted:
+            return view
+        cut = f"A count of {wanted} would pass the edge. Like a slice, it is cut to {count}."
+        return View(f"{view}\n{cut}", view._repr_html_() + markup.frame(markup.heading(cut)))
 
     rows, columns = size
     sliders = {

@@ -246,14 +246,37 @@ def _cell_html(cell: Cell | str) -> str:
     return markup.div(markup.escape(cell.text), style, link=cell.link, title=cell.title)
 
 
+def _plane_in_words(plane: _Plane, is_selection: bool) -> str:
+    """Return a plane row by row, for a screen reader, with what each cell's colour says."""
+
+    def words(cell: Cell) -> str:
+        if cell.wrong:
+            return f"{cell.text} (wrong)"
+        if cell.hue is None or cell.link >= 0:  # a linked cell's colour only repeats its row
+            return cell.text
+        return f"{cell.text} ({'selected' if is_selection else markup.hue_name(cell.hue)})"
+
+    _, columns, rows = plane
+    sentences = ["A grid"]
+    if any(columns) and not all(columns):
+        sentences.append(f"Only columns {', '.join(filter(None, columns))}")
+    for label, row in rows:
+        values = ", ".join(words(cell) for cell in row if isinstance(cell, Cell))
+        sentences.append(f"Row {label}: {values}" if label else values)
+    return ". ".join(filter(None, sentences))
+
+
 def grid_html(shape: Sequence[int], cells: Mapping[Index, Cell]) -> str:
     """Return the planes as grids in HTML, with indices along their edges."""
     longest = max(plain.width(cell.text) for cell in cells.values())
     longest = max(longest, *(len(str(index[-1])) - 1 if index else 0 for index in cells))
     # In pixels: the longest text in a font of 13, and its padding.
     width = max(32, round(longest * 13 * markup.CHARACTER_EM) + 12)
+    hues = {cell.hue for cell in cells.values()}
+    is_selection = None in hues and len(hues) == 2
     blocks = []
-    for caption, labels, rows in _planes(shape, cells):
+    for plane in _planes(shape, cells):
+        caption, labels, rows = plane
         parts = [f"<small>{label}</small>" for label in labels if shape]
         tracks = f"repeat({len(labels)},{width}px)"
         has_rows = len(shape) > 1
@@ -268,5 +291,6 @@ def grid_html(shape: Sequence[int], cells: Mapping[Index, Cell]) -> str:
             "gap:2px;text-align:center;line-height:26px;white-space:pre"
         )
         label = markup.div(caption, "text-align:center") if caption else ""
-        blocks.append(markup.div(label + markup.div("".join(parts), style)))
+        grid = markup.described("".join(parts), style, _plane_in_words(plane, is_selection))
+        blocks.append(markup.div(label + grid))
     return markup.div("".join(blocks), f"display:flex;flex-wrap:wrap;gap:6px 20px;{markup.MONO}")

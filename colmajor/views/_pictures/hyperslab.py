@@ -29,6 +29,7 @@ _MAX_NUMBERED = 999  # elements that get numbers, if there are two boards to mat
 _MAX_NUMBERED_ALONE = 100
 _MIN_BAR_PIXELS, _MAX_BAR_PIXELS = 260, 624
 _MAX_BAR_RUNS = 100
+_MAX_SPOKEN_RUNS = 24
 _KEYS = ("shape", "start", "count", "stride", "block")
 
 
@@ -94,7 +95,7 @@ def show_hyperslab(
     numbered = slab.size <= (_MAX_NUMBERED_ALONE if into is None else _MAX_NUMBERED)
     linked = into is not None and numbered
     board = _board(slab, chunk, numbered=numbered, linked=linked)
-    panels = [(slab.caption, board)]
+    panels = [(slab.caption, board, _selection_in_words(slab, chunk))]
     notes = [_cost_text(slab, chunk, itemsize) + ".", *_cropping_note(slab, board)]
     if into is not None:
         if not {"shape", "start", "count"} <= set(into) <= {*_KEYS}:
@@ -106,14 +107,18 @@ def show_hyperslab(
                 f"and memory's has {target.size:,}: HDF5 needs them equal"
             )
         other = _board(target, None, numbered=numbered, linked=linked)
-        panels = [(f"File: {slab.caption}", board), (f"Memory: {target.caption}", other)]
+        panels = [
+            (f"File: {slab.caption}", board, _selection_in_words(slab, chunk)),
+            (f"Memory: {target.caption}", other, _selection_in_words(target, None)),
+        ]
         notes[0] = f"In the file, {notes[0]}"
         notes += [f"Memory: {line}" for line in _cropping_note(target, other)]
 
-    lines = plain.side_by_side([[caption, *board_text(drawn)] for caption, drawn in panels])
-    panels_html = [
-        markup.div(markup.note(caption) + board_html(drawn)) for caption, drawn in panels
-    ]
+    lines = plain.side_by_side([[caption, *board_text(drawn)] for caption, drawn, _ in panels])
+    panels_html = (
+        markup.div(markup.note(caption) + board_html(drawn, words))
+        for caption, drawn, words in panels
+    )
     picture = markup.flex_row(panels_html, gap=32)
     if into is None:
         width = min(_MAX_BAR_PIXELS, max(_MIN_BAR_PIXELS, SQUARE * board.columns))
@@ -227,6 +232,23 @@ def _runs(positions: Sequence[int]) -> list[range]:
     return runs
 
 
+def _runs_in_words(runs: Sequence[range]) -> str:
+    """Return the first of some runs, as in "1 to 2, 6"."""
+    words = [f"{r[0]} to {r[-1]}" if len(r) > 1 else str(r[0]) for r in runs[:_MAX_SPOKEN_RUNS]]
+    rest = " and so on" if len(runs) > _MAX_SPOKEN_RUNS else ""
+    return (", ".join(words) or "none") + rest
+
+
+def _selection_in_words(slab: _Hyperslab, chunks: tuple[int, ...] | None) -> str:
+    """Return which squares of a board are selected, for a screen reader."""
+    grid = f"A grid of {' × '.join(map(str, slab.shape))}"
+    if chunks:
+        grid += f", in chunks of {' × '.join(map(str, chunks))}"
+    names = ("rows", "columns") if len(slab.shape) > 1 else ("elements",)
+    selected = (f"{n} {_runs_in_words(_runs(at))}" for n, at in zip(names, slab.axes, strict=True))
+    return f"{grid}. Selected: {', in '.join(selected)}"
+
+
 def _count_runs(slab: _Hyperslab) -> int:
     """Return in how many contiguous runs the selection lies, if it is stored by rows."""
     across = _runs(slab.axes[-1])
@@ -275,11 +297,13 @@ def _file_bar(slab: _Hyperslab, chunks: tuple[int, ...] | None, width: int) -> s
         )
         for run in runs
     )
-    style = f"position:relative;height:12px;width:{width}px;outline:1px solid #888"
+    style = f"position:relative;height:12px;width:{width}px;max-width:100%;outline:1px solid #888"
     label = "the bytes in the file"
     if chunks or len(shape) > 1:
         label += ", chunk after chunk" if chunks else ", row after row"
-    return markup.div(markup.div(filled, style) + markup.note(label), "margin:10px 0 0 24px")
+    read = f"Of {counted(prod(shape), 'chunk' if chunks else 'element')}, it reads"
+    bar = markup.described(filled, style, f"{read} {_runs_in_words(runs)}")
+    return markup.div(bar + markup.note(label), "margin:10px 0 0 24px")
 
 
 def _cropping_note(slab: _Hyperslab, board: Board) -> list[str]:

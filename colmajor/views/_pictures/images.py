@@ -107,10 +107,15 @@ def thumbnail(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
     return pixels[::step, ::step]
 
 
-def image_html(pixels: NDArray[np.uint8], side: int, description: str) -> str:
-    """Return an `<img>`, scaled so that its longer side is about `side` pixels."""
+def image_html(pixels: NDArray[np.uint8], side: int, name: str) -> str:
+    """Return an `<img>`, scaled so that its longer side is about `side` pixels.
+
+    Its text alternative is `name`, and what can be said of any image: its size and its shades.
+    """
     if pixels.size == 0:
         return markup.note("no pixels")
+    shades = "grey" if pixels.ndim == 2 else "colour"
+    description = f"{name}: a {shades} picture of {pixels.shape[0]} × {pixels.shape[1]} pixels"
     pixels = thumbnail(pixels, side)
     zoom = round(side / max(pixels.shape[:2]))
     height, width = (zoom * length for length in pixels.shape[:2])
@@ -131,9 +136,10 @@ def images_html(sheet: Images) -> str:
         height, width = images[0].shape[:2]
         side = min(4 * side, max(side, side * width // height))
     figures = []
-    for pixels, caption in zip(images, _captions(sheet), strict=False):
+    for number, (pixels, caption) in enumerate(zip(images, _captions(sheet), strict=False), 1):
         label = markup.div(markup.escape(caption), f"max-width:{side + 40}px") if caption else ""
-        figures.append(markup.div(image_html(pixels, side, caption or "image") + label))
+        name = caption or f"Image {number} of {len(images)}"
+        figures.append(markup.div(image_html(pixels, side, name) + label))
     style = "display:flex;flex-wrap:wrap;gap:8px;text-align:center;overflow-wrap:break-word"
     return markup.div("".join(figures), style)
 

@@ -15,6 +15,7 @@ MAX_ROWS = 500
 MAX_CELL = 300
 _NUMBER = re.compile(r"[-+]?[\d,.]*( (bytes?|[KMGTPE]iB))?")
 _BAR_CHARACTERS, _BAR_PIXELS = 40, 320  # of the longest bar
+_NARROWEST_BAR_PIXELS = 80  # of that bar, on a phone
 _SHORT_CELL = 24  # characters; so short a cell is not wrapped
 _MAX_INDENT = 32  # levels of a tree
 
@@ -207,23 +208,32 @@ def table_text(table: Table, pen: plain.Pen) -> list[str]:
 
 
 def _cell_style(right: bool) -> str:
-    """Return a cell's style attribute.
+    """Return a cell's style.
 
     Each cell needs its own, since Jupyter's style for cells wins over what a table passes down.
     """
-    return f"style='text-align:{'right' if right else 'left'};padding:2px 7px'"
+    return f"text-align:{'right' if right else 'left'};padding:2px 7px"
 
 
-def row_html(cells: Iterable[str], right: Container[int], *, link: int = -1) -> str:
-    """Return a `<tr>` of cells, which are HTML. The columns in `right` align to the right."""
-    content = "".join(f"<td {_cell_style(n in right)}>{cell}" for n, cell in enumerate(cells))
+def row_html(
+    cells: Iterable[str], right: Container[int], *, link: int = -1, headed: bool = False
+) -> str:
+    """Return a `<tr>` of cells, which are HTML. The columns in `right` align to the right.
+
+    If the row is `headed`, its first cell is its header.
+    """
+    content = ""
+    for column, cell in enumerate(cells):
+        is_header = headed and column == 0
+        start = "th scope=row style='font-weight:normal;" if is_header else "td style='"
+        content += f"<{start}{_cell_style(column in right)}'>{cell}"
     return markup.tag("tr", content, link=link)
 
 
 def rows_html(columns: Sequence[str], rows: Iterable[str], right: Container[int]) -> str:
     """Return a `<table>` with these headings, around rows from `row_html`."""
     names = "".join(
-        f"<th {_cell_style(column in right)}>{markup.escape(name)}"
+        f"<th style='{_cell_style(column in right)}'>{markup.escape(name)}"
         for column, name in enumerate(columns)
     )
     head = f"<thead><tr>{names}</thead>" if columns else ""
@@ -244,10 +254,11 @@ def _cell_html(text: str) -> str:
 
 
 def table_html(table: Table) -> str:
-    """Return a table as HTML."""
+    """Return a table as HTML. If its columns have no headers, its rows do."""
     rows, numeric = _printable_cells(table)
     first = preformatted_html if table.depths else _cell_html
-    body = (row_html([*map(first, row[:1]), *map(_cell_html, row[1:])], numeric) for row in rows)
+    cells = ([*map(first, row[:1]), *map(_cell_html, row[1:])] for row in rows)
+    body = (row_html(row, numeric, headed=not table.columns) for row in cells)
     notes = map(markup.note, omitted_note(len(table.rows), "row"))
     return rows_html(table.columns, body, numeric) + "".join(notes)
 
@@ -287,13 +298,14 @@ def bars_text(values: Mapping[str, float], unit: str, pen: plain.Pen) -> list[st
 
 
 def bars_html(values: Mapping[str, float], unit: str) -> str:
-    """Return a bar chart as HTML, with each number at the end of its bar."""
+    """Return a bar chart as HTML. On a narrow page all bars shrink alike."""
     cells = []
     for label, amount, share in _bars(values, unit):
-        length = max(round(share * _BAR_PIXELS), 1) if share > 0 else 0
-        bar = markup.div("", f"width:{length}px;background:{markup.tint(0, 11)};margin-right:6px")
+        length = f"width:{share:.1%};min-width:{int(share > 0)}px"
         cells.append(markup.div(markup.escape(label), "text-align:right"))
-        cells.append(markup.div(bar + markup.escape(amount), "display:flex;white-space:pre"))
-    style = "display:grid;grid-template-columns:auto auto;justify-content:start;gap:3px 8px"
+        cells.append(markup.div(markup.escape(amount), "text-align:right;white-space:pre"))
+        cells.append(markup.div("", f"{length};background:{markup.tint(0, 11)}"))
+    tracks = f"auto auto minmax({_NARROWEST_BAR_PIXELS}px,{_BAR_PIXELS}px)"
+    style = f"display:grid;grid-template-columns:{tracks};justify-content:start;gap:3px 8px"
     notes = map(markup.note, omitted_note(len(values), "bar"))
     return markup.div("".join(cells), style) + "".join(notes)
