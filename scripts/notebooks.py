@@ -41,6 +41,7 @@ WORDS_PER_MINUTE = 120
 MINUTES = {"warm-up": 4, "core": 7, "hard": 12}
 EXERCISE = re.compile(r"(?m)^#+ Exercise: `\w+` \(([\w-]+)\)$")
 CHOICE = re.compile(r"(?s)<details>\s*<summary>(.*?)</summary>\s*(.*?)\s*</details>")
+FOLD = '<details class="outcome">'  # around the text that tells how a prediction came out
 TERM = re.compile(r"(?s)<dfn>\**(.*?)\**</dfn>")
 
 
@@ -89,7 +90,8 @@ def normalise(notebook):
         cell.id = hashlib.sha256(f"{seen[cell.source]}{cell.source}".encode()).hexdigest()[:8]
         tags = cell.metadata.get("tags", [])
         tags = TIMING_TAGS if "timing" in tags else tags
-        cell.metadata = nbformat.from_dict({"tags": tags} if tags else {})
+        kept = {"tags": tags, "alt": cell.metadata.get("alt")}
+        cell.metadata = nbformat.from_dict({key: value for key, value in kept.items() if value})
         if "outputs" in cell:  # a widget died with the kernel, and its still picture stays
             for output in cell.outputs:
                 output.get("data", {}).pop(WIDGET, None)
@@ -113,6 +115,7 @@ def problems(path):
         yield from _time_problems(notebook)
         yield from _form_problems(notebook)
         yield from _term_problems(notebook, path)
+        yield from _alt_problems(notebook)
 
 
 def parts(notebook):
@@ -127,6 +130,7 @@ def effort(cells):
     """Estimate what these cells ask of a student."""
     prose = _prose(cells)
     read = CHOICE.sub(lambda c: f" {c[1]} {'' if c[2].startswith('✗') else c[2]} ", prose)
+    read = re.sub(f"{FOLD}.*|</details>", "", read)
     words = sum(bool(re.search(r"\w", word)) for word in read.split())
     levels = EXERCISE.findall(prose)
     # Each exercise has two cells of code, the answer and the check.
@@ -152,7 +156,7 @@ def _time_problems(notebook):
 
 
 def _form_problems(notebook):
-    """Yield each line of code that is too wide, and each badly marked prediction."""
+    """Yield each line of code that is too wide, and each prediction that is badly made."""
     for number, cell in enumerate(notebook.cells, 1):
         if cell.cell_type == "code":
             for line in cell.source.splitlines():
@@ -165,6 +169,19 @@ def _form_problems(notebook):
             for choice, reason in choices:
                 if not re.match(r"[✓✗]\s+\S", reason):
                     yield f"cell {number} lacks a ✓ or ✗ and a reason for the choice {choice!r}"
+            below = _prose(notebook.cells[number : number + 2])
+            if below and not below.startswith((FOLD, "#")):
+                yield f"cell {number} has its answer in view: put the text below it in {FOLD}"
+
+
+def _alt_problems(notebook):
+    """Yield each cell whose images lack the text alternatives that the book gives them."""
+    for number, cell in enumerate(notebook.cells, 1):
+        shown = [output.get("data", {}) for output in cell.get("outputs", [])]
+        images = sum("image/png" in x or x.get("text/html", "").count("<img") for x in shown)
+        alt = cell.metadata.get("alt", [])
+        if len(alt) != images and not (isinstance(alt, str) and images):
+            yield f"cell {number} shows {images} images: its `alt` needs one text, or one each"
 
 
 def _term_problems(notebook, path):

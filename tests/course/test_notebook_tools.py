@@ -144,6 +144,30 @@ def test_check_holds_a_lesson_to_its_form(tmp_path, old, new, complaints):
     assert all(map(str.__contains__, found, complaints)), found
 
 
+@pytest.mark.parametrize(
+    ("text", "complaints"),
+    [("So it is down.", 1), ("### Next", 0), (f"{tool['FOLD']}\n\nDown.\n\n</details>", 0)],
+)
+def test_check_wants_the_outcome_of_a_prediction_folded(tmp_path, text, complaints):
+    notebook = nbformat.read(write_lesson(tmp_path / "a.ipynb"), as_version=4)
+    notebook.cells.insert(4, new_markdown_cell(text))
+    nbformat.write(notebook, tmp_path / "a.ipynb")
+    found = list(tool["problems"](tmp_path / "a.ipynb"))
+    assert ["answer in view" in problem for problem in found] == [True] * complaints
+
+
+@pytest.mark.parametrize(("alt", "complaints"), [([], 1), (["a"], 1), (["a", "b"], 0), ("both", 0)])
+def test_check_wants_a_text_for_each_image(tmp_path, alt, complaints):
+    notebook = nbformat.read(write_lesson(tmp_path / "a.ipynb"), as_version=4)
+    shown = [{"image/png": ""}, {"text/html": "<img>"}]
+    notebook.cells[3].outputs = [new_output("display_data", data) for data in shown]
+    notebook.cells[3].metadata["alt"] = alt
+    tool["normalise"](notebook)
+    nbformat.write(notebook, tmp_path / "a.ipynb")
+    found = list(tool["problems"](tmp_path / "a.ipynb"))
+    assert ["shows 2 images" in problem for problem in found] == [True] * complaints
+
+
 def test_unexecuted_cell_fails_the_command(tmp_path):
     notebook = nbformat.read(LESSONS[0].notebook, as_version=4)
     notebook.cells.append(new_code_cell("1 + 1"))
