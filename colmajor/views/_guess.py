@@ -1,6 +1,5 @@
 """`cm.guess`: the candidates for a file with no header, as text, pictures and JSON."""
 
-import math
 import os
 import shlex
 import textwrap
@@ -66,10 +65,11 @@ class Candidate:
         self.dtype, self.shape, self.offset = layout.dtype, layout.shape, layout.offset
         self.evidence, self._preview = layout.evidence, layout.preview
         code, lengths = self.dtype.str.lstrip("|"), ",".join(map(str, self.shape))
-        offset = f", offset={self.offset}" if self.offset else ""
+        is_placed = self.offset or layout.has_trailer  # an offset, even 0, allows other bytes
+        offset = f", offset={self.offset}" if is_placed else ""
         self._title = f"{code}, shape {self.shape}, from byte {self.offset}"
         self._call = f"cm.Raw({path!r}, {code!r}, {self.shape}{offset})"
-        self._raw = f"{code}:{lengths}" + (f"@{self.offset}" if self.offset else "")
+        self._raw = f"{code}:{lengths}" + (f"@{self.offset}" if is_placed else "")
         self._code = [self._call, f"--raw {shlex.quote(self._raw)}"]
 
     def __repr__(self) -> str:
@@ -94,33 +94,22 @@ class Guesses(tuple[Candidate, ...]):
     """The candidates, the best first. It prints with what cannot be told, or why there is none."""
 
     _notes: list[str]
-    _numpy_code: list[str]  # the line that reads an array which ends before its file does
 
     def __new__(cls, findings: Findings, path: str) -> Self:
         self = super().__new__(cls, (Candidate(layout, path) for layout in findings.layouts))
-        self._notes, self._numpy_code = list(findings.notes), []
-        if found := findings.with_trailer:
-            fate = "so the picture above wraps around" if self else "so there is no candidate"
-            self._notes.append(
-                f"The array seems to end before the file does. `Raw` reads to the end, {fate}. "
-                "Cut the rest off, or read it with NumPy:"
-            )
-            where = (
-                f"{path!r}, {found.dtype.str!r}, {math.prod(found.shape)}, offset={found.offset}"
-            )
-            self._numpy_code = [f"np.fromfile({where}).reshape{found.shape}"]
+        self._notes = list(findings.notes)
         return self
 
     def __repr__(self) -> str:
         blocks = [f"{number}. {candidate}" for number, candidate in enumerate(self, 1)]
         notes = [line for note in self._notes for line in _wrapped(note)]
-        return "\n\n".join([*blocks, "\n".join([*notes, *plain.indented(self._numpy_code)])])
+        return "\n\n".join([*blocks, "\n".join(notes)])
 
     def _repr_html_(self) -> str:
         """Return the numbered candidates with their thumbnails, and then the notes."""
         blocks = [each._html(f"{number}. ") for number, each in enumerate(self, 1)]
         notes = map(markup.note, self._notes)
-        return markup.frame("".join([*blocks, *notes, _code_html(self._numpy_code)]))
+        return markup.frame("".join([*blocks, *notes]))
 
 
 def guesses_json(guesses: Guesses) -> dict[str, Any]:
@@ -136,7 +125,7 @@ def guesses_json(guesses: Guesses) -> dict[str, Any]:
         }
         for each in guesses
     ]
-    return {"candidates": candidates, "notes": guesses._notes + guesses._numpy_code}
+    return {"candidates": candidates, "notes": guesses._notes}
 
 
 def _wrapped(sentence: str) -> list[str]:

@@ -139,14 +139,31 @@ def test_a_name_stays_a_name(name):
     assert "<b>" not in guesses._repr_html_()
 
 
-@pytest.mark.parametrize(("extra", "has_candidates"), [(100, True), (7, False)])
-def test_bytes_after_the_array(extra, has_candidates):
+@pytest.mark.parametrize("extra", [100, 7])
+def test_bytes_after_the_array(extra):
     array = stored(hills(70, 101), "<f4")
     guesses = cm.guess(saved(array.tobytes() + bytes(extra)))
-    assert np.array_equal(eval(*printed(guesses, "np.fromfile(")), array)
-    assert bool(guesses) == has_candidates
-    for call in printed(guesses, "cm.Raw("):
-        assert cm.read(eval(call)).size
+    first, *others = (cm.read(eval(call)) for call in printed(guesses, "cm.Raw("))
+    np.testing.assert_array_equal(first, array, strict=True)
+    assert [each.shape for each in others] == [each.shape for each in guesses[1:]]
+    assert f"all but the last {extra} bytes" in guesses[0].evidence
+
+
+@pytest.mark.parametrize(
+    ("code", "low", "high", "step", "doubt"),
+    [
+        ("<u2", 0, 255, 256, "byte order cannot be told"),
+        (">u2", 0, 255, 1, "byte order cannot be told"),
+        ("<u2", 15_000, 16_000, 1, "float16 cannot be told"),
+        (">f2", 270, 300, 1, "float16 cannot be told"),
+    ],
+)
+def test_dtypes_that_give_the_same_picture_are_both_offered(code, low, high, step, doubt):
+    array = (np.rint(low + (high - low) * hills(70, 101)) * step).astype(code)
+    guesses = cm.guess(array.tobytes())
+    assert doubt in words(guesses)
+    readings = [array.view(each.dtype).reshape(each.shape) for each in guesses[:2]]
+    assert sorted(np.array_equal(each, array) for each in readings) == [False, True]
 
 
 def test_it_says_what_cannot_be_told():
@@ -154,7 +171,7 @@ def test_it_says_what_cannot_be_told():
     positive, signed = cm.guess((land * 999).astype("<u2")), cm.guess(stored(land, "<i2"))
     assert 'the shape (101, 70) with order="F"' in words(signed)
     assert "sign cannot be told" in words(positive)
-    assert "sign cannot be told" not in words(signed)
+    assert words(signed).count("cannot be told") == 1
 
 
 RANDOM = np.random.default_rng(1)
@@ -206,6 +223,15 @@ def test_the_largest_fortran_record():
     guesses = cm.guess(saved(b"".join(parts)))
     assert np.array_equal(cm.read(eval(printed(guesses, "cm.Raw(")[0])), array)
     assert "record 1" in words(guesses)
+
+
+def test_an_array_behind_its_sizes_in_a_fortran_record():
+    array = hills(90, 120)
+    record = struct.pack("<2i", 120, 90) + array.tobytes()
+    marker = struct.pack("<i", len(record))
+    guesses = cm.guess(saved(marker + record + marker))
+    assert layout(guesses[0]) == (array.dtype, array.shape, 12)
+    assert np.array_equal(cm.read(eval(printed(guesses, "cm.Raw(")[0])), array)
 
 
 def test_it_reads_only_a_sample():

@@ -32,6 +32,7 @@ _CHANNELS = 1, 2, 3, 4  # grey or mono; stereo or complex; RGB; RGBA
 _USUAL_FLOATS = {2: (5e-4, 3e4), 4: (1e-15, 1e15), 8: (1e-30, 1e30)}  # magnitudes, by item size
 _FILL_VALUES = 2  # this many unusual floats are excused, since they may mark missing data
 _NO_RIVAL_BITS = 99  # the cost of a rival that does not exist
+_CLOSE_ODDS = 0.05  # against the best, for a dtype to fit about as well
 _TOP_BIT = np.uint8(128)
 # The bins of a histogram of `_top_bytes`, each with its first value.
 _ZONES = {"bottom": 0, "low": 1, "lower": 4, "under": 124, "minus one": 127, "middle": 128}
@@ -103,6 +104,34 @@ def least_bits_per_byte(sample: bytes) -> float:
 def has_either_sign(values: Array) -> bool:
     """Return whether these are integers that are the same signed or unsigned: no top bit set."""
     return values.dtype.kind != "f" and bool(_view_as(values, "i").min() >= 0)
+
+
+def lookalikes(
+    best: PixelFormat, wide: bytes, scores: dict[PixelFormat, float]
+) -> list[PixelFormat]:
+    """Return the other byte order, and float16 for an integer or the reverse, if they fit too.
+
+    Either may put the values in the same order, and so give the same picture: the other byte order
+    if only one byte varies, and float16 if the sign does not. Or the network may be in doubt.
+    """
+    values = np.unique(np.frombuffer(wide, best.dtype))
+
+    def fits(other: PixelFormat) -> bool:
+        with np.errstate(invalid="ignore"):
+            steps = np.diff(values.view(other.dtype).astype(float))
+        keeps_order = bool((steps > 0).all() or (steps < 0).all())
+        return keeps_order or scores[other] - scores[best] > math.log(_CLOSE_ODDS)
+
+    found: dict[bool, PixelFormat] = {}  # the likeliest of each of the two kinds
+    for other in sorted(scores, key=scores.__getitem__, reverse=True):
+        if (other.dtype.itemsize, other.channels) != (best.dtype.itemsize, best.channels):
+            continue
+        is_swapped = other.dtype.byteorder != best.dtype.byteorder
+        is_other_kind = (other.dtype.kind == "f") != (best.dtype.kind == "f")
+        is_rival = not is_swapped and best.dtype.itemsize == 2 if is_other_kind else is_swapped
+        if is_rival and fits(other):
+            found.setdefault(is_swapped, other)
+    return list(found.values())
 
 
 def _possible_dtypes(sample: bytes, wide: bytes) -> Iterator[np.dtype[Any]]:

@@ -4,7 +4,9 @@
 2. Find the dtype and the channels in which they make most sense (dtype.py).
 3. Stop if no value is like the next, and there are no clear rows: that is noise.
 4. Find the length of a row, as the lag at which the values repeat (rows.py).
-5. Count rows and planes from the end, and take the rest for a header.
+5. Count rows and planes from the end, and take the rest for a header, unless the picture shows
+   that it follows the array.
+6. Put beside the best layout any that the bytes cannot tell from it.
 
 `_guess` takes these steps.
 """
@@ -19,7 +21,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from colmajor._memory.dtypes import Array
-from colmajor._operations.guess.dtype import PixelFormat, has_either_sign, score_pixel_formats
+from colmajor._operations.guess.dtype import (
+    PixelFormat,
+    has_either_sign,
+    lookalikes,
+    score_pixel_formats,
+)
 from colmajor._operations.guess.network import Choice, neighbour_correlation
 from colmajor._operations.guess.rows import plane_height, score_row_lengths
 from colmajor._operations.guess.sample import ALIGNMENT, HEADER_BYTES, Sample, grey_ranks
@@ -60,6 +67,7 @@ class Layout:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     offset: int
+    has_trailer: bool  # do other bytes follow the array?
     evidence: str
     preview: Array  # rows × columns × channels; of a series, steps × channels
 
@@ -71,11 +79,8 @@ class Layout:
 class Findings(NamedTuple):
     """The layouts that a file may have, and notes for the user."""
 
-    layouts: Sequence[Layout]  # the best first; each reaches to the end of the file or of a record
+    layouts: Sequence[Layout]  # the best first
     notes: Sequence[str]  # what cannot be told, or why there is no layout
-    with_trailer: Layout | None = (
-        None  # a better one, if the array seems to end before the file does
-    )
 
 
 def guess_file(path: Path) -> Findings:
@@ -122,9 +127,10 @@ def _guess_record(document: Document) -> Findings:
         for number in range(_RECORDS_TRIED):
             records.append(cast(FlatArray, document.array(str(number))))
     record = max(records, key=lambda record: record.nbytes)
-    found, start = _guess(record.source, record.nbytes), record.locate((0,)).offset
-    whole = [replace(each, offset=start) for each in found.layouts if not each.offset]
-    return Findings(whole, [f"Only record {records.index(record)} was looked at.", *found.notes])
+    found = _guess(record.source, record.nbytes)
+    # Within the record, an offset does not count the markers.
+    layouts = [replace(each, offset=record.locate((each.offset,)).offset) for each in found.layouts]
+    return Findings(layouts, [f"Only record {records.index(record)} was looked at.", *found.notes])
 
 
 def _guess(source: Source, size: int) -> Findings:
@@ -141,17 +147,21 @@ def _guess(source: Source, size: int) -> Findings:
     if _is_text(sample, best):
         return _no_candidate("it is text. For numbers in text there is `np.loadtxt`")
     if odd := _odd_bytes_at_end(sample):
-        found = _guess(source, size - odd)
-        return Findings([], found.notes, found.with_trailer or next(iter(found.layouts), None))
+        return _guess(source, size - odd)
     if _is_noise(sample, best):
         floats = f". The bytes would pass for '{best.dtype.str}'" if best.dtype.kind == "f" else ""
         return _no_candidate(f"no value is like the next, as in noise or compressed data{floats}")
     choices = _likeliest_pairs(sample, scores)
-    layouts = [_layout(sample, pixel_format, row) for pixel_format, row in choices]
     pixel_format, row = choices[0]
-    with_trailer = _with_trailer(sample, pixel_format, row, layouts[0]) if row else None
+    readings = [(sample, *choice) for choice in choices]
+    if row and (trailer := _trailer_bytes(sample, pixel_format, row)):
+        place = 0 if _end_is_odder(sample, pixel_format, row, trailer) else 1
+        readings.insert(place, (Sample(source, size - trailer), pixel_format, row))
+    alike = lookalikes(pixel_format, sample.wide, scores)
+    readings[1:1] = [(readings[0][0], other, row) for other in alike]
+    layouts = [_layout(*reading) for reading in list(dict.fromkeys(readings))[:_MOST_LAYOUTS]]
     either_sign = has_either_sign(pixel_format.pixels(sample.wide))
-    return Findings(layouts, list(_caveats(layouts[0], either_sign)), with_trailer)
+    return Findings(layouts, list(_caveats(layouts[0], alike, either_sign)))
 
 
 def _no_candidate(reason: str) -> Findings:
@@ -230,27 +240,36 @@ def _likeliest(scores: dict[Choice, float]) -> list[Choice]:
     return [choice for choice in ranked[:_MOST_LAYOUTS] if scores[choice] > least]
 
 
-def _caveats(best: Layout, either_sign: bool) -> Iterator[str]:
+def _caveats(best: Layout, alike: list[PixelFormat], either_sign: bool) -> Iterator[str]:
     """Yield a sentence for each thing about a layout that the bytes cannot tell."""
     if len(best.shape) > 1:
         same = f'the shape {best.shape[::-1]} with order="F" has the same bytes, transposed'
         yield f"C order cannot be told from Fortran order: {same}."
+    for dtype, _ in alike:
+        what = "The byte order cannot be told"
+        if dtype.byteorder == best.dtype.byteorder:
+            what = "float16 cannot be told from a 16-bit integer"
+        both = f"'{best.dtype.str}' and '{dtype.str}' fit about equally well, with other values"
+        yield f"{what}: {both}. Choose by the range that you expect."
     if either_sign:
         yield "The sign cannot be told: no value that was sampled sets its top bit."
     if best.is_series:
         yield "In a series, a header cannot be told from the first values."
+    elif best.has_trailer and not best.offset:
+        yield "The array seems to end before the file does."
     elif best.offset:
         yield "The spare bytes are taken for a header, but some may follow the array instead."
 
 
 def _layout(sample: Sample, pixel_format: PixelFormat, row: int | None) -> Layout:
-    """Return the array that ends with the file, in rows of `row` pixels or as a series."""
+    """Return the array that ends where the sample does, in rows of `row` pixels or as a series."""
     shape = _shape(sample, pixel_format, row) if row else (sample.size // pixel_format.pixel_bytes,)
     offset = sample.size - math.prod(shape) * pixel_format.pixel_bytes
     evidence = _evidence(sample, pixel_format, shape, offset)
     channels = (pixel_format.channels,) if pixel_format.channels > 1 else ()
     preview = _preview(sample, pixel_format, shape, offset)
-    return Layout(pixel_format.dtype, (*shape, *channels), offset, evidence, preview)
+    has_trailer = sample.size != sample.source.size
+    return Layout(pixel_format.dtype, (*shape, *channels), offset, has_trailer, evidence, preview)
 
 
 def _shape(sample: Sample, pixel_format: PixelFormat, row: int) -> tuple[int, ...]:
@@ -279,22 +298,30 @@ def _header_rows(top: Array) -> int:
     return 0
 
 
-def _with_trailer(
-    sample: Sample, pixel_format: PixelFormat, row: int, found: Layout
-) -> Layout | None:
-    """Return the same array from byte 0 if the spare bytes seem to follow it, and else None.
+def _trailer_bytes(sample: Sample, pixel_format: PixelFormat, row: int) -> int:
+    """Return the number of bytes that fill no row if they seem to follow the array, and else 0.
 
     Where rows really begin, an image's right edge meets its left one, and the values jump.
     """
     rows, spare = divmod(sample.size, row * pixel_format.pixel_bytes)
     if not spare:
-        return None
+        return 0
     top = _middle(rows, max(_TRAILER_PIXELS // row, 2))
     values = grey_ranks(sample.pixels(pixel_format, 0, row, top, range(row)))
     jumps = np.abs(np.diff(values.ravel(), prepend=0)).reshape(values.shape)[1:].mean(axis=0)
     if jumps.argmax() != 0 or jumps[0] < 2 * jumps[spare // pixel_format.pixel_bytes]:
-        return None
-    return replace(found, offset=0)
+        return 0
+    return spare
+
+
+def _end_is_odder(sample: Sample, pixel_format: PixelFormat, row: int, spare: int) -> bool:
+    """Return whether the last `spare` bytes are less like the row beside them than the first."""
+    step = row * pixel_format.pixel_bytes
+    length = max(spare - spare % pixel_format.pixel_bytes, pixel_format.pixel_bytes)
+    starts = 0, step, sample.size - length, sample.size - length - step
+    data = b"".join(sample.source.read(start, length) for start in starts)
+    first, below, last, above = grey_ranks(pixel_format.pixels(data)).reshape(4, -1)
+    return bool(np.abs(last - above).mean() > np.abs(first - below).mean())
 
 
 def _middle(length: int, most: int) -> range:
@@ -335,5 +362,7 @@ def _evidence(
         planes = f", and again every {shape[1]:,} rows" if len(shape) == 3 else ""
         clauses.append(f"the pattern recurs every {shape[-1]:,} pixels{planes}")
         clauses.append(counted(shape[0], "such plane" if planes else "such row"))
-    rest = f"all but the first {counted(offset, 'byte')}" if offset else "it exactly"
+    ends = {"first": offset, "last": (sample.source.size or 0) - sample.size}
+    spare = [f"the {end} {counted(count, 'byte')}" for end, count in ends.items() if count]
+    rest = f"all but {' and '.join(spare)}" if spare else "it exactly"
     return f"{'; '.join(clauses)} fill {rest}."
