@@ -48,3 +48,11 @@ def client():
     ):
         assert len(client.nthreads()) == 2
         yield client
+
+
+@pytest.fixture(scope="session")
+def scientific(corpus):
+    """The folder of real MATLAB and netCDF files, beside the corpus."""
+    if not (corpus.parent / "scientific").is_dir():
+        pytest.skip("there is no folder `scientific` beside COLMAJOR_CORPUS")
+    return corpus.parent / "scientific"

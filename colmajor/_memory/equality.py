@@ -150,8 +150,8 @@ def _objects_unequal(a: Any, b: Any, tolerance: Tolerance) -> bool:
         return a.shape != b.shape or bool(unequal(a, b, tolerance).any())
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return True
-    if {type(a), type(b)} == {str, bytes}:  # h5py gives text as bytes, and Zarr as str
-        return bool((a.encode() != b) if isinstance(a, str) else (a != b.encode()))
+    # h5py gives text as bytes, and Zarr and NumPy as str.
+    a, b = (x.encode(errors="surrogatepass") if isinstance(x, str) else x for x in (a, b))
     if a is not b and type(a) is type(b) and a.__eq__(b) is NotImplemented:
         raise TypeError(f"a {type(a).__name__} has no value that could be compared")
     return bool(a != b and (a == a or b == b))  # NaN equals NaN

@@ -20,7 +20,17 @@ from typing import Any
 import numpy as np
 
 from colmajor._memory.dtypes import DType, is_ml_dtype, is_number, widen_ml_dtype
-from colmajor._storage.model import Document, Entry, Group, Link, StoredArray, choose_name
+from colmajor._storage.derived import Subgroup, array_or_group, followed, interpreted
+from colmajor._storage.meaning import PACKING_ATTRIBUTES
+from colmajor._storage.model import (
+    Dimension,
+    Document,
+    Entry,
+    Group,
+    Link,
+    StoredArray,
+    choose_name,
+)
 from colmajor._storage.origins import Boundary, Permissions, real_path
 from colmajor._storage.writing import OutputArray, Writer
 from colmajor._system import MAX_DECOMPRESSED_BYTES, StrPath
@@ -30,8 +40,6 @@ from colmajor.errors import FormatError, without_file
 # What `leave_out` takes beside names
 ATTRIBUTES, REST, DAMAGE = KINDS = ":attributes", ":rest", ":damage"
 
-# By the conventions of netCDF, the numbers of an array mean something else without these.
-_MEANING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 _MAX_LISTED = 12
 _MAX_REASONS_PER_OPTION = 3
 
@@ -82,6 +90,7 @@ class Options:
     axes: Sequence[int] | None
     dtype: DType | None
     chunks: Sequence[int] | None
+    stored: bool
     leave_out: set[str]
     allow: Sequence[StrPath]
 
@@ -97,24 +106,31 @@ class Contents:
         Their names. The group "/" is the file itself.
     links : dict of str to str
         Second names and the first ones, if the target can hold links.
+    dimensions : dict
+        Those that each group defines, if the source is netCDF.
+    not_permuted : list of str
+        The arrays that `axes` does not fit, since they have another number of axes.
     nbytes : int
     is_whole : bool
         Whether nothing at all of the source is left behind.
     """
 
     def __init__(self, document: Document, options: Options, permissions: Permissions) -> None:
-        self._document, self._options, self._writer = document, options, options.writer
+        document = document if options.stored else document.interpreted()
+        self._document, self._entries, self._is_one_array = _chosen(document, options.dataset)
+        self._options, self._writer = options, options.writer
         self.arrays: list[str] = []
         self.groups: list[str] = []
         self.links: dict[str, str] = {}
-        self.nbytes, self.is_whole = 0, document.is_whole_file
+        self.dimensions: dict[str, Mapping[str, Dimension]] = {}
+        self.not_permuted: list[str] = []
+        self.nbytes, self.is_whole = 0, self._document.is_whole_file
         self._permissions = permissions
         self.refusal = Refusal(options.target)
         self._boundary = Boundary(document.path, options.allow)
         self._shapes: dict[int, tuple[int, ...]] = {}  # one for each number of axes
         self._casts_any = False
 
-        self._entries, self._is_one_array = _chosen_entries(document, options.dataset)
         self._patterns = self._patterns_left_out()
         self._is_alone = len(list(itertools.islice(self._array_names(), 2))) == 1
         self._check_origin(document.path.name, [document.path, *document.files()])
@@ -167,8 +183,7 @@ class Contents:
 
     def _open(self, name: str) -> Entry:
         """Open an entry or, if it is a link, what it leads to."""
-        entry = self._entries[name]()
-        return entry.follow() if isinstance(entry, Link) else entry
+        return followed(self._entries[name]())
 
     def _is_array(self, name: str) -> bool:
         with suppress(FormatError):
@@ -204,6 +219,8 @@ class Contents:
             self._add_array(name, entry)
         else:
             self.groups.append(name)
+            if entry.dimensions:
+                self.dimensions[name] = entry.dimensions
             for key in self._lost_attributes(name, entry.attributes()):
                 self._lose(ATTRIBUTES, f"the attribute {key!r} of {name!r} ({self._no_place})")
 
@@ -227,6 +244,9 @@ class Contents:
         """List an array, if it can be read, and see that the target can hold all of it."""
         stored.prepare([range(length) for length in stored.shape])
         array, writer = self._output_array(name, stored), self._writer
+        stored = array.stored
+        if self._options.axes is not None and array.shape and not array.has_given_axes:
+            self.not_permuted.append(name)
         self.arrays.append(name)
         self.nbytes += array.nbytes
         self._shapes.setdefault(len(stored.shape), stored.shape)
@@ -237,27 +257,31 @@ class Contents:
 
         # Whoever puts one array into a format of bare values has asked for its values alone.
         wants_values = self._is_one_array and "attributes" not in writer.takes
+        # The numbers may mean something else without these, though no convention says what.
         attributes = stored.attributes()
         lost = {
-            f"the attribute {key!r}": key in _MEANING and not _is_nan(attributes[key])
+            f"the attribute {key!r}": key in PACKING_ATTRIBUTES and not _is_nan(attributes[key])
             for key in self._lost_attributes(name, attributes)
         }
         if any(array.dimension_names) and "attributes" not in writer.takes:
             lost["the dimension names"] = False
         fill = stored.fill_value()
-        is_marker = fill is not None and not _is_nan(fill)
+        # Of a netCDF variable, which has dimensions, only an attribute marks missing data.
+        is_marker = fill is not None and not _is_nan(fill) and not stored.is_variable()
         if is_marker and (array.fill_value is None or "attributes" not in writer.takes):
             lost[f"the fill value {fill!s:.40}"] = True
         if "labels" in stored.fields and (array.is_cast or "enums" not in writer.takes):
             lost["the enum's labels"] = True
         for what, has_meaning in lost.items():
             self.is_whole = False
-            if has_meaning or not wants_values:
+            if (has_meaning and not self._options.stored) or not wants_values:
                 self._lose(ATTRIBUTES, f"{what} of {name!r} ({self._no_place})")
 
     def _why_not_held(self, array: OutputArray) -> str:
         """Say why the target cannot hold an array, or return ""."""
         kind, takes = self._options.format_name, self._writer.takes
+        if "ref" in (array.dtype.metadata or {}):
+            return "it holds references to objects, which in another file would lead nowhere"
         if not self._writer.holds(array.dtype):
             cure = "; choose another with `dtype`" if is_number(array.dtype) else ""
             return f"{kind} cannot hold the dtype {array.dtype}{cure}"
@@ -319,7 +343,7 @@ class Contents:
         stored = self._open(name)
         assert isinstance(stored, StoredArray)
         array = self._output_array(name, stored)
-        array.attributes = self._kept_attributes(name, stored)
+        array.attributes = self._kept_attributes(name, array.stored)
         return array
 
     def group_attributes(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -339,8 +363,21 @@ class Contents:
             return _is_float(dtype) or dtype.kind == "c"
         return _is_float(dtype) if _is_float(new) else is_number(dtype)
 
+    def _as_written(self, stored: StoredArray) -> StoredArray:
+        """Return an array with the values that the target is to hold, before any cast.
+
+        Packed numbers stay packed where their attributes can go with them.
+        """
+        meaning = None if self._options.stored else stored.meaning()
+        if meaning is not None:
+            is_cast = self._is_to_cast(meaning.dtype if meaning.is_scaled else stored.dtype)
+            if is_cast or not meaning.is_cf or "attributes" not in self._writer.takes:
+                stored = interpreted(stored, meaning)
+        return stored if self._is_to_cast(stored.dtype) else self._writer.represent(stored)
+
     def _output_array(self, name: str, stored: StoredArray) -> OutputArray:
-        """Apply `axes`, `dtype` and `chunks` to an array, where they fit it."""
+        """Apply its meaning to an array, and `axes`, `dtype` and `chunks` where they fit it."""
+        stored = self._as_written(stored)
         options, dtype, rank = self._options, stored.dtype, len(stored.shape)
         if options.dtype is not None and self._is_to_cast(dtype):
             dtype = options.dtype
@@ -356,15 +393,17 @@ class Contents:
         return array
 
 
-def _chosen_entries(
+def _chosen(
     document: Document, dataset: str | None
-) -> tuple[Mapping[str, Callable[[], Entry]], bool]:
-    """Return the entries to convert, and whether that is one array that the user picked."""
+) -> tuple[Document, Mapping[str, Callable[[], Entry]], bool]:
+    """Return the document and the entries to convert, and whether that is one picked array."""
     if dataset is None and document.sole_name is None:
-        return document.entries(), False
-    array = document.array(dataset)
+        return document, document.entries(), False
+    found = array_or_group(document, dataset)
+    if isinstance(found, Subgroup):
+        return found, found.entries(), False
     name = dataset.strip("/") if dataset and document.has_names else dataset or document.sole_name
-    return {name or "": lambda: array}, True
+    return document, {name or "": lambda: found}, True
 
 
 def _is_float(dtype: DType) -> bool:

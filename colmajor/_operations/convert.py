@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -21,16 +22,19 @@ from colmajor._memory.dtypes import as_dtype
 from colmajor._memory.strides import check_order
 from colmajor._memory.tensors import from_tensor
 from colmajor._operations.contents import ATTRIBUTES, KINDS, Contents, Options
-from colmajor._storage.model import Document, StoredArray
+from colmajor._storage.derived import interpreted
+from colmajor._storage.model import Document
 from colmajor._storage.origins import Permissions, real_path
 from colmajor._storage.staging import staged
 from colmajor._storage.transfer import InMemory, Readable
 from colmajor._storage.writing import Job, Writer
 from colmajor._system import StrPath, as_path, progress
+from colmajor._text import listed, printable
 from colmajor.errors import FormatError
 from colmajor.formats._registry import Format, document_of, format_for, open_document
 
 _MEMORY = 48 << 20  # with what the libraries keep, the process grows by less than 64 MiB
+_MAX_LISTED = 12
 _MIN_MEMORY = 4 << 20
 _BYTES_PER_NAME = 500  # in the source's list of its arrays, and the target's
 
@@ -46,6 +50,7 @@ def convert(
     chunks: Sequence[int] | None = None,
     compression: str | None = None,
     labels: Any = None,
+    stored: bool = False,
     leave_out: str | Iterable[str] = (),
     allow: StrPath | Iterable[StrPath] = (),
     memory: int | None = None,
@@ -56,27 +61,33 @@ def convert(
     It writes everything or nothing. If a part of the source is damaged, or has no place in the
     target, one error lists all such parts. `dst` gets no permission that the source lacks.
 
+    The target means what the source does. Packed numbers stay packed in .nc, .h5 and .zarr, and are
+    unpacked as `read` does it for any other target, or to be cast.
+
     Parameters
     ----------
     source : str, os.PathLike, Raw, or an open h5py file, group or dataset
     dst : str or os.PathLike
-        Its suffix picks the format: .npy, .npz, .h5, .safetensors, .zarr, .idx, .raw or .lmdb.
+        Its suffix picks the format: .npy, .npz, .h5, .nc, .zarr, .safetensors, .idx, .raw, .lmdb.
     dataset : str, optional
-        Convert only this array. If the source holds one nameless array, this becomes its name,
-        which is otherwise the stem of the source's. In a format with no attributes, this asks
-        for the values alone.
+        Convert only this array, or this group, which then is the target's top. If the source holds
+        one nameless array, this becomes its name, which is otherwise the stem of the source's.
+        In a format with no attributes, naming an array asks for its values alone.
     axes : sequence of int, optional
-        Permute the axes as `np.transpose` does, in each array that has as many.
+        Permute the axes as `np.transpose` does, in each array that has as many. The others are
+        written as they are, and named in a warning.
     order : {"C", "F"}, optional
         The order in the file, "C" by default. Only .npy, .npz, .zarr and .raw can hold "F".
     dtype : dtype, optional
         Cast as `read` does. Among several arrays, a float dtype casts only the floats.
     chunks : sequence of int, optional
-        For .h5 and .zarr, in each array that has as many axes; -1 is a whole axis.
+        For .h5, .nc and .zarr, in each array that has as many axes; -1 is a whole axis.
     compression : str, optional
-        For .h5, .zarr and .npz, such as "gzip".
+        For .h5, .nc, .zarr and .npz, such as "gzip".
     labels : array_like, str, os.PathLike or Raw, optional
         For .lmdb: one integer for each image. Of several arrays, the one called "labels".
+    stored : bool
+        Write the arrays as they lie in the source, whatever they stand for.
     leave_out : str or iterable of str
         What may be left behind: the names of arrays or groups, or patterns such as "optimizer.*";
         ":attributes" for those that the target has no place for; ":rest" for all that is neither
@@ -129,6 +140,7 @@ def convert(
         None if axes is None else normalize_axis_tuple(axes, len(axes), "axes"),
         None if dtype is None else as_dtype(dtype),
         chunks,
+        stored,
         {leave_out} if isinstance(leave_out, str) else set(leave_out),
         [allow] if isinstance(allow, str | os.PathLike) else list(allow),
     )
@@ -158,6 +170,10 @@ def convert(
                 raise error from None
             raise ValueError(f"{target}: {error}") from None
         contents.refusal.raise_if_any()  # a damaged chunk shows only when it is read
+    if contents.not_permuted:
+        names = listed([repr(name) for name in contents.not_permuted], _MAX_LISTED)
+        cause = "they have another number of axes"
+        warnings.warn(printable(f"`axes` has left {names} unpermuted: {cause}"), stacklevel=2)
 
 
 def _labels(labels: Any, options: Options, permissions: Permissions, stack: ExitStack) -> Readable:
@@ -173,7 +189,9 @@ def _labels(labels: Any, options: Options, permissions: Permissions, stack: Exit
     sole = replace(options, dataset=name, axes=None, dtype=None, leave_out=leave_out)
     Contents(document, sole, permissions)
     _refuse_to_replace(options.target, document)
-    array: StoredArray = document.array(name)
+    array = (
+        document.array(name) if options.stored else interpreted(document.interpreted().array(name))
+    )
     stack.callback(array.verify)
     return array
 

@@ -15,6 +15,7 @@ from colmajor._memory.copy import view_of
 from colmajor._memory.dtypes import Array
 from colmajor._memory.strides import Index, checked_index
 from colmajor._memory.tensors import from_tensor
+from colmajor._storage.derived import meaning_in_words
 from colmajor._storage.description import SHOWN_BYTES, Description, Fields, Span
 from colmajor._storage.location import Location, locate_element, value_in_words
 from colmajor._storage.model import Document, RecordStore, StoredArray
@@ -45,7 +46,8 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
         In an array it counts from the first element, so a reversed view has negative offsets.
         Compressed data has no bytes to an element: then `exact` is False, the bytes are those of
         the chunk or member that holds it, and `note` says so. `value` is the element, and `data`
-        its own bytes, decoded if need be.
+        its own bytes, decoded if need be. The index and the value are those that are stored; if
+        `read` gives others, `meaning` says which.
 
     Raises
     ------
@@ -99,6 +101,7 @@ def _locate_stored(document: Document, array: StoredArray, index: Index) -> Loca
             element = np.empty((1,) * rank + inner, array.dtype)
             array.read_into(element, block)
             found = _with_value(found, element.reshape(inner))
+            found = replace(found, meaning=meaning_in_words(array, outer, element.reshape(inner)))
     except FormatError as error:
         found = replace(found, note=f"{found.note}; its value was not read: {without_file(error)}")
     if found.exact:  # a library may have converted what it gave us
@@ -133,6 +136,8 @@ class Place:
     offset, length : int
         The bytes of that element or field.
     note : str
+    meaning : str
+        What the element stands for, if that is not the stored value at this index.
     """
 
     offset: int
@@ -142,6 +147,7 @@ class Place:
     index: tuple[int, ...] | None = None
     value: Any = None
     field: str | None = None
+    meaning: str = ""
 
     def __repr__(self) -> str:
         what = self.field or "not in any array"
@@ -151,6 +157,8 @@ class Place:
         lines = [what, repr(Location(self.offset, self.length, note=self.note))]
         if self.value is not None:
             lines.append(value_in_words(self.value, None))
+        if self.meaning:
+            lines.append(self.meaning)
         return "\n".join(map(printable, lines))
 
 
@@ -242,7 +250,8 @@ def _element(
     """Return the place of a byte for which `array.index_at` gave `index` and `is_own`."""
     if is_own:
         found = _locate_stored(document, array, index)
-        return Place(found.offset, found.length, found.note, name, index, found.value)
+        place = Place(found.offset, found.length, found.note, name, index, found.value)
+        return replace(place, meaning=found.meaning)
     found = array.locate(index)
     if found.exact:
         return Place(offset, 1, "past the array's edge", name, field=f"the chunk at {list(index)}")

@@ -14,6 +14,7 @@ from colmajor._memory.casting import cast_errors_naming
 from colmajor._memory.strides import check_order
 from colmajor._memory.threads import thread_count
 from colmajor._storage.dask import to_dask
+from colmajor._storage.derived import interpreted
 from colmajor._storage.model import StoredArray
 from colmajor._storage.read import READ_MEMORY, as_result, read_request
 from colmajor._storage.selection import asked_dtype, make_request
@@ -31,10 +32,14 @@ def read(
     order: Literal["C", "F"] = "F",
     dtype: DTypeLike | None = None,
     out: Any = None,
+    stored: bool = False,
     memory: int | None = None,
     threads: int | None = None,
 ) -> Any:
     """Return `array[selection]` from a file of any format, column-major, without a second copy.
+
+    The values are those that the file's own library gives: packed numbers are scaled, missing ones
+    are NaN, and a MATLAB variable has MATLAB's shape.
 
     Chunks that the selection does not touch are not read. A file that is compressed as one stream
     is unpacked from its start, on one thread; a read of the whole array verifies its checksum.
@@ -52,9 +57,11 @@ def read(
         The layout of the result. The shape and the values are the same for both.
     dtype : dtype, optional
         Convert block by block; "bfloat16" is known too. Floats may round, and fields pair by name.
-        Without it the result has the stored dtype, byte order included.
+        Without it the result has the array's own dtype, byte order included.
     out : ndarray or tensor, optional
         A writable array of the result's shape to fill, in whatever layout and dtype it has.
+    stored : bool
+        Give the values and the shape that lie in the file, whatever they stand for.
     memory : int, optional
         The scratch budget in bytes, 20 MiB by default. One decoded chunk is the floor.
     threads : int, optional
@@ -94,7 +101,7 @@ def read(
     check_order(order)
     memory, threads = memory_budget(memory, READ_MEMORY), thread_count(threads)
     dtype = asked_dtype(dtype, out)
-    with _opened(source, dataset) as array:
+    with _opened(source, dataset, stored) as array:
         irregular = array.read_irregular(selection)
         if irregular is not None:
             with cast_errors_naming(array.label):
@@ -109,6 +116,7 @@ def dask_array(
     dataset: str | None = None,
     order: Literal["C", "F"] = "F",
     dtype: DTypeLike | None = None,
+    stored: bool = False,
     axis: int | None = None,
     memory: int | None = None,
 ) -> dask.array.Array:
@@ -120,7 +128,7 @@ def dask_array(
 
     Parameters
     ----------
-    source, dataset, order, dtype
+    source, dataset, order, dtype, stored
         As for `read`.
     axis : int, optional
         Cut along this axis only: 1 gives whole columns of a matrix.
@@ -149,12 +157,15 @@ def dask_array(
     source = with_absolute_path(source)
     with document_of(source, dataset) as document:
         files = [document.path, *document.files()]  # such as those of a database
-    return to_dask(partial(_opened, source, dataset), files, order, dtype, axis, memory)
+    return to_dask(partial(_opened, source, dataset, stored), files, order, dtype, axis, memory)
 
 
 @contextmanager
-def _opened(source: Any, dataset: str | None) -> Iterator[StoredArray]:
-    """Open one array of a source."""
+def _opened(source: Any, dataset: str | None, stored: bool) -> Iterator[StoredArray]:
+    """Open one array of a source, as it is stored or as it is meant."""
     with document_of(source, dataset) as document:
         document.check()
-        yield document.array(dataset)
+        if stored:
+            yield document.array(dataset)
+        else:
+            yield interpreted(document.interpreted().array(dataset))

@@ -39,6 +39,8 @@ class Location:
         The element, or None if it cannot be read.
     data : bytes or None
         Its own bytes, decoded if they lie in a compressed chunk; at most the first 256.
+    meaning : str
+        What it stands for, if that is not the stored value at this index.
     """
 
     offset: int
@@ -47,6 +49,7 @@ class Location:
     note: str = ""
     value: Any = field(default=None, compare=False)
     data: bytes | None = field(default=None, compare=False)
+    meaning: str = field(default="", compare=False)
     _path: Path | None = field(default=None, compare=False)  # if they lie in another file
 
     def __repr__(self) -> str:
@@ -54,6 +57,8 @@ class Location:
         lines = [f"{place}: {self.note}" if self.note else place]
         if self.value is not None:
             lines.append(value_in_words(self.value, self.data))
+        if self.meaning:
+            lines.append(self.meaning)
         return "\n".join(map(printable, lines))
 
 

@@ -21,6 +21,7 @@ from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.strides import Index, contiguous_strides, offset_of
 from colmajor._storage.description import Description
 from colmajor._storage.location import Location
+from colmajor._storage.meaning import Meaning, cf_meaning
 from colmajor._storage.selection import Indices
 from colmajor._storage.sources import Buffer, Source, SourceFile
 from colmajor._storage.transfer import Plan, block_shape_for_picking, plan_read_and_pick, transfer
@@ -29,6 +30,8 @@ from colmajor.errors import FormatError
 
 _MAX_NAMES_SEARCHED = 2000  # for one that is close to a misspelt name
 _DIGEST_CHARACTERS = 16
+
+AS_STORED = "for the stored values, give --stored (`stored=True`)"
 
 
 class UnreadableError(FormatError):
@@ -61,8 +64,17 @@ class Entry:
         return ()
 
 
+class Dimension(NamedTuple):
+    """A named axis that the arrays of a netCDF group share. An unlimited one can grow."""
+
+    length: int
+    is_unlimited: bool = False
+
+
 class Group(Entry):
     """An entry that holds others, and may have attributes. The file itself is the group "/"."""
+
+    dimensions: Mapping[str, Dimension] = {}  # those that it defines, if it is netCDF's
 
     def __init__(self, label: str, format_name: str, attributes: Mapping[str, Any]) -> None:
         fields = {f"attribute {key!r}": repr(value) for key, value in attributes.items()}
@@ -192,6 +204,17 @@ class StoredArray(Entry, abc.ABC):
         """Return a name for each axis, "" where it has none; or (), if no axis has one."""
         return ()
 
+    def meaning(self) -> Meaning | None:
+        """Return what its stored values stand for, or None if they stand for themselves."""
+        try:
+            return cf_meaning(self.attributes(), self.dtype) if self.is_variable() else None
+        except ValueError as error:
+            raise UnreadableError(self.label, f"{error}; {AS_STORED}") from None
+
+    def is_variable(self) -> bool:
+        """Is it a variable of netCDF or xarray, so that its attributes follow CF's conventions?"""
+        return False
+
     def fill_value(self) -> Any:
         """Return what an element is until it is written, or None if the format has only zero."""
         return None
@@ -249,6 +272,13 @@ class Document(abc.ABC):
     @abc.abstractmethod
     def array(self, name: str | None = None) -> StoredArray:
         """Open one array. One that is alone needs no name. KeyError says what there is instead."""
+
+    def interpreted(self) -> "Document":
+        """Return the file with the names and shapes that its own library shows, if they differ.
+
+        Each of its arrays may still have a `meaning` to apply. It is closed with this document.
+        """
+        return self
 
     @property
     def sole_name(self) -> str | None:

@@ -18,7 +18,7 @@ from colmajor._memory.threads import Scratch
 from colmajor._storage._runs import reserve
 from colmajor._storage.copying import copy_array, writing_threads
 from colmajor._storage.flat import FlatArray
-from colmajor._storage.model import StoredArray
+from colmajor._storage.model import Dimension, StoredArray
 from colmajor._storage.selection import fields_by_name
 from colmajor._storage.sources import File, scratch_file
 from colmajor._storage.transfer import Advance, Permuted, Readable, Writable, plan_copy, transfer
@@ -90,6 +90,7 @@ class Outline(Protocol):
     arrays: list[str]
     nbytes: int
     links: dict[str, str]  # from a second name to the first
+    dimensions: dict[str, Mapping[str, Dimension]]  # by group, if the source is netCDF
 
     def open_array(self, name: str) -> OutputArray:
         """Open one of `arrays`. It holds scratch of its own, so do not keep it."""
@@ -214,6 +215,9 @@ class Writer(NamedTuple):
         Given a name and all the others, says whether it would come back as itself.
     holds_attribute : callable
         Given the owner's name, a key and a value, says whether the format can store that.
+    represent : callable
+        Given an array, returns one with the same values in a form that the format can store, such
+        as text of a fixed width; or else the array itself.
     """
 
     write: Callable[[Job], None]
@@ -222,6 +226,7 @@ class Writer(NamedTuple):
     check_folder: Callable[[Path], None] | None = None
     holds_name: Callable[[str, Container[str]], bool] = lambda name, others: True
     holds_attribute: Callable[[str, str, Any], bool] = lambda owner, key, value: False
+    represent: Callable[[StoredArray], StoredArray] = lambda array: array
 
 
 def is_unicode(text: str) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 
 from colmajor._memory.blocks import Block
 from colmajor._memory.dtypes import Array
-from colmajor._storage.sources import File
+from colmajor._storage.sources import File, Source
 from colmajor.errors import FormatError
 
 NEVER_WRITTEN = 2**64 - 1  # in a shard's index
@@ -37,7 +37,7 @@ def chunk_key(array: Any, index: tuple[int, ...]) -> str:
     return str(array.metadata.encode_chunk_key(position))
 
 
-def shard_index(array: Any, file: File) -> Array:
+def shard_index(array: Any, file: Source) -> Array:
     """Return the offset and length of each chunk of a shard, once they are known to fit it."""
     codecs = {codec["name"]: codec for codec in array.metadata.to_dict()["codecs"]}
     sharding = codecs["sharding_indexed"]["configuration"]
@@ -45,12 +45,13 @@ def shard_index(array: Any, file: File) -> Array:
     as_bytes, *checksums = sharding["index_codecs"]
     is_big_endian = as_bytes.get("configuration", {}).get("endian") == "big"
     size = _INDEX_ENTRY_BYTES * math.prod(grid)
-    spare = file.size - size - _CHECKSUM_BYTES * len(checksums)
+    file_size = file.size or 0
+    spare = file_size - size - _CHECKSUM_BYTES * len(checksums)
     if spare >= 0:
         data = file.read(spare if sharding.get("index_location", "end") == "end" else 0, size)
         entries = np.frombuffer(data, ">u8" if is_big_endian else "<u8").reshape(*grid, 2)
         written = entries[entries[..., 0] != NEVER_WRITTEN]
-        if (written.sum(axis=1, dtype=float) <= file.size).all():
+        if (written.sum(axis=1, dtype=float) <= file_size).all():
             return entries
     raise ValueError("the shard is cut off, or its index is damaged")
 
@@ -74,12 +75,21 @@ def _check_never_written(folder: Path, key: str) -> None:
     for step in (Path(key), *Path(key).parents[:-1]):
         if os.path.lexists(folder / step) and not (folder / step).is_dir():
             raise ValueError(f"{step.as_posix()!r} is a link to nothing, or no folder")
-    numbers = re.findall(r"\d+", key)
-    for separator, prefix in itertools.product("./", ([], ["c"])):
-        other = separator.join(prefix + numbers)
+    for other in other_keys(key):
         if os.path.isfile(folder / other):
-            cure = "mend its `dimension_separator` or `chunk_key_encoding`"
-            raise ValueError(f"it lies in {other!r}, but the metadata says otherwise: {cure}")
+            raise misplaced_error(other)
+
+
+def other_keys(key: str) -> list[str]:
+    """Return the names that a chunk has under each of Zarr's ways to spell them."""
+    numbers = re.findall(r"\d+", key)
+    return [separator.join(prefix + numbers) for separator in "./" for prefix in ([], ["c"])]
+
+
+def misplaced_error(key: str) -> ValueError:
+    """Return the error for a chunk that was found under another name than it should have."""
+    cure = "mend its `dimension_separator` or `chunk_key_encoding`"
+    return ValueError(f"it lies in {key!r}, but the metadata says otherwise: {cure}")
 
 
 def check_chunk_files(array: Any, block: Block) -> None:

@@ -93,6 +93,7 @@ def add_commands(commands: Commands) -> None:
 
     for parser in (inspect, locate, guess, hexdump, diff, diagnose, reorder):
         parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    _add_stored(diff)
     _add_raw(inspect)
     _add_raw(locate)
     _add_convert(commands)
@@ -100,20 +101,21 @@ def add_commands(commands: Commands) -> None:
 
 def _add_convert(commands: Commands) -> None:
     """Declare convert, which writes any format as any other."""
-    suffixes = (
-        "The suffix of dst picks the format: .npy .npz .h5 .safetensors .zarr .idx .raw .lmdb"
-    )
+    suffixes = "dst's suffix picks the format: .npy .npz .h5 .nc .zarr .safetensors .idx .raw .lmdb"
     parser = _add_command(commands, "convert", "write arrays in another format or layout", suffixes)
     add = parser.add_argument
     add("src", help="a file or folder of any known format")
     add("dst", help="the file or folder to write")
-    add("-d", "--dataset", metavar="NAME", help="only this array; or the name for a nameless one")
+    add(
+        "-d", "--dataset", metavar="NAME", help="only this array or group; or a nameless one's name"
+    )
     _add_raw(parser)
+    _add_stored(parser)
     add("--axes", type=integers, help="permute the axes, such as 2,0,1")
     add("--order", type=str.upper, choices=("C", "F"), help="the order in the file; C by default")
     add("--dtype", help="cast the numbers, such as to float32 or bfloat16")
-    add("--chunks", type=integers, help="for .h5 and .zarr, such as 256,256; -1 is a whole axis")
-    add("--compression", metavar="CODEC", help="for .h5, .zarr and .npz, such as gzip")
+    add("--chunks", type=integers, help="for .h5, .nc and .zarr: 256,256, say; -1 is a whole axis")
+    add("--compression", metavar="CODEC", help="for .h5, .nc, .zarr and .npz, such as gzip")
     add("--labels", metavar="FILE", help="for .lmdb: one integer for each image")
     add(
         "--leave-out",
@@ -151,6 +153,12 @@ def _add_raw(parser: argparse.ArgumentParser, *, for_two: bool = False) -> None:
         metavar="DTYPE:SHAPE[:ORDER][@OFFSET]",
         help=f"what is in a file {which}, such as '>f4:360,180:F@16'",
     )
+
+
+def _add_stored(parser: argparse.ArgumentParser) -> None:
+    """Add the option --stored."""
+    words = "take the values as they lie in the file: not scaled, masked or in MATLAB's shape"
+    parser.add_argument("--stored", action="store_true", help=words)
 
 
 def _add_two_files(parser: argparse.ArgumentParser, first: str, second: str) -> None:
@@ -313,7 +321,7 @@ def _diff(arguments: argparse.Namespace) -> int:
     from colmajor._operations.diff.result import difference_json
 
     (a, b), options = _files_and_options(arguments)
-    difference = diff(a, b, **options)
+    difference = diff(a, b, stored=arguments.stored, **options)
     if arguments.json:
         _print_json(difference_json(difference))
     else:
@@ -358,7 +366,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     except (TypeError, SyntaxError):
         raise ValueError(f"{arguments.dtype!r} is not a dtype, such as float32 or '>i2'") from None
     names = ("dataset", "axes", "order", "chunks", "compression", "labels", "memory", "overwrite")
-    options = {name: getattr(arguments, name) for name in (*names, "leave_out", "allow")}
+    options = {name: getattr(arguments, name) for name in (*names, "stored", "leave_out", "allow")}
     convert(_subject(arguments.src, arguments.raw), arguments.dst, dtype=dtype, **options)
     return 0
 

@@ -128,6 +128,14 @@ def _is_zarr(path: Path) -> bool:
     return is_node(path) or (path.name in METADATA and path.is_file())
 
 
+def _is_zipped_zarr(file: File) -> bool:
+    """Return whether it is a zip archive with Zarr's metadata in it."""
+    from colmajor.formats._zarr import METADATA
+
+    members = Archive(file).members if is_zip(file) else []
+    return any(member.name.rpartition("/")[2] in METADATA for member in members)
+
+
 def _is_idx(path: Path) -> bool:
     """Return whether it starts as IDX does, even with the mistake of a little-endian header."""
     from colmajor.idx._io import MAGIC_BYTES, is_magic
@@ -173,7 +181,11 @@ HDF5 = Format(
     _by_content(_is_hdf5),
     "colmajor.hdf5._document:Hdf5Document",
     (".h5", ".hdf5"),
-    "colmajor.hdf5._document:WRITER",
+    "colmajor.hdf5._writer:WRITER",
+)
+# It is read as the HDF5 file that it is, and differs only in how it is written.
+NETCDF = HDF5._replace(
+    name="a netCDF-4 file", suffixes=(".nc", ".nc4"), writer="colmajor.hdf5._writer:NETCDF_WRITER"
 )
 SAFETENSORS = Format(
     "a safetensors file",
@@ -187,7 +199,10 @@ ZARR = Format(
     _is_zarr,
     "colmajor.formats._zarr:Store",
     (".zarr",),
-    "colmajor.formats._zarr:WRITER",
+    "colmajor.formats._zarr_writer:WRITER",
+)
+ZIPPED_ZARR = Format(
+    "a zipped Zarr store", _by_content(_is_zipped_zarr), "colmajor.formats._zarr_zip:ZippedStore"
 )
 IDX = Format(
     "an IDX file",
@@ -211,7 +226,10 @@ RAW = Format("a raw file", lambda path: False, "", (".raw", ".bin"), "colmajor.f
 
 # The first format that recognises a file wins, so KERAS must come before HDF5. And a store or a
 # database stays one if a safetensors file is put into its folder.
-FORMATS = (NPY, NPZ, KERAS, HDF5, ZARR, DATABASE, SAFETENSORS, IDX, FORTRAN, RAW)
+FORMATS = (
+    *(NPY, NPZ, KERAS, HDF5, NETCDF, ZARR, ZIPPED_ZARR),
+    *(DATABASE, SAFETENSORS, IDX, FORTRAN, RAW),
+)
 
 
 def recognise(path: Path) -> Format:

@@ -14,20 +14,24 @@ the byte order           in the dtype                      the codec `bytes`
 A chunk that has no file holds the fill value. In version 3 a file may be a shard of many chunks,
 with an index of their offsets and lengths, as little-endian pairs of 64 bits.
 
+xarray makes a store a netCDF dataset. It names an array's axes in `dimension_names` or, in version
+2, in the attribute `_ARRAY_DIMENSIONS`. Missing data is marked by the fill value in version 2, and
+in version 3 by the attribute `_FillValue`, where a float is its eight bytes in base64.
+
 The `zarr` library encodes and decodes the chunks, and is imported only once a store is opened or
 written. Where a chunk's bytes lie is worked out here, since the library does not say.
 """
 
-import errno
+import base64
 import importlib
 import json
 import math
 import os
 import re
-import sys
+import struct
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -35,11 +39,11 @@ from typing import Any
 
 import numpy as np
 
-from colmajor._memory.blocks import Block, axis_order, blocks, fit_block, shape_of
+from colmajor._memory.blocks import Block, axis_order, blocks, fit_block
 from colmajor._memory.copy import copy_into
-from colmajor._memory.dtypes import Array, DType, is_ml_dtype
+from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.strides import Index, checked_index
-from colmajor._memory.threads import Scratch
+from colmajor._storage.derived import array_or_group
 from colmajor._storage.description import Description, Section, Table, dtype_name, leading_elements
 from colmajor._storage.flat import MAX_PREVIEW_BYTES, array_fields
 from colmajor._storage.location import Location, locate_element
@@ -55,9 +59,8 @@ from colmajor._storage.model import (
     choose_name,
     decoded_chunk,
 )
-from colmajor._storage.sources import File
-from colmajor._storage.transfer import Readable
-from colmajor._storage.writing import Job, OutputArray, Writer, is_plain_path
+from colmajor._storage.sources import File, Source
+from colmajor._storage.writing import is_plain_path
 from colmajor._storage.zarr_chunks import (
     NEVER_WRITTEN,
     check_chunk_file,
@@ -66,24 +69,17 @@ from colmajor._storage.zarr_chunks import (
     shard_index,
 )
 from colmajor._system import MAX_DECOMPRESSED_BYTES
-from colmajor._text import byte_size, clipped, more, pip_install
+from colmajor._text import byte_size, clipped, close_names, more, pip_install
 from colmajor.errors import FormatError, without_file
 from colmajor.formats._json import read_json
 
 METADATA = ("zarr.json", ".zarray", ".zgroup")
-_JSON_FILES = (*METADATA, ".zattrs", ".zmetadata")
-_OWN_FILE = re.compile(
+JSON_FILES = (*METADATA, ".zattrs", ".zmetadata")
+OWN_FILE = re.compile(
     r"zarr\.json|\.z(array|group|attrs|metadata)|c|(c\.)?\d+(\.\d+)*|\.DS_Store|\._.*"
 )
 _LIBRARY_BLOCK_BYTES = 4 << 20
-_CODECS: dict[str, dict[str, Any]] = {
-    "gzip": {"name": "gzip", "configuration": {"level": 4}},
-    "zstd": {"name": "zstd", "configuration": {"level": 3, "checksum": False}},
-    "blosc": {"name": "blosc", "configuration": {"cname": "zstd"}},
-    "lz4": {"name": "blosc", "configuration": {"cname": "lz4"}},
-}
 _MAX_ROWS, _MAX_TEXT = 100, 100  # in a description
-_MAX_NAME_BYTES = 255  # of a folder
 _DIMENSIONS = "_ARRAY_DIMENSIONS"  # the attribute in which xarray names them in version 2
 
 Codec = tuple[str, dict[str, Any]]  # its name and its settings
@@ -101,19 +97,19 @@ def _is_broken_link(path: Path) -> bool:
 def _files_of(folder: Path, *, with_chunks: bool) -> Iterator[Path]:
     """Yield the folder of a group or an array, its JSON files and, maybe, all its chunks."""
     yield folder
-    yield from filter(os.path.lexists, map(folder.joinpath, _JSON_FILES))
+    yield from filter(os.path.lexists, map(folder.joinpath, JSON_FILES))
     folders, entered = [folder] if with_chunks else [], set()
     while folders:
         with os.scandir(folders.pop()) as children:
             for child in children:
-                if _OWN_FILE.fullmatch(child.name) and not child.name.startswith("."):
+                if OWN_FILE.fullmatch(child.name) and not child.name.startswith("."):
                     yield Path(child)
                     if child.is_dir() and (real := os.path.realpath(child)) not in entered:
                         entered.add(real)  # links may loop
                         folders.append(Path(child))
 
 
-def _import_zarr(path: Path) -> Any:
+def import_zarr(path: Path) -> Any:
     """Return the `zarr` module, or raise an ImportError that says how to install it."""
     try:
         zarr = importlib.import_module("zarr")
@@ -125,7 +121,7 @@ def _import_zarr(path: Path) -> Any:
     return zarr
 
 
-def _split_at_chunks(
+def split_at_chunks(
     block: Block, chunks: tuple[int, ...], dtype: DType
 ) -> Iterator[tuple[Block, Block]]:
     """Cut a block into small ones, and yield each one's index in the block and in the array.
@@ -146,16 +142,14 @@ def _split_at_chunks(
         yield tuple(in_block), tuple(in_array)
 
 
-# ---- Reading and describing
-
-
 class Store(Document):
     """An open Zarr store: a group with all that is below it, or a single array."""
 
     def __init__(self, path: Path) -> None:
         path = path if path.is_dir() else path.parent  # its metadata may stand for the store
         super().__init__(path)
-        self._zarr = _import_zarr(path)
+        self._zarr = import_zarr(path)
+        self._version = 3 if (path / "zarr.json").is_file() else 2
         # If the metadata is damaged, judge by what the folder holds.
         is_array = (path / ".zarray").is_file()
         self.has_names = _is_group(path) or (not is_array and any(map(is_node, path.iterdir())))
@@ -179,7 +173,7 @@ class Store(Document):
             if first != name or not folder.is_dir() or (folder / ".zarray").exists():
                 continue
             is_group = _is_group(folder)
-            for base in sorted(set(os.listdir(folder)) - set(_JSON_FILES)):
+            for base in sorted(set(os.listdir(folder)) - set(JSON_FILES)):
                 child, child_name = folder / base, f"{name}/{base}".lstrip("/")
                 if is_node(child) or (is_group and _is_broken_link(child)):
                     (links if child.is_symlink() else folders).append(child_name)
@@ -187,19 +181,25 @@ class Store(Document):
                     strays.append(child_name)
         return names, strays
 
+    def _has(self, name: str) -> bool:
+        """Return whether there is a group or an array of this name, without listing them all."""
+        folder = self.path / name
+        is_inside = is_plain_path(name) and "\\" not in name
+        return is_inside and (is_node(folder) or _is_broken_link(folder))
+
     def _entry(self, name: str) -> Entry:
         """Open the group or array of this name."""
         folder, label = self.path / name.strip("/"), self._label(name)
-        with _errors_reported(label, "its metadata cannot be read"):
+        with errors_reported(label, "its metadata cannot be read"):
             for path in _files_of(folder, with_chunks=False):
                 if _is_broken_link(path):
                     raise ValueError(f"{path.name} is a link to nothing")
                 if path.is_file():
                     with File.open(path) as file:
                         read_json(file, 0, file.size)
-            node = self._zarr.open(folder.absolute(), mode="r")
+            node = self._zarr.open(folder.absolute(), mode="r", use_consolidated=False)
             if isinstance(node, self._zarr.Array):
-                return _ZarrArray(label, folder, node, "" if name == "/" else f"{name}/")
+                return ZarrArray(label, folder, node, "" if name == "/" else f"{name}/")
             return _ZarrGroup(label, folder, dict(node.attrs))
 
     def _entry_or_link(self, name: str) -> Entry:
@@ -233,33 +233,36 @@ class Store(Document):
         if not self.has_names and isinstance(top := self._entry("/"), StoredArray):
             return top
         name = name.strip("/") if name else None
-        if name and is_plain_path(name) and "\\" not in name:
-            folder = self.path / name
-            found = self._entry(name) if is_node(folder) or _is_broken_link(folder) else None
-            if isinstance(found, StoredArray):
+        if name and self._has(name):
+            if isinstance(found := self._entry(name), StoredArray):
                 return found
+            inside = close_names("", (x for x in self._listing[0] if x.startswith(f"{name}/")))
+            raise KeyError(f"{self.path}: {name!r} is a group, not an array; in it {inside}")
         opened = {key: open_entry() for key, open_entry in self.entries().items()}
         arrays = {key: entry for key, entry in opened.items() if isinstance(entry, StoredArray)}
         return arrays[choose_name(self.path, name, arrays)]
 
     def describe(self, name: str | None = None) -> Description:
         """Describe the store as a whole, or the array of this name."""
-        kind = f"Zarr {3 if (self.path / 'zarr.json').is_file() else 2}"
+        kind = f"Zarr {self._version}"
         try:
-            if name is not None or not self.has_names:
-                array = self.array(name)
-                assert isinstance(array, _ZarrArray)
-                return array.describe(self.path.name, f"{kind} array")
+            found = array_or_group(self, name) if name is not None or not self.has_names else self
+            if isinstance(found, ZarrArray):
+                return found.describe(self.path.name, f"{kind} array")
         except UnreadableError as error:
             return Description(self.path.name, kind, problems=(str(error),))
-        names, entries, problems = list(self._listing[0]), {}, []
+        group = f"{name or ''}/".lstrip("/").replace("//", "/")
+        names = [key for key in self._listing[0] if f"{key}/".startswith(group)]
+        entries, problems = {}, []
         for key in names[:_MAX_ROWS]:
             try:
                 entries[key] = self._entry(key)
             except UnreadableError as error:
                 problems.append(str(error))
-        columns = ("shape", "dtype", "dimensions", "chunks", "shards", "codecs")
-        arrays = {key: entry for key, entry in entries.items() if isinstance(entry, _ZarrArray)}
+        columns: tuple[str, ...] = ("shape", "dtype", "dimensions", "chunks", "shards", "codecs")
+        arrays = {key: entry for key, entry in entries.items() if isinstance(entry, ZarrArray)}
+        if any("means" in array.facts() for array in arrays.values()):
+            columns += ("means",)
         rows = tuple((key, *(x.facts().get(c, "") for c in columns)) for key, x in arrays.items())
         omitted = more(len(names) - _MAX_ROWS, "object")
         sections = (Table("Arrays", ("array", *columns), rows, (), omitted), *_attributes(entries))
@@ -289,7 +292,7 @@ class _ZarrGroup(Group):
 def _attributes(entries: Mapping[str, Entry]) -> list[Section]:
     """Return the table of these entries' attributes, or nothing if they have none."""
     rows = [
-        (name, key, clipped(json.dumps(value, ensure_ascii=False), _MAX_TEXT))
+        (name, key, clipped(json.dumps(value, ensure_ascii=False, default=str), _MAX_TEXT))
         for name, entry in entries.items()
         for key, value in entry.attributes().items()
     ]
@@ -299,7 +302,7 @@ def _attributes(entries: Mapping[str, Entry]) -> list[Section]:
 
 
 @contextmanager
-def _errors_reported(label: str, what: str) -> Iterator[None]:
+def errors_reported(label: str, what: str) -> Iterator[None]:
     """Turn whatever the library raises into an UnreadableError that begins with `what`."""
     try:
         yield
@@ -308,10 +311,12 @@ def _errors_reported(label: str, what: str) -> Iterator[None]:
     except FormatError as error:
         raise UnreadableError(label, f"{what}: {without_file(error)}") from None
     except Exception as error:  # each codec has errors of its own
+        if isinstance(error, ImportError) or type(error).__name__ == "UnknownCodecError":
+            what = "it needs a codec that is not installed"
         raise UnreadableError(label, f"{what}: {error!s:.200}") from None
 
 
-class _ZarrArray(StoredArray):
+class ZarrArray(StoredArray):
     """One array of a store, in `folder`. `prefix` is that folder's path within the store."""
 
     chunks: tuple[int, ...]
@@ -332,7 +337,22 @@ class _ZarrArray(StoredArray):
         super().__init__(label, fields | array_fields("Zarr", self.shape, self.dtype, self.order))
 
     def attributes(self) -> dict[str, Any]:
-        return {key: value for key, value in self._array.attrs.items() if key != _DIMENSIONS}
+        """Return its attributes, with xarray's mark of missing data as netCDF has it."""
+        found = {key: value for key, value in self._array.attrs.items() if key != _DIMENSIONS}
+        mark = found.get("_FillValue")
+        if self._array.metadata.zarr_format == 2:
+            if self.is_variable() and self._array.fill_value is not None:
+                found["_FillValue"] = self._array.fill_value
+        elif self.dtype.kind == "f" and isinstance(mark, str):
+            with suppress(ValueError, struct.error):
+                found["_FillValue"] = self.dtype.type(*struct.unpack("<d", base64.b64decode(mark)))
+        return found
+
+    def is_variable(self) -> bool:
+        if self._array.metadata.zarr_format == 2 and _DIMENSIONS not in self._array.attrs:
+            return False
+        names = self.dimension_names()
+        return len(names) == len(self.shape) and all(names)
 
     def files(self) -> Iterator[Path]:
         return _files_of(self._folder, with_chunks=True)
@@ -361,6 +381,8 @@ class _ZarrArray(StoredArray):
             "order in a chunk": self.order,
             "fill value": str(self._array.fill_value),
         }
+        with suppress(UnreadableError):
+            facts["means"] = str(self.meaning() or "")
         return {key: value for key, value in facts.items() if value}
 
     def read_into(self, out: Array, block: Block) -> None:
@@ -374,7 +396,7 @@ class _ZarrArray(StoredArray):
             return
         for corner in chunk_corners(block, self._array.shards or self.chunks):
             self._check_chunk_file(corner)
-        for in_block, in_array in _split_at_chunks(block, self.chunks, self.dtype):
+        for in_block, in_array in split_at_chunks(block, self.chunks, self.dtype):
             try:
                 copy_into(out[in_block or ...], np.asarray(self._array[in_array or ...]))
             except Exception:
@@ -384,7 +406,7 @@ class _ZarrArray(StoredArray):
     def _check_chunk_file(self, corner: tuple[int, ...]) -> None:
         """Raise UnreadableError for damage that the library takes for a chunk never written."""
         key = chunk_key(self._array, corner)
-        with _errors_reported(self.label, f"the chunk at {corner}, in {key!r}, is lost"):
+        with errors_reported(self.label, f"the chunk at {corner}, in {key!r}, is lost"):
             check_chunk_file(self._array, self._folder, key)
 
     def _raise_for_corrupt_chunk(self, block: Block) -> None:
@@ -394,7 +416,7 @@ class _ZarrArray(StoredArray):
         """
         for corner in chunk_corners(block, self.chunks):
             cause = f"the chunk at {corner}, in {chunk_key(self._array, corner)!r}, is corrupt"
-            with _errors_reported(self.label, cause):
+            with errors_reported(self.label, cause):
                 self._array[corner]
 
     @cached_property
@@ -410,7 +432,16 @@ class _ZarrArray(StoredArray):
         return decoded_chunk(self, index, self._axes, self._stored_dtype())
 
     def decoded(self, index: tuple[int, ...]) -> DecodedBlock | None:
-        return self._chunk(index) if self._filters() and not self.dtype.hasobject else None
+        has_bytes = self._has_plain_chunks() and not self.dtype.hasobject
+        return self._chunk(index) if self._filters() and has_bytes else None
+
+    def _has_plain_chunks(self) -> bool:
+        """Is a chunk a whole file, or else listed in the index of a file that is just a shard?
+
+        It is not if shards are nested, or if another codec is applied before or after sharding.
+        """
+        depth = [name for name, _ in self._codecs].count("sharding_indexed")
+        return depth == 0 or (depth == 1 and len(self._metadata["codecs"]) == 1)
 
     def locate(self, index: Index) -> Location:
         """Find an element's bytes in the file of its chunk.
@@ -419,54 +450,72 @@ class _ZarrArray(StoredArray):
         """
         index = checked_index(index, self.shape)
         key = chunk_key(self._array, index)
-        path = self._folder / key
-        chunk_range = self._chunk_range(path, index)
-        if chunk_range is None:
-            cause = "has no bytes: its chunk was never written, and reads as the fill value"
-            raise ValueError(f"{self.label}: element {list(index)} {cause}")
-        offset, length = chunk_range
-        where = f"in the file {self._prefix}{key}"
-        filters = self._filters()
-        if filters:
-            note = f"the chunk that holds the element; it is encoded ({', '.join(filters)})"
-            return Location(offset, length, exact=False, note=f"{where}, {note}", _path=path)
-        within = tuple(i % side for i, side in zip(index, self.chunks, strict=True))
-        strides = self._chunk(index).strides
-        found = locate_element(within, self.chunks, strides, self.dtype.itemsize, offset)
-        return replace(found, exact=False, note=f"{where}: {found.note}", _path=path)
+        with self._chunk_file(index) as file:
+            found = file and self._locate_in(file, index)
+            if not file or not found:
+                cause = "has no bytes: its chunk was never written, and reads as the fill value"
+                raise ValueError(f"{self.label}: element {list(index)} {cause}")
+            return self._in_store(file, key, found)
 
-    def _chunk_range(self, path: Path, index: tuple[int, ...]) -> tuple[int, int] | None:
-        """Return the offset and length of an element's chunk in `path`, or None if unwritten."""
+    def _in_store(self, file: Source, key: str, found: Location) -> Location:
+        """Add to a location in a chunk's file which file that is."""
+        note = f"in the file {self._prefix}{key}: {found.note}"
+        return replace(found, exact=False, note=note, _path=self._folder / key)
+
+    @contextmanager
+    def _chunk_file(self, index: tuple[int, ...]) -> Iterator[Source | None]:
+        """Open the chunk or the shard that holds an element. Give None if there is no such file."""
         self._check_chunk_file(index)
-        if not path.is_file():
-            return None
-        with File.open(path) as file:
-            if not self._array.shards:
-                return 0, file.size
+        path = self._folder / chunk_key(self._array, index)
+        with File.open(path) if path.is_file() else nullcontext() as file:
+            yield file
+
+    def _locate_in(self, file: Source, index: tuple[int, ...]) -> Location | None:
+        """Find an element in its chunk's or its shard's file. Return None if it was not written."""
+        offset, length = 0, file.size or 0
+        if not self._has_plain_chunks():
+            note = "the shard that holds the element; where in it, colmajor cannot tell"
+            return Location(offset, length, False, f"{note}, since it is nested or encoded")
+        if self._array.shards:
             sides = zip(index, self._array.shards, self.chunks, strict=True)
             position = tuple(i % shard // chunk for i, shard, chunk in sides)
             offset, length = shard_index(self._array, file)[position].tolist()
-        return None if offset == NEVER_WRITTEN else (offset, length)
+        if offset == NEVER_WRITTEN:
+            return None
+        if filters := self._filters():
+            note = f"the chunk that holds the element; it is encoded ({', '.join(filters)})"
+            return Location(offset, length, False, note)
+        within = tuple(i % side for i, side in zip(index, self.chunks, strict=True))
+        strides = self._chunk(index).strides
+        return locate_element(within, self.chunks, strides, self.dtype.itemsize, offset)
+
+    def _is_written(self, index: tuple[int, ...]) -> bool:
+        with self._chunk_file(index) as file:
+            return bool(file and self._locate_in(file, index))
 
     def describe(self, name: str, kind: str) -> Description:
         """Describe the array, with the first elements of its first chunk."""
         sections, problems = _attributes({self._prefix.rstrip("/") or "/": self}), []
-        shape = tuple(map(min, self.chunks, self.shape))
-        if all(shape) and self._chunk_bytes <= MAX_PREVIEW_BYTES and not self.dtype.hasobject:
-            chunk = np.zeros(self.chunks, self.dtype, "F" if self.order == "F" else "C")
-            try:
-                block = tuple(slice(0, side) for side in shape)
-                self.read_into(chunk[block or ...], block)
-                data = chunk.astype(self._stored_dtype()).tobytes("A")
-                layout = self.chunks, self._stored_dtype(), self.order
-                title = "Elements of the first chunk, decoded"
-                corner = leading_elements(*layout, 0, lambda at, n: data[at : at + n], title)
-                in_f_order = sorted(self._axes, reverse=True)
-                if list(self._axes) in (sorted(self._axes), in_f_order):  # no other can be drawn
-                    sections.insert(0, replace(corner, unpacked=True))
-            except UnreadableError as error:
-                problems.append(without_file(error))
-        return Description(name, kind, self.facts(), tuple(sections), tuple(problems))
+        facts, in_order = self.facts(), sorted(self._axes)
+        can_be_drawn = self._has_plain_chunks() and list(self._axes) in (in_order, in_order[::-1])
+        try:
+            if all(self.shape) and not self._is_written((0,) * len(self.shape)):
+                facts["first chunk"] = "never written: it has no bytes, and reads as the fill value"
+            elif all(self.shape) and self._chunk_bytes <= MAX_PREVIEW_BYTES and can_be_drawn:
+                sections[:0] = self._first_elements()
+        except UnreadableError as error:
+            problems.append(without_file(error))
+        return Description(name, kind, facts, tuple(sections), tuple(problems))
+
+    def _first_elements(self) -> list[Section]:
+        """Return the corner of the first chunk to draw, unless its elements have no fixed size."""
+        if self.dtype.hasobject:
+            return []
+        chunk = self._chunk((0,) * len(self.shape)).source
+        chunk.read(0, 1)  # if it cannot be decoded, this is the time to say so
+        layout = self.chunks, self._stored_dtype(), self.order
+        corner = leading_elements(*layout, 0, chunk.read, "Elements of the first chunk, decoded")
+        return [replace(corner, unpacked=True)]
 
     def _stored_dtype(self) -> np.dtype[Any]:
         """Return the dtype with the byte order that the chunks have."""
@@ -485,144 +534,3 @@ def _codecs(metadata: Mapping[str, Any]) -> Iterator[Codec]:
         if codec["name"] == "sharding_indexed":
             yield from _codecs(settings)
         yield codec["name"], settings
-
-
-# ---- Writing
-
-
-def _write(job: Job) -> None:
-    """Write the groups and arrays of a conversion as a store of version 3."""
-    if job.compression is not None and job.compression not in _CODECS:
-        raise ValueError(f"Zarr's codecs are {', '.join(_CODECS)}, not {job.compression!r}")
-    top = _import_zarr(Path(job.draft.name)).create_group(job.draft, zarr_format=3)
-    for name, attributes in job.contents.group_attributes():
-        group = top if name == "/" else top.require_group(name)
-        group.attrs.put(_as_json(attributes))
-
-    def write(array: OutputArray) -> None:
-        # Half of the memory is left for the copies that the library makes.
-        job.move(array, _ZarrTarget(_create(top, array, job), job.order), job.memory // 2)
-
-    job.write_each(write)
-
-
-def _create(top: Any, array: OutputArray, job: Job) -> Any:
-    """Create an empty Zarr array for `array`, below the group `top`."""
-    rank = len(array.shape)
-    transpose = {"name": "transpose", "configuration": {"order": list(reversed(range(rank)))}}
-    return top.create_array(
-        array.name,
-        shape=array.shape,
-        dtype=array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="),
-        chunks=array.target_chunks or "auto",
-        fill_value=array.fill_value,
-        # The library leaves out a chunk that equals the fill value, and to it -0.0 may equal 0.0.
-        config={"write_empty_chunks": array.dtype.kind in "fcV"},
-        filters=[transpose] if job.order == "F" and rank > 1 else None,
-        compressors=_CODECS.get(job.compression or ""),
-        dimension_names=[name or None for name in array.dimension_names] or None,
-        attributes=_as_json(array.attributes),
-    )
-
-
-def _as_json(attributes: Mapping[str, Any]) -> Any:
-    """Return attributes as JSON's types, or raise TypeError or ValueError."""
-
-    def plain(value: object) -> object:
-        if isinstance(value, np.ndarray | np.generic):
-            return value.tolist()
-        if isinstance(value, bytes):
-            return value.decode()
-        raise TypeError
-
-    return json.loads(json.dumps(attributes, default=plain))
-
-
-def _holds_attribute(owner: str, key: str, value: object) -> bool:
-    try:
-        _as_json({key: value})
-    except (TypeError, ValueError, RecursionError):
-        return False
-    return True
-
-
-def _holds_name(name: str, others: Container[str]) -> bool:
-    """Is each part of this name valid in Zarr 3, and as the name of a folder?"""
-    forbidden = r'[\\<>:"|?*]|[. ](/|$)' if sys.platform == "win32" else r"\\"
-    if not is_plain_path(name) or re.search(forbidden, name):
-        return False
-    return all(
-        part.strip(".")
-        and not part.startswith("__")
-        and part.lower() not in _JSON_FILES
-        and len(part.encode()) <= _MAX_NAME_BYTES
-        for part in name.split("/")
-    )
-
-
-class _ZarrTarget:
-    """A new Zarr array, as the target of a copy."""
-
-    def __init__(self, array: Any, order: str) -> None:
-        self.shape, self.dtype, self.order = array.shape, array.dtype, order
-        self.chunks = array.chunks
-        self._array, self._scratch = array, Scratch()
-        self._fill = np.array(array.fill_value, self.dtype)
-
-    def fill(self, source: Readable, block: Block) -> None:
-        """Read one block of `source`, and give it to the library to encode."""
-        values = self._scratch.array(shape_of(block), self.dtype, self.order)
-        source.read_into(values, block)
-        for in_block, in_array in _split_at_chunks(block, self.chunks, self.dtype):
-            part = values[in_block or ...]
-            if not self._is_all_fill(part):
-                self._array[in_array or ...] = part
-
-    def _is_all_fill(self, values: Array) -> bool:
-        """Does each element have the very bytes of the fill value? Then it needs no file."""
-        if self.dtype.kind not in "fc":
-            return False
-        as_bytes, first = f"V{self.dtype.itemsize}", values.flat[:1].tobytes()
-        if first != self._fill.tobytes():  # as nearly always
-            return False
-        return bool((values.view(as_bytes) == self._fill.view(as_bytes)).all())
-
-
-def _can_save(dtype: DType) -> bool:
-    """Return whether Zarr can hold this dtype."""
-    if dtype.names:
-        return all(not dtype[name].shape and _can_save(dtype[name]) for name in dtype.names)
-    is_long_double = dtype.kind in "fc" and dtype.itemsize > (8 if dtype.kind == "f" else 16)
-    return dtype.kind != "O" and not (is_ml_dtype(dtype) or is_long_double)
-
-
-def _check_replaceable(path: Path) -> None:
-    """Raise FileExistsError unless replacing `path` would lose a store and nothing else."""
-    cause = "exists and is not a Zarr store"
-    if path.is_dir() and (is_node(path) or not any(path.iterdir())):
-        files = (file for file in path.rglob("*") if file.is_symlink() or not file.is_dir())
-        foreign = next((file for file in files if not _is_own(file, path)), None)
-        if foreign is None:
-            return
-        cause = f"holds {foreign.relative_to(path).as_posix()!r}, which is not part of a Zarr store"
-    raise FileExistsError(errno.EEXIST, f"{cause}, so it is never replaced", os.fspath(path))
-
-
-def _is_own(file: Path, store: Path) -> bool:
-    """Return whether a file belongs to the store.
-
-    It does if it is metadata, or a chunk: numbers all the way up to the folder of an array or a
-    group.
-    """
-    home = next(folder for folder in file.parents if folder == store or is_node(folder))
-    return all(map(_OWN_FILE.fullmatch, file.relative_to(home).parts))
-
-
-WRITER = Writer(
-    _write,
-    _can_save,
-    {"names", "groups", "attributes", "order", "chunks", "compression"},
-    _check_replaceable,
-    _holds_name,
-    _holds_attribute,
-)

@@ -25,7 +25,8 @@ from colmajor._memory.blocks import ceil_div
 from colmajor._system import MAX_NESTING
 from colmajor._text import byte_size, close_names
 from colmajor.errors import FormatError
-from colmajor.hdf5._document import DatasetEntry, Hdf5Document
+from colmajor.hdf5._document import Hdf5Document
+from colmajor.hdf5._entry import DatasetEntry
 from colmajor.hdf5._file.open import damage_reported
 from colmajor.hdf5._file.walk import Node, walk
 from colmajor.hdf5._inspect.attributes import read_attribute

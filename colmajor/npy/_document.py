@@ -35,6 +35,7 @@ from colmajor._storage.model import Document
 from colmajor._storage.origins import Permissions
 from colmajor._storage.sources import File, Source, Window
 from colmajor._storage.staging import staged
+from colmajor._storage.text import as_fixed_text
 from colmajor._storage.transfer import Permuted, Readable
 from colmajor._storage.writing import Job, Writer
 from colmajor._system import StrPath, as_path, progress
@@ -105,7 +106,7 @@ def _write(job: Job) -> None:
     job.write_flat([encode_header(array.dtype, array.shape, job.order == "F")])
 
 
-WRITER = Writer(_write, can_save, takes={"order"})
+WRITER = Writer(_write, can_save, takes={"order"}, represent=as_fixed_text)
 
 
 def reorder(

@@ -28,6 +28,7 @@ from colmajor._storage.description import (
 from colmajor._storage.flat import MAX_PREVIEW_BYTES, FlatArray
 from colmajor._storage.model import Document, Entry, Openers, choose_name, opaque_entry
 from colmajor._storage.sources import File
+from colmajor._storage.text import as_fixed_text
 from colmajor._storage.writing import Job, OutputArray, Writer, is_plain_path
 from colmajor._text import byte_size, counted, more
 from colmajor.errors import FormatError, without_file
@@ -190,7 +191,13 @@ def _holds_name(name: str, others: Container[str]) -> bool:
     return is_sound and not (is_hidden or climbs_on_windows)
 
 
-WRITER = Writer(_write, can_save, {"names", "order", "compression"}, holds_name=_holds_name)
+WRITER = Writer(
+    _write,
+    can_save,
+    {"names", "order", "compression"},
+    holds_name=_holds_name,
+    represent=as_fixed_text,
+)
 
 
 def _array_name(member: Member) -> str:

@@ -81,7 +81,8 @@ def test_names():
         cm.convert("many.npz", "out.npy")
     with pytest.raises(ValueError, match="--leave-out words --leave-out records"):
         cm.convert("many.npz", "out.safetensors")
-    cm.convert("many.npz", "out.safetensors", axes=(1, 0), leave_out=["words", "records"])
+    with pytest.warns(UserWarning, match="`axes` has left 'a' unpermuted"):
+        cm.convert("many.npz", "out.safetensors", axes=(1, 0), leave_out=["words", "records"])
     assert cm.diagnose("out.safetensors", A, dataset="a").equal
     assert cm.diagnose("out.safetensors", A[0].T, dataset="b").equal
 
@@ -208,7 +209,8 @@ def netcdf_like(path):
 def test_attributes_and_dimensions_go_to_zarr_and_come_back():
     netcdf_like("a.h5")
     options = {"axes": (2, 0, 1), "chunks": (2, -1, 9), "leave_out": ["names", ":attributes"]}
-    cm.convert("a.h5", "b.zarr", compression="zstd", **options)
+    with pytest.warns(UserWarning, match="'model/x' unpermuted"):
+        cm.convert("a.h5", "b.zarr", compression="zstd", **options)
     top = zarr.open_group("b.zarr", mode="r")
     heat = top["model/heat"]
     assert (dict(top.attrs), dict(top["model"].attrs)) == (
@@ -217,12 +219,13 @@ def test_attributes_and_dimensions_go_to_zarr_and_come_back():
     )
     assert dict(heat.attrs) == {"units": "K", "valid": [0.5, 9]}
     assert (heat.chunks, heat.metadata.dimension_names) == ((2, 2, 3), ("x", "time", None))
-    cm.convert("b.zarr", "c.h5", axes=(1, 2, 0), compression="gzip")
+    with pytest.warns(UserWarning, match="'model/x' unpermuted"):
+        cm.convert("b.zarr", "c.h5", axes=(1, 2, 0), compression="gzip")
     with h5py.File("c.h5") as file:
         heat = file["model/heat"]
         np.testing.assert_array_equal(heat, A)
         assert (file.attrs["title"], heat.attrs["units"], heat.compression) == ("数", "K", "gzip")
-        assert (heat.dims[0].label, heat.dims[2][0]) == ("time", file["model/x"])
+        assert [(axis.label, len(axis)) for axis in heat.dims] == [("time", 0), ("", 0), ("x", 0)]
     assert "axes (time, ?, x)" in str(cm.inspect("c.h5"))
 
 

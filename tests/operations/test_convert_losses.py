@@ -68,14 +68,15 @@ def follow_the_advice(source, target, message):
 
 def test_one_error_lists_every_loss_and_its_advice_works():
     with h5py.File("a.h5", "w") as file:
-        file["grid"], file["my words"], file["gone"] = A, ["a", "b"], h5py.SoftLink("/nowhere")
+        file["grid"], file["gone"] = A, h5py.SoftLink("/nowhere")
+        file.create_dataset("my rows", (2,), h5py.vlen_dtype("i4"))
         file["group/inner"], file["alias"] = A, h5py.SoftLink("/group")
         file["grid"].attrs["unit"] = "K"
         file["grid"].dims[0].label = "time"
     message = refusal("a.h5", "b.npz")
-    for words in ("'my words'", "'gone'", "'alias'", "attribute 'unit'", "dimension names"):
+    for words in ("'my rows'", "'gone'", "'alias'", "attribute 'unit'", "dimension names"):
         assert words in message
-    assert set(follow_the_advice("a.h5", "b.npz", message)) == {"my words", ":rest", ":attributes"}
+    assert set(follow_the_advice("a.h5", "b.npz", message)) == {"my rows", ":rest", ":attributes"}
     np.testing.assert_equal(arrays_in("b.npz"), {"grid": A, "group/inner": A})
 
 
@@ -425,7 +426,7 @@ def test_no_array_keeps_its_scratch(suffix):
 
 
 def test_groups_are_not_all_open_at_once(monkeypatch):
-    monkeypatch.setattr(hdf5_document, "_MANY_OBJECTS", 3)
+    monkeypatch.setattr(hdf5_document, "MANY_OBJECTS", 3)
     with h5py.File("a.h5", "w") as file:
         for n in range(40):
             file[f"g{n}/inner/x"] = A + n

@@ -24,6 +24,7 @@ from colmajor._operations.diagnose.search import (
     evidence_bits,
     padding_cures,
 )
+from colmajor._storage.derived import interpreted
 from colmajor._storage.read import read_all
 from colmajor._text import counted, printable
 from colmajor.formats._registry import open_document, pair_of
@@ -153,7 +154,7 @@ def _load(subject: Any, name: str | None) -> Any:
         return subject
     with document:
         document.check()
-        return read_all(document.array(name))
+        return read_all(interpreted(document.interpreted().array(name)))
 
 
 def diagnose_arrays(got: ArrayLike, expected: ArrayLike, tolerance: Tolerance = EXACT) -> Diagnosis:

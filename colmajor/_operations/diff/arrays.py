@@ -18,7 +18,9 @@ from colmajor._memory.threads import Scratch
 from colmajor._operations.diagnose.diagnose import Diagnosis, diagnose_arrays
 from colmajor._operations.diff.result import Difference, with_note
 from colmajor._storage.copying import copy_array
+from colmajor._storage.derived import followed, interpreted
 from colmajor._storage.flat import FlatArray
+from colmajor._storage.meaning import Meaning
 from colmajor._storage.model import Entry, Link, StoredArray, UnreadableError
 from colmajor._storage.read import read_all
 from colmajor._storage.sources import STEP_BYTES, Source
@@ -40,6 +42,7 @@ class Settings:
     """The options and the state that all the comparisons of one `diff` share."""
 
     tolerance: Tolerance
+    stored: bool  # compare the stored values, and not what they stand for
     advance: Advance  # moves the progress bar
     fruitless_searches: int = 0  # for a layout mistake
 
@@ -59,7 +62,7 @@ def compare_entries(
             found = replace(
                 found, fields=found.fields or {"link": (_describe_link(a), _describe_link(b))}
             )
-            a, b = (entry.follow() if isinstance(entry, Link) else entry for entry in (a, b))
+            a, b = followed(a), followed(b)
     except UnreadableError as error:
         return Difference(names, identical=False, not_compared=(str(error),))
     if isinstance(a, StoredArray) and isinstance(b, StoredArray):
@@ -94,9 +97,11 @@ def _compare_arrays(
         found = _compare_bytes(a, b, found, settings)
     alike = (a.shape, a.dtype, a.order) == (b.shape, b.dtype, b.order)
     try:
-        if alike and found.payload_differs is False:
+        meanings = (None, None) if settings.stored else _meanings(a, b)
+        if alike and found.payload_differs is False and meanings[0] == meanings[1]:
             found = replace(found, values_equal=True, unequal_count=0)
         else:
+            a, b = (interpreted(x, m) if m else x for x, m in zip((a, b), meanings, strict=True))
             found = _compare_values(a, b, found, settings)
     except UnreadableError as error:
         return replace(found, not_compared=(*found.not_compared, str(error)))
@@ -108,6 +113,18 @@ def _compare_arrays(
         how = "all the same" if found.max_error is None else "within the tolerance"
         return with_note(found, f"the arrays are equal {how}")
     return replace(found, identical=True)
+
+
+def _meanings(a: StoredArray, b: StoredArray) -> tuple[Meaning | None, Meaning | None]:
+    """Return what the values of two arrays stand for.
+
+    A scale is float32 in netCDF and float64 in Zarr's JSON. Where it is the same number, both
+    arrays are unpacked alike, or they would differ by rounding alone.
+    """
+    left, right = a.meaning(), b.meaning()
+    if left and right and left.is_scaled and replace(right, dtype=left.dtype) == left:
+        return left, left
+    return left, right
 
 
 def _compare_bytes(a: FlatArray, b: FlatArray, found: Difference, settings: Settings) -> Difference:

@@ -8,7 +8,7 @@ import itertools
 import os
 from collections import defaultdict, deque
 from collections.abc import Container, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -19,6 +19,7 @@ import numpy as np
 from colmajor._memory.equality import Tolerance
 from colmajor._operations.diff.arrays import Opener, Settings, compare_entries, first_difference
 from colmajor._operations.diff.result import Difference, with_note
+from colmajor._storage.derived import Subgroup, array_or_group
 from colmajor._storage.flat import FlatArray
 from colmajor._storage.identify import UnknownFormatError
 from colmajor._storage.model import Document, Entry, Link, RecordStore, StoredArray, UnreadableError
@@ -39,6 +40,7 @@ def diff(
     path_b: Any,
     *,
     dataset: str | tuple[str, str] | None = None,
+    stored: bool = False,
     rtol: float = 0,
     atol: float = 0,
 ) -> Difference:
@@ -52,7 +54,9 @@ def diff(
     ----------
     path_a, path_b : str, os.PathLike or Raw
     dataset : str or pair of str, optional
-        Compare only this array of a file that holds several. A pair names one in each file.
+        Compare only this array or group of a file that holds several. A pair names one in each.
+    stored : bool
+        Compare the values that lie in the files, and not those that `read` gives.
     rtol, atol : float
         A number of the first file counts as equal within `atol + rtol * abs(b)` of the second's.
 
@@ -85,22 +89,20 @@ def diff(
       fortran_order: False against True
       payload: 1 2 3 4 against 1 3 2 4
       the arrays are equal all the same
-      first differing byte: 44 (0x2c), 46 against 54
+      first differing byte: 44 (0x2c), 0x46 against 0x54
     >>> cm.diff("c.npy", "f.npy").values_equal
     True
     """
     tolerance, subjects = Tolerance(rtol, atol), (path_a, path_b)
     with ExitStack() as stack:
-        a, b = (_open(subject, stack) for subject in subjects)
+        a, b = (_open(subject, stored, stack) for subject in subjects)
         paths = a.path if a else as_path(path_a), b.path if b else as_path(path_b)
         names = _short_names(*paths)
-        settings = Settings(tolerance, stack.enter_context(progress(None, "diff")).update)
+        settings = Settings(tolerance, stored, stack.enter_context(progress(None, "diff")).update)
         # A `Raw` is more than its file: the same bytes may be two different arrays.
         has_raw = not all(isinstance(subject, str | os.PathLike) for subject in subjects)
         if a and b and (has_raw or (dataset is not None and (a.has_names or b.has_names))):
-            name_a, name_b = pair_of(dataset)
-            open_a, open_b = partial(a.array, name_a), partial(b.array, name_b)
-            return compare_entries(open_a, open_b, names, settings)
+            return _compare_named(a, b, pair_of(dataset), names, settings)
         if dataset is not None:
             both = f"{paths[0]} and {paths[1]}"
             raise ValueError(f"`dataset` is for files of named arrays, but {both} are not")
@@ -120,14 +122,33 @@ def diff(
         return replace(found, notes=found.notes + by_bytes.notes)
 
 
-def _open(subject: object, stack: ExitStack) -> Document | None:
+def _open(subject: object, stored: bool, stack: ExitStack) -> Document | None:
     """Open a file until `stack` closes. Return None if its format is not known."""
     try:
         document = stack.enter_context(document_of(subject))
     except UnknownFormatError:
         return None
     document.check()
-    return document
+    return document if stored else document.interpreted()
+
+
+def _compare_named(
+    a: Document,
+    b: Document,
+    datasets: tuple[str | None, str | None],
+    names: Names,
+    settings: Settings,
+) -> Difference:
+    """Compare one array of each file, or one group of each."""
+    with suppress(UnreadableError):  # which the comparison of arrays reports
+        left, right = map(array_or_group, (a, b), datasets)
+        if isinstance(left, Subgroup) and isinstance(right, Subgroup):
+            found = _with_unread(
+                _compare_documents(left, right, None, names, settings), left, right
+            )
+            return replace(found, identical=not (found.members or found.not_compared))
+    open_a, open_b = partial(a.array, datasets[0]), partial(b.array, datasets[1])
+    return compare_entries(open_a, open_b, names, settings)
 
 
 def _short_names(a: Path, b: Path) -> Names:
@@ -147,7 +168,8 @@ def _compare_files(paths: tuple[Path, Path], names: Names, settings: Settings) -
         offset = first_difference(a, b, settings.advance)
         if offset is None:
             return Difference(names, identical=True)
-        left, right = (file.read(offset, 1).hex() or "the end of the file" for file in (a, b))
+        found = (file.read(offset, 1) for file in (a, b))
+        left, right = (f"0x{byte.hex()}" if byte else "the end of the file" for byte in found)
     notes = [f"first differing byte: {offset} ({offset:#x}), {left} against {right}"]
     if a.size != b.size:
         notes.append(f"size: {a.size:,} against {counted(b.size, 'byte')}")

@@ -31,6 +31,9 @@ H5PY_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowE
 
 Explain = Callable[[BaseException], str]  # such as `reason`
 
+MANY_OBJECTS = 1000  # in a pass over more than these, HDF5's cache is kept small
+_CACHE_BYTES = 256 << 10
+
 
 def reason(error: BaseException) -> str:
     """Return the cause within an error of h5py's, without the preamble that varies by version.
@@ -245,3 +248,15 @@ def check_length(dataset: h5py.Dataset | h5py.File) -> tuple[int | None, int]:
         sizes = counted(expected, "byte"), f"{found:,}"
         raise FormatError(file_name_of(dataset.id), cause, None, *sizes)
     return descriptor, found
+
+
+def shrink_cache(file: h5py.File) -> None:
+    """Keep HDF5's cache of metadata small, for a pass over very many objects.
+
+    It counts an object's header as 300 bytes, but takes 5,000 for it. The cache still grows for
+    a single large piece, such as the names of a group, which it would else read again and again.
+    """
+    config = file.id.get_mdc_config()
+    config.set_initial_size, config.initial_size, config.min_size = True, _CACHE_BYTES, _CACHE_BYTES
+    config.lower_hr_threshold, config.flash_multiple = 0, 1
+    file.id.set_mdc_config(config)

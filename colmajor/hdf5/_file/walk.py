@@ -105,7 +105,7 @@ def walk(
             group.left_out = group.members - len(names)
             yield group
             for name in names:
-                node = _open_member(group, name, seen, explain)
+                node = _node_for(group, name, seen, explain)
                 if node.kind != "group":
                     yield node
                     continue
@@ -150,7 +150,7 @@ def _member_names(group: Node, limit: int, explain: Explain) -> list[bytes]:
     return sorted(names)
 
 
-def _open_member(group: Node, name: bytes, seen: dict[int, str], explain: Explain) -> Node:
+def _node_for(group: Node, name: bytes, seen: dict[int, str], explain: Explain) -> Node:
     """Return the node for one link. Its object is opened only if it has not been seen yet."""
     assert group.id is not None
     node = Node(group, name, posixpath.join(group.path, decoded(name)), group.depth + 1)
@@ -209,7 +209,7 @@ def members(file: OpenFile, group: str, start: int, count: int) -> list[str]:
 
 
 def find(file: OpenFile, name: str) -> ObjectID:
-    """Open an object by name, even in another file. Raises what `open_dataset` raises."""
+    """Open an object by name, even in another file. Raises what `open_member` raises."""
     root = file.root
     try:
         return open_object(root.id, name.encode("utf-8", "surrogateescape"))
@@ -217,12 +217,17 @@ def find(file: OpenFile, name: str) -> ObjectID:
         raise _lookup_error(root, name, file.explain(error)) from None
 
 
-def open_dataset(group: h5py.Group, name: str) -> h5py.Dataset:
-    """Open a dataset. A KeyError says what is there instead, a FormatError that it is damaged."""
+def open_member(group: h5py.Group, name: str) -> h5py.HLObject:
+    """Open an object. A KeyError says what is there instead, a FormatError that it is damaged."""
     try:
-        found = group[name]
+        return group[name]
     except H5PY_ERRORS as error:
         raise _lookup_error(group, name, reason(error)) from None
+
+
+def open_dataset(group: h5py.Group, name: str) -> h5py.Dataset:
+    """Do what `open_member` does, and raise KeyError for anything but a dataset."""
+    found = open_member(group, name)
     require_dataset(found.id, file_name_of(group.id), name)
     return found
 

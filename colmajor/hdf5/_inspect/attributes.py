@@ -5,13 +5,16 @@ MATLAB and netCDF-4 files are HDF5 with attributes of their own, which the last 
 
 import hashlib
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import h5py
 import numpy as np
 
 from colmajor._storage.description import Table
+from colmajor._storage.matlab import matlab_meaning
+from colmajor._storage.meaning import CF_ATTRIBUTES, Meaning, cf_meaning
 from colmajor._text import byte_size, clipped, more
 from colmajor.hdf5._dataset import enum_labels, type_name
 from colmajor.hdf5._file.guard import (
@@ -21,6 +24,7 @@ from colmajor.hdf5._file.guard import (
     TooLargeError,
     address_of,
     check_type,
+    open_object,
     reference_to,
 )
 from colmajor.hdf5._file.open import H5PY_ERRORS, collector, decoded, reason
@@ -36,10 +40,13 @@ _LARGEST_VALUE = 1 << 20
 _BYTES_PER_OBJECT = 8 << 20
 
 # Attributes with which HDF5 and netCDF only tie axes to their dimensions.
-_DIMENSION_ATTRIBUTES = (
+DIMENSION_ATTRIBUTES: tuple[str, ...] = (
     *("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"),
     *("_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties"),
 )
+SCALE_ATTRIBUTES = "CLASS", "NAME"
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."  # how its NAME begins
+_NETCDF_MEMBERS_TRIED = 9
 
 Namer = Callable[[h5py.Reference], str]  # gives the path of the object that a reference points to
 
@@ -56,7 +63,7 @@ def read_attribute(item: ObjectID, name: bytes) -> Any:
     return h5py.AttributeManager(h5py.HLObject(item))[name]
 
 
-def _value_of(file: OpenFile, item: ObjectID, name: bytes) -> Any:
+def attribute_value(file: OpenFile, item: ObjectID, name: bytes) -> Any:
     """Return an attribute's value, with text as str, or None if absent, huge or unreadable."""
     try:
         with file.allowing(_LARGEST_VALUE):
@@ -83,12 +90,24 @@ def portable_attributes(item: ObjectID) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name in names:
         try:
-            values[decoded(name)] = read_attribute(item, name)
+            values[decoded(name)] = _with_character_set(item, name)
         except H5PY_ERRORS:
             values[decoded(name)] = object()
-    is_scale = "DIMENSION_SCALE" in str(values.get("CLASS"))
-    left_out = (*_DIMENSION_ATTRIBUTES, "CLASS", "NAME") if is_scale else _DIMENSION_ATTRIBUTES
+    left_out = DIMENSION_ATTRIBUTES
+    is_bare = BARE_DIMENSION in str(values.get("NAME"))  # only that tells it from a variable
+    if "DIMENSION_SCALE" in str(values.get("CLASS")) and not is_bare:
+        left_out += SCALE_ATTRIBUTES
     return {name: value for name, value in values.items() if name not in left_out}
+
+
+def _with_character_set(item: ObjectID, name: bytes) -> Any:
+    """Return an attribute's value. Fixed-length UTF-8 is an array, whose dtype can say so."""
+    value = read_attribute(item, name)
+    if isinstance(value, np.bytes_):
+        dtype = h5py.h5a.open(item, name).dtype
+        if h5py.check_string_dtype(dtype).encoding == "utf-8":
+            return np.array(value, dtype)
+    return value
 
 
 def _exact_text(item: ObjectID, name: bytes) -> str:
@@ -202,35 +221,84 @@ class AttributeTable:
 # ---- MATLAB and netCDF-4
 
 
-def is_netcdf(file: GuardedFile, items: Iterable[ObjectID]) -> bool:
-    """Return whether any of these objects has an attribute that only netCDF-4 writes."""
-    marks = (b"_NCProperties", b"_nc3_strict", b"_Netcdf4Dimid")
-    return any(_value_of(file, item, mark) is not None for item in items for mark in marks)
+def is_netcdf(file: OpenFile) -> bool:
+    """Return whether a file has a mark that only netCDF-4 leaves.
+
+    Early versions of the library marked only the dimensions, so the first members are tried too.
+    """
+    root, names = file.root.id, list[bytes]()
+    with suppress(*H5PY_ERRORS):
+        if h5py.h5a.exists(root, b"_NCProperties") or h5py.h5a.exists(root, b"_nc3_strict"):
+            return True
+        root.links.iterate(collector(names, _NETCDF_MEMBERS_TRIED), order=h5py.h5.ITER_NATIVE)
+        own = (name for name in names if root.links.get_info(name).type == h5py.h5l.TYPE_HARD)
+        for item in (open_object(root, name) for name in own):
+            if h5py.h5a.exists(item, b"_Netcdf4Dimid") or is_bare_dimension(file, item):
+                return True
+    return False
+
+
+def is_bare_dimension(file: OpenFile, item: ObjectID) -> bool:
+    """Return whether a dataset only stands in for a netCDF dimension that has no variable."""
+    return str(attribute_value(file, item, b"NAME")).startswith(BARE_DIMENSION)
+
+
+def meaning_of(file: OpenFile, dataset: h5py.h5d.DatasetID) -> Meaning | None:
+    """Return what a dataset's values stand for. Raise ValueError if its attributes make no sense.
+
+    An attribute may be called "scale_factor" by chance. So CF's count only where each axis belongs
+    to a dimension, as in netCDF.
+    """
+    if not h5py.h5a.get_num_attrs(dataset):
+        return None
+    kind = attribute_value(file, dataset, b"MATLAB_class")
+    if isinstance(kind, str):
+        is_empty = attribute_value(file, dataset, b"MATLAB_empty") is not None
+        return None if is_empty else matlab_meaning(kind, dataset.dtype)
+    values = {key: attribute_value(file, dataset, key.encode()) for key in CF_ATTRIBUTES}
+    values = {key: value for key, value in values.items() if value is not None}
+    return cf_meaning(values, dataset.dtype) if values and has_dimensions(file, dataset) else None
+
+
+def has_dimensions(file: OpenFile, dataset: h5py.h5d.DatasetID) -> bool:
+    """Return whether each axis of a dataset has a label or a scale, or the dataset is a scale."""
+    # Finding what a scale is called would search the file, and any name will do here.
+    names = dimension_names(file, dataset, lambda reference: "/a scale")
+    return (len(names) == dataset.rank and all(names)) or is_scale(file, dataset)
+
+
+def meaning_note(file: OpenFile, dataset: h5py.h5d.DatasetID) -> str:
+    """Say what CF attributes make of a dataset's values. Return "" if they change nothing."""
+    try:
+        meaning = meaning_of(file, dataset)
+    except ValueError as error:
+        return str(error)
+    return f"means {meaning}" if meaning and meaning.is_cf else ""
 
 
 def matlab_note(file: GuardedFile, item: ObjectID, shape: tuple[int, ...] | None) -> str:
     """Say what MATLAB would call a dataset or, with no shape, a group. Return "" if nothing."""
-    kind = _value_of(file, item, b"MATLAB_class")
+    kind = attribute_value(file, item, b"MATLAB_class")
     if not isinstance(kind, str):
         return ""
     kind = shortened(kind)
-    if _value_of(file, item, b"MATLAB_empty") is not None:
+    if attribute_value(file, item, b"MATLAB_empty") is not None:
         return f"MATLAB: empty {kind}; the data is its shape"
-    if _value_of(file, item, b"MATLAB_sparse") is not None:
+    if attribute_value(file, item, b"MATLAB_sparse") is not None:
         return f"MATLAB: sparse {kind}"
     return f"MATLAB: {'×'.join(map(str, shape[::-1]))} {kind}" if shape else f"MATLAB: {kind}"
 
 
 def dimensions_note(file: GuardedFile, dataset: h5py.h5d.DatasetID, name_of: Namer) -> str:
     """Say that a dataset is a dimension, or name its axes. Return "" if neither applies."""
-    if _is_scale(file, dataset):
-        return "a dimension"
+    if is_scale(file, dataset):
+        return "a dimension" + (" with no variable" if is_bare_dimension(file, dataset) else "")
     names = dimension_names(file, dataset, name_of)
     return f"axes ({', '.join(name or '?' for name in names)})" if names else ""
 
 
-def _is_scale(file: OpenFile, dataset: h5py.h5d.DatasetID) -> bool:
-    return str(_value_of(file, dataset, b"CLASS")) == "DIMENSION_SCALE"
+def is_scale(file: OpenFile, dataset: h5py.h5d.DatasetID) -> bool:
+    return str(attribute_value(file, dataset, b"CLASS")) == "DIMENSION_SCALE"
 
 
 def dimension_names(file: OpenFile, dataset: h5py.h5d.DatasetID, name_of: Namer) -> list[str]:
@@ -239,10 +307,10 @@ def dimension_names(file: OpenFile, dataset: h5py.h5d.DatasetID, name_of: Namer)
     An axis with no name gets "". If none has a name, the list is empty.
     """
     names = [""] * dataset.rank
-    if dataset.rank == 1 and _is_scale(file, dataset):
+    if dataset.rank == 1 and is_scale(file, dataset):
         return [posixpath.basename(name_of(reference_to(dataset)))]
     for key in (b"DIMENSION_LIST", b"DIMENSION_LABELS"):
-        axes = _value_of(file, dataset, key)
+        axes = attribute_value(file, dataset, key)
         if np.shape(axes) != (dataset.rank,):
             continue
         for axis, value in enumerate(axes):

@@ -33,6 +33,7 @@ from colmajor.hdf5._inspect.attributes import (
     dimensions_note,
     is_netcdf,
     matlab_note,
+    meaning_note,
     shortened,
 )
 from colmajor.hdf5._inspect.locate import Chunk, GuardedStorage
@@ -41,7 +42,6 @@ _NODES, _NODES_PER_GROUP = 250, 100
 _CHUNKS_OF_A_LONE_DATASET, _CHUNKS_OF_OTHERS = 16, 4
 _ATTRIBUTES_OF_THE_TOP, _ATTRIBUTES_OF_OTHERS = 60, 25
 _OTHER_FILES_CHECKED = 256  # in all: each is a file to open
-_NETCDF_NODES_TRIED = 9
 _NAMES_LISTED = 8
 _LONGEST_PATH = 400
 _PROBLEMS_LISTED = 20
@@ -84,10 +84,7 @@ def describe_object(
     """Describe an open group or dataset, and all below it, under the name `path`."""
     survey = _Survey(file, top, path)
     found = _description(file, survey.facts(), survey.sections(), [*problems, *survey.problems()])
-    first = [node.id for node in survey.nodes if node.id is not None][:_NETCDF_NODES_TRIED]
-    if is_netcdf(file, [file.root.id, *first]):
-        return replace(found, kind="netCDF-4 (HDF5)")
-    return found
+    return replace(found, kind="netCDF-4 (HDF5)") if is_netcdf(file) else found
 
 
 def _description(
@@ -233,6 +230,7 @@ class _Survey:
         self._plugins += [f.plugin for f in storage.filters if f.plugin]
         matlab = matlab_note(self._file, node.id, storage.shape)
         dimensions = dimensions_note(self._file, node.id, self._attributes.name_of)
+        notes = "; ".join(filter(None, [matlab, dimensions, meaning_note(self._file, node.id)]))
         elsewhere = self._other_files_note(storage)
         in_depth = self._datasets == 1 and not self._left_out
         try:
@@ -242,12 +240,12 @@ class _Survey:
             if in_depth:
                 self._dataset_facts = _dataset_facts(node.path, storage, footprint)
                 self._dataset_sections = _dataset_sections(storage, footprint)
-                if matlab or dimensions:
-                    self._dataset_facts["notes"] = matlab or dimensions
+                if notes:
+                    self._dataset_facts["notes"] = notes
         except H5PY_ERRORS as error:
             node.problem = f"cannot find its data: {self._file.explain(error)}"
             stored = storage.layout
-        note = "; ".join(filter(None, [node.problem, matlab, dimensions, elsewhere]))
+        note = "; ".join(filter(None, [node.problem, notes, elsewhere]))
         return (_shape_in_words(storage), type_name(storage.type), stored, note)
 
     def _other_files_note(self, storage: GuardedStorage) -> str:

@@ -1,0 +1,207 @@
+"""The `Writer` by which `convert` makes a Zarr store. The format is described in _zarr.py."""
+
+import base64
+import errno
+import json
+import math
+import os
+import re
+import struct
+import sys
+import warnings
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from colmajor._memory.blocks import Block, shape_of
+from colmajor._memory.dtypes import Array, DType, is_ml_dtype
+from colmajor._memory.threads import Scratch
+from colmajor._storage.meaning import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from colmajor._storage.model import StoredArray
+from colmajor._storage.text import as_fixed_text, as_variable_text, is_variable_text
+from colmajor._storage.transfer import Readable
+from colmajor._storage.writing import Job, OutputArray, Writer, is_plain_path
+from colmajor.formats._zarr import JSON_FILES, OWN_FILE, import_zarr, is_node, split_at_chunks
+
+_CODECS: dict[str, dict[str, Any]] = {
+    "gzip": {"name": "gzip", "configuration": {"level": 4}},
+    "zstd": {"name": "zstd", "configuration": {"level": 3, "checksum": False}},
+    "blosc": {"name": "blosc", "configuration": {"cname": "zstd"}},
+    "lz4": {"name": "blosc", "configuration": {"cname": "lz4"}},
+}
+_MAX_NAME_BYTES = 255  # of a folder
+
+
+def _write(job: Job) -> None:
+    """Write the groups and arrays of a conversion as a store of version 3."""
+    if job.compression is not None and job.compression not in _CODECS:
+        raise ValueError(f"Zarr's codecs are {', '.join(_CODECS)}, not {job.compression!r}")
+    top = import_zarr(Path(job.draft.name)).create_group(job.draft, zarr_format=3)
+    for name, attributes in job.contents.group_attributes():
+        group = top if name == "/" else top.require_group(name)
+        group.attrs.put(_as_json(attributes))
+
+    def write(array: OutputArray) -> None:
+        # Half of the memory is left for the copies that the library makes.
+        job.move(array, _ZarrTarget(_create(top, array, job), job.order), job.memory // 2)
+
+    with warnings.catch_warnings():
+        # The library warns that text of a fixed width and records are its own extensions of Zarr.
+        warnings.filterwarnings("ignore", "The data type .* does not have a Zarr V3 specification")
+        job.write_each(write)
+
+
+def _create(top: Any, array: OutputArray, job: Job) -> Any:
+    """Create an empty Zarr array for `array`, below the group `top`."""
+    rank = len(array.shape)
+    transpose = {"name": "transpose", "configuration": {"order": list(reversed(range(rank)))}}
+    return top.create_array(
+        array.name,
+        shape=array.shape,
+        dtype=array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="),
+        chunks=array.target_chunks or "auto",
+        fill_value=array.fill_value,
+        # The library leaves out a chunk that equals the fill value, and to it -0.0 may equal 0.0.
+        config={"write_empty_chunks": array.dtype.kind in "fcV"},
+        filters=[transpose] if job.order == "F" and rank > 1 else None,
+        compressors=_CODECS.get(job.compression or ""),
+        dimension_names=[name or None for name in array.dimension_names] or None,
+        attributes=_as_json(_as_xarray_has_them(array)),
+    )
+
+
+def _as_xarray_has_them(array: OutputArray) -> dict[str, Any]:
+    """Return an array's attributes, with those about packing in the form that xarray reads."""
+    attributes = dict(array.attributes)
+    for key in set(PACKING_ATTRIBUTES) & set(attributes):
+        if array.stored.is_variable() or key == "_FillValue":
+            attributes[key] = np.squeeze(attributes[key]).tolist()  # not a list of one
+    if _is_nan(attributes.get("missing_value")):
+        del attributes["missing_value"]  # JSON has no NaN, which is missing in any case
+    mark = attributes.get("_FillValue")
+    if array.dtype.kind == "f" and isinstance(mark, int | float):
+        attributes["_FillValue"] = base64.b64encode(struct.pack("<d", mark)).decode()
+    elif _is_nan(mark):  # no integer is NaN
+        del attributes["_FillValue"]
+    elif array.dtype.kind in "SUT" and mark is not None:  # for text, xarray reads only this one
+        attributes.setdefault("missing_value", attributes.pop("_FillValue"))
+    return attributes
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
+def _as_json(attributes: Mapping[str, Any]) -> Any:
+    """Return attributes as JSON's types, or raise TypeError or ValueError."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        if isinstance(value, bytes):
+            return value.decode()
+        raise TypeError
+
+    return json.loads(json.dumps(attributes, default=plain, allow_nan=False))
+
+
+def _holds_attribute(owner: str, key: str, value: Any) -> bool:
+    """Can JSON hold this attribute? It has no NaN, but there are ways round that for a mark."""
+    try:
+        if key not in MISSING_ATTRIBUTES or owner == "/" or not _is_nan(np.squeeze(value).tolist()):
+            _as_json({key: value})
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True
+
+
+def _holds_name(name: str, others: Container[str]) -> bool:
+    """Is each part of this name valid in Zarr 3, and as the name of a folder?"""
+    forbidden = r'[\\<>:"|?*]|[. ](/|$)' if sys.platform == "win32" else r"\\"
+    if not is_plain_path(name) or re.search(forbidden, name):
+        return False
+    return all(
+        part.strip(".")
+        and not part.startswith("__")
+        and part.lower() not in JSON_FILES
+        and len(part.encode()) <= _MAX_NAME_BYTES
+        for part in name.split("/")
+    )
+
+
+class _ZarrTarget:
+    """A new Zarr array, as the target of a copy."""
+
+    def __init__(self, array: Any, order: str) -> None:
+        self.shape, self.dtype, self.order = array.shape, array.dtype, order
+        self.chunks = array.chunks
+        self._array, self._scratch = array, Scratch()
+        self._fill = np.array(array.fill_value, self.dtype)
+
+    def fill(self, source: Readable, block: Block) -> None:
+        """Read one block of `source`, and give it to the library to encode."""
+        values = self._scratch.array(shape_of(block), self.dtype, self.order)
+        source.read_into(values, block)
+        for in_block, in_array in split_at_chunks(block, self.chunks, self.dtype):
+            part = values[in_block or ...]
+            if not self._is_all_fill(part):
+                self._array[in_array or ...] = part
+
+    def _is_all_fill(self, values: Array) -> bool:
+        """Does each element have the very bytes of the fill value? Then it needs no file."""
+        if self.dtype.kind not in "fc":
+            return False
+        as_bytes, first = f"V{self.dtype.itemsize}", values.flat[:1].tobytes()
+        if first != self._fill.tobytes():  # as nearly always
+            return False
+        return bool((values.view(as_bytes) == self._fill.view(as_bytes)).all())
+
+
+def _can_save(dtype: DType) -> bool:
+    """Return whether Zarr can hold this dtype."""
+    if dtype.names:
+        return all(not dtype[name].shape and _can_save(dtype[name]) for name in dtype.names)
+    is_long_double = dtype.kind in "fc" and dtype.itemsize > (8 if dtype.kind == "f" else 16)
+    return dtype.kind != "O" and not (is_ml_dtype(dtype) or is_long_double)
+
+
+def _with_zarr_text(array: StoredArray) -> StoredArray:
+    """Return an array with any text of variable length as the zarr library takes it."""
+    if array.dtype.kind == "O" and is_variable_text(array.dtype):
+        return as_variable_text(array, np.dtypes.StringDType())
+    return as_fixed_text(array) if array.dtype.names else array
+
+
+def _check_replaceable(path: Path) -> None:
+    """Raise FileExistsError unless replacing `path` would lose a store and nothing else."""
+    cause = "exists and is not a Zarr store"
+    if path.is_dir() and (is_node(path) or not any(path.iterdir())):
+        files = (file for file in path.rglob("*") if file.is_symlink() or not file.is_dir())
+        foreign = next((file for file in files if not _is_own(file, path)), None)
+        if foreign is None:
+            return
+        cause = f"holds {foreign.relative_to(path).as_posix()!r}, which is not part of a Zarr store"
+    raise FileExistsError(errno.EEXIST, f"{cause}, so it is never replaced", os.fspath(path))
+
+
+def _is_own(file: Path, store: Path) -> bool:
+    """Return whether a file belongs to the store.
+
+    It does if it is metadata, or a chunk: numbers all the way up to the folder of an array or a
+    group.
+    """
+    home = next(folder for folder in file.parents if folder == store or is_node(folder))
+    return all(map(OWN_FILE.fullmatch, file.relative_to(home).parts))
+
+
+WRITER = Writer(
+    _write,
+    _can_save,
+    {"names", "groups", "attributes", "order", "chunks", "compression"},
+    _check_replaceable,
+    _holds_name,
+    _holds_attribute,
+    _with_zarr_text,
+)
