@@ -127,7 +127,9 @@ def _reopen(path: Path) -> h5py.File | None:
     """
     for identifier in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
         try:
-            if os.path.samefile(file_name_of(identifier), path):
+            # The guard opens even what HDF5 refuses, so its handle proves nothing.
+            is_guard = identifier.get_access_plist().get_driver() == h5py.h5fd.fileobj_driver
+            if not is_guard and os.path.samefile(file_name_of(identifier), path):
                 return h5py.File(identifier.reopen())
         except H5PY_ERRORS:
             continue  # a file in memory, or one that has been deleted
