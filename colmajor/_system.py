@@ -41,7 +41,7 @@ def progress(total: int | None, label: str, unit: str = "B") -> "tqdm[NoReturn]"
 
     if sys.platform == "emscripten":
         tqdm.monitor_interval = 0  # a browser cannot start its thread
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # a log or a pipe gets no bar
+    in_notebook = "ipykernel" in sys.modules
     return tqdm(
         total=total,
         desc=label,
@@ -49,5 +49,7 @@ def progress(total: int | None, label: str, unit: str = "B") -> "tqdm[NoReturn]"
         unit_scale=unit == "B",
         delay=1,
         leave=False,
-        disable=not watched,
+        # Jupyter tints standard error red, and the tint stays when the bar is wiped.
+        file=sys.stdout if in_notebook else sys.stderr,
+        disable=not (in_notebook or sys.stderr.isatty()),  # a log or a pipe gets no bar
     )
