@@ -24,41 +24,20 @@ from typing import Any
 from colmajor._compiler import build_with_zig, find_zig
 from colmajor.course._folders import scratch
 from colmajor.course._notebooks.cells import function_names
+from colmajor.course._outdated import (
+    COMPILE_ADVICE,
+    NOT_COMPILED,
+    Outdated,
+    is_compiled_cell,
+    outdated,
+)
 from colmajor.course._parts import available
 
-NOT_COMPILED = "the answer's cell does not compile"
-uncompiled: dict[str, str] = {}  # for each function that was removed, the reason
-_ADVICE = "Run its cell, and mend the error that it shows. The cell must start with `%%cython`."
 _COMMENTS = re.compile(r"(?s)\"\"\".*?\"\"\"|'''.*?'''|#[^\n]*")
 _COSMETIC_OPTIONS = {"-a", "--annotate", "--annotate-fullc", "-3", "-f", "--force", "--verbose"}
 _SHARED_MODULE = "_colmajor_cython_shared"
 _MEMORYVIEW = re.compile(r"\w\s*\[\s*:")
 _SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
-
-
-def load_ipython_extension(ipython: Any) -> None:
-    """Register ``%%cython``. IPython calls this on ``%load_ext colmajor.course``.
-
-    A cell with options, such as ``%%cython --annotate``, goes to Cython's own magic.
-
-    Parameters
-    ----------
-    ipython : IPython.InteractiveShell
-    """
-    magic = CythonMagic(ipython)
-    ipython.register_magic_function(magic.cython, "cell")
-    if hasattr(ipython, "events"):
-        ipython.events.register("pre_run_cell", magic.before_any_cell)
-
-
-def load_if_in_ipython() -> None:
-    """Register `%%cython` if this is IPython, unless the user has loaded such a magic.
-
-    So a lesson needs no `%load_ext`.
-    """
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is not None and shell.find_cell_magic("cython") is None:
-        load_ipython_extension(shell)
 
 
 class CythonMagic:
@@ -79,27 +58,19 @@ class CythonMagic:
         headings = re.findall(r"(?m)^\S.*|\w+\s*\(", code)
         mentioned = filter(self._is_compiled, re.findall(r"\w+", " ".join(headings)))
         names = {*function_names(code, nested=True), *mentioned}
-        self._remove(names, _ADVICE)
+        self._remove(names, COMPILE_ADVICE)
         try:
             return self._compile(line, cell)
         except CompileError as error:
             print(error, file=sys.stderr)
             errors = re.findall(r"(?m)^line \d+:.*", str(error))[:3]
-            self._remove(names, "\n".join(errors) or _ADVICE)
+            self._remove(names, "\n".join(errors) or COMPILE_ADVICE)
             return None
         finally:
             for name in names & self._shell.user_ns.keys():
-                del uncompiled[name]
+                del outdated[name]
                 if self._is_compiled(name):  # by Cython's own magic, it would lack its text
                     self._shell.user_ns[name].__globals__.setdefault("__source__", cell)
-
-    def before_any_cell(self, info: Any) -> None:
-        """Remove the compiled functions that a cell is about to define again.
-
-        This covers a cell that never reaches the magic, as when its first line is lost or misspelt.
-        """
-        names = function_names(_COMMENTS.sub("", info.raw_cell), nested=True)
-        self._remove(filter(self._is_compiled, names), _ADVICE)
 
     def _compile(self, line: str, cell: str) -> object:
         """Compile a cell and add its names to the notebook. `line` holds the magic's options."""
@@ -114,17 +85,13 @@ class CythonMagic:
         return None
 
     def _is_compiled(self, name: str) -> bool:
-        """Tell whether a name stands for a function from a cell, compiled by either magic."""
-        value = self._shell.user_ns.get(name)
-        return "cython_function" in type(value).__name__ and str(value.__module__).startswith(
-            ("_cell_", "_cython_magic_")
-        )
+        return is_compiled_cell(self._shell.user_ns.get(name))
 
     def _remove(self, names: Iterable[str], why: str) -> None:
         """Remove functions from the notebook, and note why for `check` to report."""
         for name in names:
             self._shell.user_ns.pop(name, None)
-            uncompiled[name] = why
+            outdated[name] = Outdated(None, NOT_COMPILED, why)
 
 
 class CompileError(Exception):

@@ -244,8 +244,10 @@ def write_kernel() -> Path:
     home = scratch()
     folder = home / "kernels" / "python3"
     folder.mkdir(parents=True)
+    # With the extension loaded from the start, a cell that is run too early says what to run first.
+    extension = "--ext=colmajor.course._shell"
     kernel = {
-        "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+        "argv": [sys.executable, "-m", "ipykernel_launcher", extension, "-f", "{connection_file}"],
         "display_name": "Python 3",
         "language": "python",
         "metadata": {"debugger": True},

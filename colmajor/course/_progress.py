@@ -23,6 +23,7 @@ from colmajor.course._notebooks.cells import (
     Cell,
     checks,
     defines,
+    function_names,
     read_cells,
     read_notebook,
     source_of,
@@ -37,12 +38,14 @@ from colmajor.course._notebooks.lessons import (
     open_course,
     recognise,
 )
+from colmajor.course._shell import RUN_ABOVE
 
 if TYPE_CHECKING:
     from colmajor.views._draw.view import View
 
 _SAVED_VERDICT = re.compile(r"(?m)^[✓✗○] (\w+)(?: passed|: (.*))\.$")
 _HEADING = re.compile(r"(?m)^(#{1,6}) +(.*)")
+_RUN_SINCE = "its code has run again since its check"
 _SIGNS = {"done": "✓", "wrong": "✗", "untried": "○", "unchecked": "?"}
 _COLOURS = {"done": GREEN, "wrong": RED}
 
@@ -83,7 +86,8 @@ def progress(folder: str | os.PathLike[str] = ".") -> View:
 def recap(lesson: str) -> View:
     """Sum up the exercises of the lesson that is running.
 
-    An answer keeps the tick of its last check. One that has none, or has changed, is checked now.
+    An answer keeps the tick of its last check while it, and every function and variable that it
+    uses, stay the same. Any other is checked now.
 
     Parameters
     ----------
@@ -110,10 +114,9 @@ def recap(lesson: str) -> View:
     notebook = sys._getframe(1).f_globals
 
     def verdict(exercise: Exercise) -> Verdict:
-        answer = notebook.get(exercise.name)
-        if answer is not None and check.ticked.get(exercise.name) is answer:
+        if check.has_tick(exercise.name, notebook):
             return Verdict(exercise.name)
-        return check.judge(exercise, answer, notebook)
+        return check.judge(exercise, notebook.get(exercise.name), notebook)
 
     statuses = []
     for chosen in course_in(Path()).select(str(lesson)).lessons:
@@ -140,6 +143,7 @@ class LessonProgress(NamedTuple):
     def state(self, exercise: Exercise) -> str:
         """Return "done", "wrong", "untried" or "unchecked"."""
         states = {"": "done", UNANSWERED: "untried", NOT_CHECKED: "unchecked"}
+        states[_RUN_SINCE] = "unchecked"
         return states.get(self.headline(exercise), "wrong")
 
     def headline(self, exercise: Exercise) -> str:
@@ -240,10 +244,21 @@ def _why_not_run(folder: Path) -> str:
     return "the grader is running this one" if IN_GRADER in os.environ else ""
 
 
-def _saved_verdicts(cells: Iterable[Cell]) -> Verdicts:
+def _saved_verdicts(cells: list[Cell]) -> Verdicts:
     """Read the verdicts from a notebook's saved outputs."""
-    shown = [Verdict(*found) for cell in cells for found in _SAVED_VERDICT.findall(cell.shown)]
+    shown = [
+        Verdict(name, headline or (_RUN_SINCE if _has_run_since(name, cell, cells) else ""))
+        for cell in cells
+        for name, headline in _SAVED_VERDICT.findall(cell.shown)
+    ]
     return {verdict.exercise: verdict for verdict in sorted(shown, key=bool)}  # any tick counts
+
+
+def _has_run_since(name: str, check_cell: Cell, cells: list[Cell]) -> bool:
+    """Tell whether an answer's cell, or that of a function which it names, ran after its check."""
+    words = {name}.union(*(re.findall(r"\w+", c.source) for c in cells if defines(c.source, name)))
+    later = (cell for cell in cells if cell.run_number > check_cell.run_number)
+    return any(words.intersection(function_names(cell.source)) for cell in later)
 
 
 def _view(statuses: list[LessonProgress], notes: Iterable[str] = ()) -> View:
@@ -265,7 +280,9 @@ def _view(statuses: list[LessonProgress], notes: Iterable[str] = ()) -> View:
         lead = "Next:" if status.is_core(exercise) else "To go further:"
         where = f", in {status.notebook}" if status.notebook else ""
         text.append(f"{lead} {exercise.name}{where}")
-        blocks.append(f"<b>{lead}</b> {_link(status, exercise)}")
+        # The link leads into the middle of a notebook, whose kernel may be new.
+        first = f". There, first choose <i>{RUN_ABOVE}</i>." if status.notebook else ""
+        blocks.append(f"<b>{lead}</b> {_link(status, exercise)}{first}")
     text += notes
     blocks += map(_escaped, notes)
     # Inline styles and translucent fills: right in both themes, and in an untrusted notebook.

@@ -1,5 +1,4 @@
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -183,18 +182,3 @@ def test_unknown_sample_lists_close_names():
 
 def test_peak_memory_sees_a_temporary():
     assert 16e6 <= peak_memory(lambda: np.ones(10**6).copy()) < 17e6
-
-
-def test_a_cython_cell_that_stops_compiling_takes_its_answer_away(capsys):
-    from colmajor.course import available, load_ipython_extension
-
-    if not available("compiler"):
-        pytest.skip("needs a C compiler")
-    magics, names = [], {"total": sum, "other": sum}
-    shell = SimpleNamespace(
-        user_ns=names, push=names.update, register_magic_function=lambda f, _: magics.append(f)
-    )
-    load_ipython_extension(shell)
-    magics[0]("", "def total(:\n")
-    assert "line 2" in capsys.readouterr().err
-    assert list(names) == ["other"]

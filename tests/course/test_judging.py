@@ -62,6 +62,25 @@ def test_mistake_is_named_only_if_it_explains_every_result(answer, headline, tri
     assert (verdict.headline, verdict.tried) == (headline, f"square({tried})")
 
 
+@pytest.mark.parametrize(
+    ("answer", "headline", "tried"),
+    [
+        (lambda data: [*data] or None, "the answer returns nothing", "b''"),
+        (lambda data: [*data][1:] or None, "the first item is missing", r"b'\x01\x02\x03'"),
+        (lambda data: [*data][::-1], "the items are in reverse order", r"b'\x01\x02\x03'"),
+        (lambda data: set(data), "the result is not a tuple or a list", r"b'\x04\x05'"),
+    ],
+)
+def test_an_empty_input_is_shown_only_if_no_other_fails(answer, headline, tried):
+    @exercise("core")
+    def listed(t):
+        for data in t.each([b"\x01\x02\x03", b"", b"\x04\x05"]):
+            t.expect(t.call(data), list(data))
+
+    verdict = listed.judge(answer)
+    assert (verdict.headline, verdict.tried) == (headline, f"listed({tried})")
+
+
 def test_diagnosis_must_hold_for_every_failure():
     @exercise("core", hints=HINTS)
     def unchanged(t):

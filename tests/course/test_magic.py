@@ -7,7 +7,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from colmajor.course import _cython
+from colmajor.course import _outdated
 from colmajor.course._parts import is_present
 
 pytestmark = [
@@ -36,7 +36,7 @@ def run(monkeypatch, tmp_path):
 
     assert run("%%cython\n" + GOOD).passed
     yield run
-    _cython.uncompiled.clear()
+    _outdated.outdated.clear()
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,11 @@ def run(monkeypatch, tmp_path):
 def test_no_tick_after_a_cell_that_does_not_compile(run, cell):
     assert run(cell).headline == "the answer's cell does not compile"
     assert run("%%cython\n" + GOOD).passed
+
+
+def test_the_compilers_message_is_shown(run, capsys):
+    assert "line 2" in run("%%cython\n" + BROKEN).detail
+    assert "line 2" in capsys.readouterr().err
 
 
 def test_other_cells_leave_the_answer_alone(run):

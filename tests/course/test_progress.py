@@ -50,6 +50,7 @@ def test_only_what_has_changed_runs_again(tmp_path, runs, monkeypatch):
     assert states(first) == dict.fromkeys(NAMES, "done") | {"swap32": "wrong"}
     assert "swap32: the halves are swapped" in str(first)
     assert 'further:</b> <a href="01-bytes.ipynb#Exercise:-swap32-' in first._repr_html_()
+    assert "Run All Above" in first._repr_html_()
     assert not (tmp_path / "litter").exists()
 
     hand_in(tmp_path / "01-bytes.ipynb", [*cells, {"cell_type": "markdown", "source": "A note"}])
@@ -121,9 +122,25 @@ def test_recap_keeps_a_tick_until_the_answer_changes():
 
     untried = dict.fromkeys(NAMES, "untried")
     with_helper = "LAST = 24\n" + RIGHT.replace("24", "LAST")
-    assert after(with_helper + "\ncheck(swap32)\nLAST = None") == untried | {"swap32": "done"}
+    assert after(with_helper + "\ncheck(swap32)") == untried | {"swap32": "done"}
+    assert after("LAST = None") == untried | {"swap32": "wrong"}
     assert after(HALVES) == untried | {"swap32": "wrong"}
     assert after(RIGHT) == untried | {"swap32": "done"}
+
+
+@pytest.mark.parametrize(
+    ("rerun", "unchecked"),
+    [("swap32", ["swap32"]), ("from_big_endian", ["from_big_endian", "signed_big_endian"])],
+)
+def test_a_saved_tick_ends_when_its_code_runs_again(tmp_path, monkeypatch, rerun, unchecked):
+    monkeypatch.setattr(sys, "platform", "emscripten")
+    cells = json.loads(BYTES.notebook.read_bytes())["cells"]
+    next(cell for cell in cells if f"def {rerun}(" in "".join(cell["source"])).update(
+        execution_count=999
+    )
+    hand_in(tmp_path / "01-bytes.ipynb", cells)
+    expected = dict.fromkeys(NAMES, "done") | dict.fromkeys(unchecked, "unchecked")
+    assert states(progress(tmp_path)) == expected
 
 
 def test_the_core_comes_first_and_can_be_complete_without_the_rest(tmp_path, monkeypatch):

@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from colmajor._text import close_names
 from colmajor.course._checker.exercise import Exercise
+from colmajor.course._checker.introspect import globals_read
 from colmajor.course._checker.trial import plain_name, seeded
-from colmajor.course._checker.verdict import UNANSWERED, Hints, Verdict
-from colmajor.course._cython import NOT_COMPILED, uncompiled
+from colmajor.course._checker.verdict import ENDLESS, UNANSWERED, Hints, Verdict
 from colmajor.course._folders import scratch
 from colmajor.course._notebooks.lessons import all_exercises, find_exercise
+from colmajor.course._outdated import first_outdated
 
 _PLACEHOLDER_NAME = "your name"
 _PLACEHOLDER_WARNING = (
@@ -22,15 +24,15 @@ _PLACEHOLDER_WARNING = (
 )
 
 _hints_asked: Counter[str] = Counter()
-ticked: dict[str, object] = {}  # each answer whose last check passed, for `recap`
+_ticks: dict[str, list[tuple[int, str, object]]] = {}  # what earned each, for `has_tick`
 
 
 def check(answer: Callable[..., Any] | str) -> Verdict:
     """Try an answer, and say what is wrong with it.
 
     The inputs are random but the same every time. A mistake is named only if it explains the
-    results on all of them; otherwise the smallest input that fails is shown. Whatever the answer
-    does, `check` does not raise, and it stops an answer that does not finish.
+    results on all of them; otherwise the smallest ordinary input that fails is shown. Whatever the
+    answer does, `check` does not raise, and it stops an answer that does not finish.
 
     Parameters
     ----------
@@ -73,17 +75,82 @@ def judge(exercise: Exercise, answer: object, notebook: Mapping[str, object]) ->
     verdict = exercise.unavailable()
     if verdict is not None:
         return verdict
+    _ticks.pop(exercise.name, None)
+    variables = _variables(exercise.name, answer)
+    if record := first_outdated(variables):
+        return Verdict(exercise.name, record.headline, record.detail)
     if not callable(answer):
-        if exercise.name in uncompiled:
-            return Verdict(exercise.name, NOT_COMPILED, uncompiled[exercise.name])
         detail = f"There is no function `{exercise.name}`. Run the cell that defines it."
         return Verdict(exercise.name, UNANSWERED, detail)
     student = str(notebook.get("STUDENT", ""))
     verdict = exercise.judge(answer, student)
+    if verdict:
+        _ticks[exercise.name] = _grounds(exercise.name, answer, notebook)
+    elif verdict.headline not in (UNANSWERED, ENDLESS):
+        verdict = _with_wrong_helpers(verdict, exercise, variables, student)
     if exercise.mystery and plain_name(student) == _PLACEHOLDER_NAME:
         verdict = replace(verdict, warning=_PLACEHOLDER_WARNING)
-    ticked[exercise.name] = answer if verdict else None
     return verdict
+
+
+def has_tick(name: str, notebook: Mapping[str, object]) -> bool:
+    """Tell whether an answer passed its last check, and nothing that it uses has changed since."""
+    answer = notebook.get(name)
+    is_same = _ticks.get(name) == _grounds(name, answer, notebook)
+    return is_same and not first_outdated(_variables(name, answer))
+
+
+def _variables(name: str, answer: object) -> dict[str, Any]:
+    """Return the answer under its name, and the notebook's variables that it reads."""
+    return {name: answer, **(globals_read(answer) if callable(answer) else {})}
+
+
+def _grounds(
+    name: str, answer: object, notebook: Mapping[str, object]
+) -> list[tuple[int, str, object]]:
+    """Return all that a verdict rests on, in a form that compares by identity.
+
+    What can change in place comes with its text. Each value is kept, so that its id is not reused.
+    """
+    values = [*_variables(name, answer).values(), notebook.get("STUDENT")]
+    return [
+        (id(one), repr(one) if isinstance(one, dict | list | set) else "", one) for one in values
+    ]
+
+
+def _with_wrong_helpers(
+    verdict: Verdict, exercise: Exercise, variables: Mapping[str, Any], student: str
+) -> Verdict:
+    """Return a cross that also tells of earlier answers which this one calls, and which are wrong.
+
+    They alone get the blame if the answer passes with right ones in their place.
+    """
+    helpers = [
+        other
+        for name, value in variables.items()
+        if name != exercise.name and isinstance(value, FunctionType)
+        if (other := find_exercise(name)) and other.unavailable() is None
+        if not other.judge(value, student)
+    ]
+    if not helpers:
+        return verdict
+    name, answer = helpers[0].name, variables[exercise.name]
+    advice = f"It calls `{name}`, which is wrong. Mend that first: `check({name})` says how."
+    stand_ins = {one.name: _anonymous(one.stand_in) for one in helpers if one.stand_in}
+    notebook = variables[name].__globals__
+    notebook.update(stand_ins)
+    try:
+        is_right_itself = stand_ins and exercise.judge(answer, student)
+    finally:
+        notebook.update({one: variables[one] for one in stand_ins})
+    if is_right_itself:
+        return Verdict(exercise.name, "it fails only through a function that it calls", advice)
+    return replace(verdict, detail=f"{verdict.detail}\n{advice}")
+
+
+def _anonymous(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function, so that no check can forbid it for its own name or its module's."""
+    return lambda *arguments: function(*arguments)
 
 
 def hint(answer: Callable[..., Any] | str) -> Hints:

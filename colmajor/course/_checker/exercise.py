@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from colmajor._text import close_names
+from colmajor.course._checker.introspect import return_inside_loop
 from colmajor.course._checker.limits import limited_output
 from colmajor.course._checker.trial import Evidence, MakeMystery, Trial
-from colmajor.course._checker.verdict import NOT_CHECKED, UNANSWERED, Verdict
+from colmajor.course._checker.values import UNEXPLAINED
+from colmajor.course._checker.verdict import NOT_CHECKED, UNANSWERED, Mistake, Verdict
 from colmajor.course._folders import temporary_folder
 from colmajor.course._parts import PARTS, absence, is_present
 
@@ -35,6 +37,7 @@ class Exercise:
     needs: str | None  # an optional part of the installation, such as "compiler"
     hidden: bool = False  # whether only the grader has the check
     mystery: MakeMystery | None = None  # writes the student's own puzzle file
+    stand_in: Callable[..., Any] | None = None  # does a right answer's work, for those that call it
 
     def unavailable(self) -> Verdict | None:
         """Return a verdict that says why this machine cannot check it, or None if it can."""
@@ -61,6 +64,10 @@ class Exercise:
         if conclusion is None:
             return Verdict(self.name)
         case, mistake = conclusion
+        if mistake.headline in UNEXPLAINED and (line := return_inside_loop(answer)):
+            advice = f"`{line}` is inside the loop. Move it to the left, so that it comes after."
+            detail = f"{mistake.detail}\n{advice}"
+            mistake = Mistake("the loop ends in its first pass", detail, mistake.picture)
         detail = f"{case.given}\n{mistake.detail}" if mistake.picture else mistake.detail
         return Verdict(
             self.name,
@@ -116,6 +123,11 @@ def exercise(
 def with_mystery(make: MakeMystery) -> Callable[[Exercise], Exercise]:
     """Return a decorator that gives an exercise a mystery file, which `make` writes."""
     return lambda plain: replace(plain, mystery=make)
+
+
+def with_stand_in(function: Callable[..., Any]) -> Callable[[Exercise], Exercise]:
+    """Return a decorator for an exercise that later answers may call. See `Exercise.stand_in`."""
+    return lambda plain: replace(plain, stand_in=function)
 
 
 def _run_check(check: Checker, trial: Trial) -> None:

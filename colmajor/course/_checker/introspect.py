@@ -1,5 +1,6 @@
 """Look into a student's function: what its names resolve to, and the line on which it failed."""
 
+import ast
 import builtins
 import contextlib
 import dis
@@ -7,6 +8,7 @@ import functools
 import inspect
 import linecache
 import re
+import textwrap
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -48,6 +50,24 @@ def uses(answer: Callable[..., Any]) -> set[str]:
     return search.names | attributes | {f".{name}" for name in attributes}
 
 
+def globals_read(answer: Callable[..., Any]) -> dict[str, object]:
+    """Return the notebook's variables that the answer and its helpers read, with their values."""
+    return _NameSearch(answer).globals
+
+
+def return_inside_loop(answer: Callable[..., Any]) -> str:
+    """Return a `return` that ends a loop of the answer in its first pass, as text, or ""."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(answer)))
+    except (OSError, TypeError, SyntaxError):  # it has no source, or is a lambda within a line
+        return ""
+    for loop in (node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)):
+        can_go_on = any(isinstance(node, ast.Continue) for node in ast.walk(loop))
+        if isinstance(loop.body[-1], ast.Return) and not can_go_on:
+            return ast.unparse(loop.body[-1])
+    return ""
+
+
 def explain_exception(name: str, answer: Callable[..., Any], error: BaseException) -> Mistake:
     """Describe an exception by the student's own line, in place of a traceback."""
     function, number, line = _failing_line(answer, error)
@@ -60,6 +80,8 @@ def explain_exception(name: str, answer: Callable[..., Any], error: BaseExceptio
     detail = f"{kind}: {clipped(str(error), _MAX_MESSAGE_LENGTH)}" if str(error) else kind
     if line:
         detail += f"\nIn `{function}`, line {number} of its cell: `{line}`"
+    if type(error) is NameError:
+        detail += "\nIs it spelt right? If a cell above sets it, run that cell."
     return Mistake(f"the answer raises {kind}", detail)
 
 
@@ -88,6 +110,7 @@ class _NameSearch:
         self.names: set[str] = set()
         self.attributes: set[str] = set()  # of anything but a module
         self.own_attributes: set[str] = set()  # which the student's classes have
+        self.globals: dict[str, object] = {}  # None for one that is not set, or is built in
         self._seen: set[int] = set()
         while isinstance(answer, functools.partial):
             answer = answer.func
@@ -125,7 +148,7 @@ class _NameSearch:
                     scope[name] = cell.cell_contents
             for default in function.__defaults__ or ():
                 self._record(default)
-            self._read_bytecode(code, scope)
+            self._read_bytecode(code, scope, function.__globals__)
         elif isinstance(value, type):
             self.own_attributes |= {*vars(value), *vars(value).get("__annotations__", ())}
             for member in vars(value).values():
@@ -142,7 +165,9 @@ class _NameSearch:
             self.attributes.add(name)
         return _UNKNOWN
 
-    def _read_bytecode(self, code: CodeType, outer: Mapping[str, Any]) -> None:
+    def _read_bytecode(
+        self, code: CodeType, outer: Mapping[str, Any], notebook: Mapping[str, Any]
+    ) -> None:
         """Record the names that some bytecode loads.
 
         `outer` holds the variables around the code. `value` follows the top of the interpreter's
@@ -155,6 +180,8 @@ class _NameSearch:
         printed_until = -1  # the offset at which the current call of `print` ends
         for index, step in enumerate(steps):
             opname, name = step.opname, step.argval
+            if opname == "LOAD_GLOBAL":
+                self.globals[name] = notebook.get(name)
             if step.offset <= printed_until:
                 value = _UNKNOWN
             elif opname in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -174,7 +201,7 @@ class _NameSearch:
             elif opname in ("STORE_FAST", "STORE_DEREF"):
                 scope[name], value = value, _UNKNOWN
             elif isinstance(name, CodeType):
-                self._read_bytecode(name, scope)
+                self._read_bytecode(name, scope, notebook)
             elif opname == "STORE_ATTR" and code.co_name == "__init__":
                 self.own_attributes.add(name)
             else:

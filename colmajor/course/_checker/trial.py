@@ -5,7 +5,7 @@ A check makes inputs, calls the answer and states what it expects. Each method o
 `Evidence` keeps a `Case` for each input.
 
 A known mistake is named only if it explains the results on every input tried. Otherwise the verdict
-shows the smallest input that fails.
+shows the smallest input that fails. An empty input, or a lone 0, is weighed only if no other fails.
 """
 
 import hashlib
@@ -56,6 +56,10 @@ class Wrong(NamedTuple):
     value: Any
     headline: str
     detail: str = ""
+
+
+class OneOf(tuple[Any, ...]):
+    """The value of a `Wrong` that can lead to any of several."""
 
 
 class Slip(NamedTuple):
@@ -156,6 +160,14 @@ class Trial:
         for shape in _SHAPES[ndim]:
             yield self.array(shape, dtype, order)
 
+    def exacting(self, shape: tuple[int, ...], order: Literal["C", "F"] = "C") -> Array:
+        """Return a small int64 array, of both signs, that no float and no narrower integer holds.
+
+        Give it an axis of length 1 too, which `squeeze` would lose.
+        """
+        numbers = self.array(shape, "i8", order)
+        return np.where(numbers % 2, -(2**60) - numbers, 2**60 + numbers + 1)
+
     def mystery(self, student: str | None = None) -> tuple[Path, Any]:
         """Write the student's own mystery file, or another's. Return its path and its truth."""
         assert self._make_mystery, "the exercise has no mystery"
@@ -244,6 +256,7 @@ class Trial:
         case.tried = f"{self.name}({quoted or ', '.join(words)})"
         case.given = f"The array held `{small[0].tolist()}`." if len(small) == 1 else ""
         case.size, case.is_right = values.size([*arguments, keywords]), False
+        case.is_trivial = values.is_trivial(arguments)
 
     def _run_answer(self, function: Callable[[], Any]) -> Any:
         """Run a call of the answer within its limits. Turn any failure into a `Mistake`."""
@@ -287,8 +300,11 @@ class Trial:
         An `expected` array is drawn as it is, so give it the layout of a right result.
         """
         fitting: dict[str, Wrong] = {}
+        # Those are about a whole result, and take several inputs to tell.
+        if not otherwise and self._case is not self._case_outside_loops:
+            known += _slips_anywhere(expected)
         for wrong in known:
-            if values.same(got, wrong.value, tolerance):
+            if leads_to(wrong, got, tolerance):
                 fitting.setdefault(wrong.headline, wrong)
         self._evidence.refuted |= {wrong.headline for wrong in known} - fitting.keys()
         self._case.is_right = values.same(got, expected, tolerance)
@@ -382,6 +398,7 @@ class Case:
     tried: str = ""  # the latest call, as the verdict quotes it
     given: str = ""  # the values of its small array, without which a picture means little
     size: int = 0  # of its arguments
+    is_trivial: bool = False  # whether they are empty, or 0
     suspicions: dict[str, str] = field(default_factory=dict)  # see `Trial.suspect`
     is_right: bool = False  # whether the values were, the last time that they were compared
     fitting: dict[str, Wrong] = field(default_factory=dict)  # the mistakes that give those values
@@ -403,10 +420,11 @@ class Evidence:
         """Return the case to show and what to say about it, or None if all passed."""
         if not self.failures:
             return None
-        smallest = min(self.failures, key=lambda case: case.size)
+        failures = [case for case in self.failures if not case.is_trivial] or self.failures
+        smallest = min(failures, key=lambda case: case.size)
         assert smallest.mistake
         # Leave out cases with right values, such as a copy for a view: they refute no mistake.
-        wrong = [case for case in self.failures if not case.is_right]
+        wrong = [case for case in failures if not case.is_right]
         if not smallest.is_right and (known := self._known_mistake(wrong)):
             return wrong[0], known
         mistake = smallest.mistake
@@ -435,6 +453,39 @@ class Evidence:
 
 class _InputsExhausted(BaseException):
     """Raised to end a check when every input of a loop has been tried, and some have failed."""
+
+
+def leads_to(wrong: Wrong, got: object, tolerance: float = 0) -> bool:
+    """Tell whether a known mistake gives this result."""
+    results = wrong.value if isinstance(wrong.value, OneOf) else [wrong.value]
+    return any(values.same(got, result, tolerance) for result in results)
+
+
+def _slips_anywhere(expected: object) -> tuple[Wrong, ...]:
+    """Return the mistakes that can be made in any exercise with a result of this kind."""
+    if isinstance(expected, bool):
+        return (
+            Wrong(not expected, "True and False are exchanged"),
+            *(Wrong(truth, f"the result is always {truth}") for truth in (True, False)),
+        )
+    if isinstance(expected, int):
+        unused = "Does each step add its part to what is returned?"
+        return (
+            Wrong(expected + 1, "the result is always one too high"),
+            Wrong(expected - 1, "the result is always one too low"),
+            *(Wrong(n, f"the result is always {n}", unused) for n in (0, 1)),
+        )
+    if isinstance(expected, tuple | list | bytes):
+        stops = "A `range` or a slice stops before its end."
+        item = "byte" if isinstance(expected, bytes) else "item"
+        return (
+            Wrong(expected[:0], "the result is always empty"),
+            Wrong(expected[:-1], f"the last {item} is missing", stops),
+            Wrong(expected[1:], f"the first {item} is missing", "Counting starts at 0."),
+            Wrong(expected[-1:], f"only the last {item} is kept", "Each replaces the one before."),
+            Wrong(expected[::-1], f"the {item}s are in reverse order"),
+        )
+    return ()
 
 
 def plain_name(student: str) -> str:

@@ -29,7 +29,22 @@ _HEADLINES: dict[tuple[str, ...], str] = {  # of the mistakes that `diagnose` kn
     ("dtype",): "the bytes are read as the wrong dtype",
     ("flip",): "an axis runs backwards",
     ("shift",): "the data is read from the wrong offset",
+    ("shape",): "the right values are in the wrong shape",
+    ("length",): "the array ends too early or too late",
 }
+_KINDS: dict[str, Any] = {  # of results, in words
+    "a NumPy array": np.ndarray,
+    "bytes": bytes | bytearray,
+    "a string": str,
+    "True or False": bool | np.bool_,
+    "a number": numbers.Number,
+    "a tuple or a list": tuple | list,
+    "a dict": Mapping,
+}
+# The headlines of a difference that has no known cause.
+UNEXPLAINED = tuple(
+    f"the {what} wrong" for what in ("result is", "values are", "shape is", "bytes are")
+)
 
 
 def same(got: Any, expected: Any, tolerance: float = 0) -> bool:
@@ -153,6 +168,14 @@ def size(value: object) -> int:
     return math.prod(max(length, 1) for length in getattr(value, "shape", ()))
 
 
+def is_trivial(arguments: Sequence[object]) -> bool:
+    """Tell whether a call is on nothing, or only on 0. A failure there says little."""
+    return any(
+        one.size == 0 if isinstance(one, np.ndarray) else isinstance(one, bytes | list) and not one
+        for one in arguments
+    ) or all(isinstance(one, int) and one == 0 for one in arguments)
+
+
 class Difference(Mistake):
     """A result that is not the expected one.
 
@@ -201,12 +224,10 @@ class Difference(Mistake):
         got, expected = self._got, self._expected
         if self._are_arrays:
             return "the values are wrong" if got.shape == expected.shape else "the shape is wrong"
-        if isinstance(expected, np.ndarray):
-            return "the result is not a NumPy array"
-        if isinstance(expected, bytes):
-            is_bytes = isinstance(got, bytes | bytearray)
-            return "the bytes are wrong" if is_bytes else "the result is not bytes"
-        return "the result is wrong"
+        wanted = next((words for words, kind in _KINDS.items() if isinstance(expected, kind)), "")
+        if wanted and not isinstance(got, _KINDS[wanted]):
+            return f"{'an item of ' if self._location else ''}the result is not {wanted}"
+        return "the bytes are wrong" if wanted == "bytes" else "the result is wrong"
 
     def _describe(self) -> str:
         """Return a sentence or two that quote both values, and say where they first differ."""

@@ -4,15 +4,16 @@ from itertools import chain
 
 import numpy as np
 
-from colmajor.course._checker.exercise import exercise
+from colmajor.course._checker.exercise import exercise, with_stand_in
 from colmajor.course._checker.introspect import PARSING
-from colmajor.course._checker.trial import Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import same
 
 _CONVERTERS = ("from_bytes", "struct", "unpack", PARSING)
 _DATETIME = ">M8[s]"  # its kind and size alone do not rebuild this dtype
 
 
+@with_stand_in(int.from_bytes)
 @exercise(
     "warm-up",
     hints=(
@@ -26,6 +27,7 @@ def from_big_endian(t: Trial) -> None:
     t.forbid(*_CONVERTERS)
     examples = [b"\x01\x02", b"\x00\x00\x07\xd0", b"\xff", b"\x01\x00"]
     for data in t.each(examples + [t.rng.bytes(length) for length in (3, 8, 21, 0)]):
+        t.suspect("it works for two bytes only", "Loop over `data`.", when=len(data) != 2)
         got = t.call(data)
         t.expect(
             got,
@@ -51,6 +53,11 @@ def from_big_endian(t: Trial) -> None:
                 "In Python, 256 squared is `256 ** 2`.",
             ),
             Wrong(sum(data), "the bytes are added without their place values"),
+            Wrong(
+                256 * int.from_bytes(data, "big"),
+                "every byte is one place too high",
+                "The last byte counts once, not 256 times.",
+            ),
         )
         t.expect_type(got, int)
 
@@ -75,13 +82,13 @@ def signed_big_endian(t: Trial) -> None:
         t.expect(
             got,
             int.from_bytes(data, "big", signed=True),
-            *(
-                Wrong(
-                    unsigned - 2 * half if is_above else unsigned,
-                    "the lowest negative number comes out positive",
-                    "The top bit is set here too. Is there a `>` where `>=` belongs?",
-                )
-                for is_above in (unsigned > half, data[0] > 128)
+            Wrong(
+                OneOf(
+                    unsigned - 2 * half if is_above else unsigned
+                    for is_above in (unsigned > half, data[0] > 128)
+                ),
+                "the lowest negative number comes out positive",
+                "The top bit is set here too. Is there a `>` where `>=` belongs?",
             ),
             Wrong(
                 unsigned,
@@ -100,16 +107,24 @@ def signed_big_endian(t: Trial) -> None:
                 f"It is a digit whose place value is negative: −{half} instead of {half}.",
             ),
             Wrong(
+                unsigned - 2 * half, "every number comes out negative", "Test the top bit first."
+            ),
+            Wrong(
+                unsigned - half if is_negative else unsigned,
+                "half as much is subtracted as should be",
+                f"{half} is the threshold. What you subtract is twice that.",
+            ),
+            Wrong(
                 unsigned - 2 * half + 1 if is_negative else unsigned,
                 "a negative number is one too high",
             ),
-            *(
-                Wrong(
-                    unsigned - 256 if unsigned >= threshold else unsigned,
-                    "it works for one byte only",
-                    f"Both the threshold and what you subtract depend on the {len(data)} bytes.",
-                )
-                for threshold in (128, half)
+            Wrong(
+                OneOf(
+                    unsigned - 256 if unsigned >= threshold else unsigned
+                    for threshold in (128, half)
+                ),
+                "it works for one byte only",
+                f"Both the threshold and what you subtract depend on the {len(data)} bytes.",
             ),
             Wrong(
                 unsigned - 65536 if is_negative else unsigned,
@@ -131,7 +146,7 @@ def signed_big_endian(t: Trial) -> None:
 def relabel(t: Trial) -> None:
     """Check mending a wrong byte order by changing only the dtype."""
     truths = [t.array((2, 3), ">i4"), t.array((3, 4), ">u2"), t.array((5, 2), "<i2", "F")]
-    truths += [t.array((2, 3, 5), ">f8")[:, ::2, 1:], t.array((7,), "<f4")]
+    truths += [t.array((2, 3, 5), ">f8")[:, ::2, 1:], t.array((7, 1), "<f4")]
     # Times come last, since a message about numbers is easier to follow.
     for truth in chain(t.each(truths), t.each([t.array((5,), "i8").astype(_DATETIME)])):
         misread = truth.view(truth.dtype.newbyteorder())
@@ -165,6 +180,7 @@ def to_native(t: Trial) -> None:
     arrays = [t.array((3, 4), order + kind) for kind in ("i4", "u2", "f8") for order in "><"]
     arrays += [a.T[::2] for a in arrays[:2]]
     others = [t.array((5,), "u1"), t.array((5,), "i8").astype(_DATETIME)]  # one byte has no order
+    others += [t.exacting((3, 1)).astype(">i8")]
     for a in chain(t.each(arrays), t.each(others)):
         got, native = t.call(a), a.dtype.newbyteorder("=")
         advice = (
@@ -205,14 +221,11 @@ def swap32(t: Trial) -> None:
         t.expect(
             got,
             swapped,
-            *(
-                Wrong(
-                    x << 24 | rest,
-                    "the result has more than 32 bits",
-                    "Python's integers never overflow, so nothing falls off the left end by "
-                    "itself. Mask each byte with `& 0xFF` before you move it.",
-                )
-                for rest in (x << 8 | x >> 8 | x >> 24, swapped)
+            Wrong(
+                OneOf(x << 24 | rest for rest in (x << 8 | x >> 8 | x >> 24, swapped)),
+                "the result has more than 32 bits",
+                "Python's integers never overflow, so nothing falls off the left end by "
+                "itself. Mask each byte with `& 0xFF` before you move it.",
             ),
             Wrong(
                 (x >> 24) * 0x01010101,
@@ -226,6 +239,16 @@ def swap32(t: Trial) -> None:
                 "A byte is two hex digits, and those two stay in their order.",
             ),
             Wrong(x, "every byte is back where it was", "The lowest must become the highest."),
+            Wrong(
+                OneOf(
+                    swapped & ~(255 << at) | byte << at
+                    for at in (0, 8, 16, 24)
+                    for byte in range(256)
+                ),
+                "one of the four bytes is wrong",
+                "The other three are in place. Look at the shifts and the mask of that one.",
+            ),
+            Wrong(swapped & 0x0F0F0F0F, "the mask keeps half a byte", "A byte's mask is `0xFF`."),
         )
         t.expect_type(got, int)
 
@@ -258,14 +281,21 @@ def read_int24(t: Trial) -> None:
                 "the high bytes are lost",
                 "A `uint8` has no room to be shifted into. Convert to `int32` first.",
             ),
+            Wrong(
+                np.where(samples == -(2**23), 2**23, samples),
+                "the lowest negative number comes out positive",
+                "Is there a `>` where `>=` belongs?",
+            ),
+            Wrong(
+                OneOf(np.where(samples < 0, samples + n, samples) for n in (1, 2**23)),
+                "the wrong amount is subtracted from a negative sample",
+                "24 bits have `2**24` values.",
+            ),
             Wrong(samples & 0xFFFFFF, "the sign is ignored", "Bit 23 is the top bit here."),
-            *(
-                Wrong(
-                    joined,
-                    "every byte is read as signed",
-                    "Only the whole sample has a sign. Read the bytes as `uint8`.",
-                )
-                for joined in (low | middle << 8 | high << 16, low + 256 * middle + 65536 * high)
+            Wrong(
+                OneOf([low | middle << 8 | high << 16, low + 256 * middle + 65536 * high]),
+                "every byte is read as signed",
+                "Only the whole sample has a sign. Read the bytes as `uint8`.",
             ),
             Wrong(
                 as_big_endian,

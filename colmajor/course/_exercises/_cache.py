@@ -8,7 +8,7 @@ import numpy as np
 
 from colmajor._memory.blocks import ceil_div
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._exercises._watch import reads_out_of_order
 
@@ -27,7 +27,7 @@ _SHAPES_OVER_255 = ((259, 2), (2, 259))  # which an index declared as a `char` c
 def lines_touched(t: Trial) -> None:
     """Check counting the cache lines that a strided loop reads."""
     cases = [(16, 8), (4, 32), (9, 8), (1, 8), (10, 64), (5, 800), (3, 24), (6, 48), (7, 96)]
-    for count, stride in t.each([*cases, (64, 1), (65, 1), (70, 63), (70, 65)]):
+    for count, stride in t.each([*cases, (64, 1), (65, 1), (70, 63), (70, 65), (70_000, 72)]):
         spanned = (count - 1) * stride // _CACHE_LINE + 1
         rounded_up = ceil_div(count * stride, _CACHE_LINE)
         t.expect(
@@ -38,6 +38,11 @@ def lines_touched(t: Trial) -> None:
                 "lines that the loop skips are counted",
                 f"{count} elements cannot lie in more than {count} lines.",
             ),
+            Wrong(
+                min(count + 1, count * stride // _CACHE_LINE + 1),
+                "one element too many is counted",
+                "The last is number `count - 1`.",
+            ),
             Wrong(count, "a line is counted once for each of its elements", "Count each once."),
             Wrong(
                 count * stride // _CACHE_LINE,
@@ -45,13 +50,10 @@ def lines_touched(t: Trial) -> None:
                 "To read one byte of a line is to fetch all of it.",
             ),
             Wrong(count * stride / _CACHE_LINE, "lines are fetched whole"),
-            *(
-                Wrong(
-                    lines,
-                    "the gap after the last element is counted",
-                    f"The last element lies at offset {(count - 1) * stride}.",
-                )
-                for lines in (rounded_up, min(count, rounded_up))
+            Wrong(
+                OneOf([rounded_up, min(count, rounded_up)]),
+                "the gap after the last element is counted",
+                f"The last element lies at offset {(count - 1) * stride}.",
             ),
         )
 
@@ -156,9 +158,10 @@ def loop_order(t: Trial) -> None:
                 "this gives each axis its place, not each place its axis",
                 "The first item must be the number of the axis with the longest step.",
             ),
-            *(
-                Wrong(list(axes), "an array can be in neither order", "Go by its strides.")
-                for axes in (range(a.ndim), range(a.ndim)[::-1])
+            Wrong(
+                OneOf(list(axes) for axes in (range(a.ndim), range(a.ndim)[::-1])),
+                "an array can be in neither order",
+                "Go by its strides.",
             ),
         )
         t.expect_type(got, tuple)
@@ -178,6 +181,8 @@ def _expect_row_totals(t: Trial, a: Array) -> None:
         Wrong(before, "nothing is written to `out`", "Change it in place: `out[i] += ...`."),
         Wrong(a.sum(axis=1), "what `out` held is lost", "Add to it, without clearing it."),
         Wrong(a[:, -1], "each column overwrites the one before", "Use `+=`, not `=`."),
+        Wrong(before + a[:, :-1].sum(axis=1), "the last column is left out"),
+        Wrong(np.append(before[:-1] + a[:-1].sum(axis=1), before[-1]), "the last row is left out"),
         Wrong(before + down, "rows and columns are mixed up", "These are the columns' totals."),
         Wrong(
             before + a.sum(axis=1).cumsum(),
@@ -325,6 +330,11 @@ def add_in_tiles(t: Trial) -> None:
                 "it works for square matrices only",
                 "Rows and columns each have a limit of their own.",
             ),
+            Wrong(
+                np.where(out == -1, -1, a + b),
+                "some elements are never written",
+                "They show −1. Look at where each of the four loops starts and stops.",
+            ),
         )
     for shape in t.each([(3, 5), *_SHAPES_OVER_255]):
         a, out = t.array(shape) / 7, np.zeros(shape)  # not whole, and not exact in a `float`
@@ -383,10 +393,10 @@ def matrix_times(t: Trial) -> None:
             "`.T` and `transpose=True` undo each other. Use both, or neither.",
         ),
     )
-    contiguous = [*t.arrays(2, "f8", "F"), *t.arrays(2), t.array((4, 4))]
+    contiguous = [*t.arrays(2, "f8", "F"), *t.arrays(2), t.array((4, 4)), t.array((1, 23))]
     for a in t.each([*contiguous, t.array((5, 8))[:, ::2], t.array((6, 3), order="F")[1:]]):
-        gemv, x = _Gemv(t, a), t.array((a.shape[1],))
-        t.expect(t.call(gemv, a, x), a @ x)
+        gemv, x = _Gemv(t, a), t.array((a.shape[1],)) / (1 if len(a) % 2 else -7)
+        t.expect(t.call(gemv, a, x), a @ x, tolerance=1e-12)
         if not gemv.matrices:
             t.fail("`gemv` is not used", "The values are right, but it was to compute them.")
         if a.flags.forc and not all(np.shares_memory(given, a) for given in gemv.matrices):

@@ -17,12 +17,15 @@ import numpy as np
 from colmajor._memory.blocks import ceil_div
 from colmajor._text import counted
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Slip, Trial, Wrong
-from colmajor.course._checker.values import Array
+from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.values import Array, same
 
 Shape = tuple[int, ...]
 
 _LIBRARIES = ("zarr", "numcodecs", "dask", "colmajor")
+_COUNT = "Along an axis, the number of chunks is its length over the chunk's, rounded up."
+_FLOAT32_ERROR = 1e-5  # more than a sum of a few float32 can be off by, as a share
+_GAP = 7000  # bytes between the chunks of a shard, so that some offsets take three bytes
 ABSENT = 2**64 - 1  # a shard's index gives this as the offset and the length of an empty chunk
 
 
@@ -64,7 +67,7 @@ def make_shard(t: Trial, grid: Shape) -> tuple[bytes, Array]:
         if number != 2:  # the empty one
             chunk = t.rng.bytes(int(t.rng.integers(3, 12)))
             index.reshape(-1, 2)[number] = len(body), len(chunk)
-            body += chunk + bytes(300)
+            body += chunk + bytes(_GAP)
     return body + index.tobytes() + t.rng.bytes(4), index  # the last four stand for a checksum
 
 
@@ -156,17 +159,48 @@ def chunk_key(t: Trial) -> None:
         place, within = (tuple(part.tolist()) for part in np.divmod(index, chunks))
         got = t.call(index, chunks)
         t.expect_items(got, "the key", "the index within the chunk")
+        key, corner = key_of(place), np.subtract(index, within).tolist()
+        exact = np.divide(index, chunks)
+        parts = "`i // n` numbers the chunk, and `i % n` is the index within it."
         t.expect(
             got,
-            (key_of(place), within),
+            (key, within),
             Wrong(
-                (key_of(np.subtract(index, within)), within),
+                (key_of(corner), within),
                 "a key counts chunks, not elements",
                 "h5py names a chunk by its first element. Zarr names it by its place in the grid.",
             ),
-            Wrong((key_of(place)[2:], within), "the key does not begin with `c/`"),
-            Wrong((key_of(place, "."), within), "the parts of a key are joined by slashes"),
-            Wrong((within, key_of(place)), "the key is to come first"),
+            Wrong((key[2:], within), "the key does not begin with `c/`"),
+            Wrong(
+                OneOf((key_of(place, between), within) for between in (".", "", ",", "\\")),
+                "the parts of a key are joined by slashes",
+            ),
+            Wrong((f"c{key[2:]}", within), "there is no slash after the `c`"),
+            Wrong(
+                OneOf([(f"{key}/", within), (f"c/{key[1:]}", within)]), "a slash is one too many"
+            ),
+            Wrong((place, within), "the key is to be a string", "It looks like `'c/1/2'`."),
+            Wrong(
+                OneOf((key_of(n), within) for n in (exact, np.floor(exact))),
+                "the key holds floats",
+                "`/` always gives a float. `//` on two integers gives an integer.",
+            ),
+            Wrong(
+                OneOf((key_of(n), within) for n in (np.add(place, 1), np.ceil(exact).astype(int))),
+                "the chunk's number is rounded up",
+                "Chunks are numbered from 0, so it is the number of whole chunks before.",
+            ),
+            Wrong((key_of(place[::-1]), within), "the axes of the key are reversed"),
+            Wrong((key_of(place[:2]), within[:2]), "it works for two axes only"),
+            Wrong(
+                OneOf([(key_of(within), place), (key_of(within), within), (key, place)]),
+                "quotient and remainder are mixed up",
+                parts,
+            ),
+            Wrong(
+                OneOf([(key, index), (key, corner)]), "the index is not that in the chunk", parts
+            ),
+            Wrong((within, key), "the key is to come first"),
         )
         if not isinstance(got[1], tuple):
             kind = type(got[1]).__name__
@@ -203,6 +237,7 @@ def read_chunk(t: Trial) -> None:
         *((cube, (2, 3, 4), 0.125, at) for at in [(0, 0, 0), (1, 1, 0), (0, 1, 1), (1, 0, 1)]),
         *((line, (2,), 0, at) for at in [(0,), (11,)]),
         (line[:21], (3,), 0, (6,)),  # a last chunk with no padding
+        (t.exacting((3, 1)), (2, 1), 0, (0, 0)),
     ]
     for number, (a, chunks, fill, place) in t.each(enumerate(cases)):
         folder, slices = t.folder / f"array-{number}.zarr", slices_of(place, chunks)
@@ -220,6 +255,7 @@ def read_chunk(t: Trial) -> None:
                 "the fill value is not always 0",
                 "`zarr.json` gives it.",
             ),
+            Wrong(np.full_like(right, fill), "no chunk's file is ever found", "Is the key right?"),
             Wrong(
                 whole.ravel().reshape(chunks, order="F")[inside],
                 "C and Fortran order are mixed up",
@@ -252,16 +288,23 @@ def cheapest_chunks(t: Trial) -> None:
         cases.append((shape, rivals, int(t.rng.integers(1, 4)), int(t.rng.integers(1, 9))))
     for shape, candidates, maps, series in t.each(cases):
         exact = np.divide(shape, candidates)
-        deep, down, across = np.ceil(exact).T
-        cost = maps * down * across + series * deep
-        overhang = "a chunk that overhangs is a whole request", "Round each quotient up."
+        counts, mix = np.ceil(exact), (maps, series)
+        cost, (deep, down, across) = _requests(counts, *mix), counts.T
+        touches = "A map touches one chunk along the days, and a series one along the other axes."
         slips = [
-            (series * down * across + maps * deep, "maps and time series are exchanged", ""),
-            (down * across + deep, "the numbers of reads are not used", ""),
+            (-cost, "the dearest is returned", ""),
+            (_requests(counts, series, maps), "maps and time series are exchanged", ""),
+            (_requests(counts, 1, 1), "the numbers of reads are not used", ""),
+            (_requests(counts, maps, 0), "the time series are not counted", ""),
+            (_requests(counts, 0, series), "the maps are not counted", ""),
             (maps * (down + across) + series * deep, "a map's chunks are added up", "Multiply."),
+            (down * across * deep, "every chunk of the archive is counted", touches),
+            (_requests(counts[:, ::-1], *mix), "the days are taken for the last axis", ""),
+            (_requests(np.array(candidates), *mix), "a chunk's sides are taken for counts", _COUNT),
+            (_requests(np.floor(exact) + 1, *mix), "an exact fit gets a chunk too many", _COUNT),
             *(
-                (maps * n[:, 1] * n[:, 2] + series * n[:, 0], *overhang)
-                for n in (exact, np.floor(exact))
+                (_requests(n, *mix), "a chunk that overhangs is a whole request", _COUNT)
+                for n in (exact, np.floor(exact), np.round(exact))
             ),
         ]
         t.expect(
@@ -269,8 +312,18 @@ def cheapest_chunks(t: Trial) -> None:
             candidates[cost.argmin()],
             Wrong(candidates[::-1][cost[::-1].argmin()], "of equals, the last is returned"),
             Wrong(cost.min(), "this is the number of requests", "Return the chunk shape."),
+            Wrong(cost.argmin(), "this is the place in the list", "Return the chunk shape."),
+            Wrong(candidates[0], "the first candidate is always returned"),
+            Wrong(
+                candidates[-1], "the last candidate is always returned", "Keep the least cost too."
+            ),
             *(Wrong(candidates[other.argmin()], *words) for other, *words in slips),
         )
+
+
+def _requests(counts: Array, maps: int, series: int) -> Array:
+    """Return the cost of each candidate, from a row of its numbers of chunks along the axes."""
+    return np.asarray(maps * counts[:, 1] * counts[:, 2] + series * counts[:, 0])
 
 
 @exercise(
@@ -358,12 +411,13 @@ def rechunk(t: Trial) -> None:
     t.forbid("zarr", "dask")
     cases = [((3, 12, 5), "i4", 2, rows, 0) for rows in (2, 4, 5, 12, 40)]
     cases += [
-        ((5, 21, 4), "f8", 3, 8, 159),
+        ((5, 21, 4), "i8", 3, 8, 159),
         ((2, 21, 7), "i2", 3, 9, 0),
         ((4, 7, 3), "u1", 1, 2, 0),
     ]
     for shape, dtype, height, rows, spare in t.each(cases):
-        values, copied = t.array(shape, dtype), np.zeros(shape, dtype)
+        values = t.exacting(shape) if dtype == "i8" else t.array(shape, dtype)
+        copied = np.zeros_like(values)
         chunks = (shape[0], height, 2)
         budget, traffic = values[:, 0].nbytes * rows + spare, Traffic(shape, chunks)
         source = WatchedArray(values.copy(), (1, *shape[1:]), traffic.of_source)
@@ -398,8 +452,9 @@ def mean_of_blocks(t: Trial) -> None:
     t.forbid("zarr", "dask")
     cases = [((2, 1), "f8", 0.25), ((4,), "i4", 30_000), ((3, 5, 2), "i2", 30_000)]
     cases += [((7, 9), "f2", 30_000), ((3, 2), "i8", 1 << 62)]  # as times in nanoseconds are
-    for lengths, dtype, least in t.each(cases):
-        blocks = [t.array((n, 2, 3), dtype) * 16 + least for n in lengths]
+    exact = [((9, 8), "f4", -1 / 3), ((9, 7), "f8", 1e6 / 3)]  # with all the digits that they hold
+    for lengths, dtype, least in itertools.chain(t.each(cases), t.each(exact)):
+        blocks = [t.array((n, 1 if n == 4 else 2, 3), dtype) * 16 + least for n in lengths]
         days, quoted = np.concatenate(blocks, dtype="f8"), f"<{dtype} blocks of {lengths} days>"
         means = [block.mean(axis=0, dtype="f8") for block in blocks]
         narrow = "the total overflows", "Sum in `float64`, whatever the blocks' own dtype."
@@ -408,6 +463,7 @@ def mean_of_blocks(t: Trial) -> None:
         is_floats = isinstance(got, np.ndarray) and got.dtype.kind == "f"
         is_far = is_floats and np.any(np.isinf(got) | (got < least / 2))
         t.suspect(*narrow, when=bool(is_far))
+        is_near = is_floats and same(got, days.mean(axis=0), _FLOAT32_ERROR)
         t.expect(
             got,
             days.mean(axis=0),
@@ -418,6 +474,9 @@ def mean_of_blocks(t: Trial) -> None:
             ),
             Wrong(days.sum(axis=0) / len(blocks), "the blocks are counted, not the days"),
             Wrong(np.concatenate(blocks).sum(axis=0, dtype="i8") / len(days), *whole),
+            Wrong(means[-1], "only the last block counts", "Add each to a running total."),
+            Wrong(days.sum(axis=0), "the total is not divided by the number of days"),
+            Wrong(got if is_near else days.mean(axis=0), "digits are lost on the way", narrow[1]),
             Wrong(days.mean(), "the result is one number", "Average over the days only."),
             tolerance=1e-9,
         )

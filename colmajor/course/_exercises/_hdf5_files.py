@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from colmajor._memory.blocks import ceil_div
-from colmajor.course._checker.exercise import exercise
+from colmajor.course._checker.exercise import exercise, with_stand_in
 from colmajor.course._checker.trial import Slip, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._checker.verdict import Mistake
@@ -36,9 +36,10 @@ def load_dataset(t: Trial) -> None:
     """Check reading a dataset's values and attributes, so that they outlive the file."""
     import h5py
 
-    cases = [("depth", 2, "i4", {"unit": "m", "day": 3}), ("scans/red", 3, "f4", {})]
-    for name, ndim, dtype, attributes in t.each(cases):
-        path, values = t.folder / f"study-{ndim}.h5", next(t.arrays(ndim, dtype))
+    cases = [("depth", t.array((3, 4), "i4"), {"unit": "m", "day": 3})]
+    cases += [("scans/red", t.array((2, 3, 5), "f4"), {}), ("ids", t.exacting((5, 1, 3, 2)), {})]
+    for name, values, attributes in t.each(cases):
+        path = t.folder / f"study-{values.ndim}.h5"
         with h5py.File(path, "w") as file:
             file.create_dataset(name, data=values).attrs.update(attributes)
             file.attrs["source"] = "survey"
@@ -61,7 +62,7 @@ def load_dataset(t: Trial) -> None:
                 "`.attrs` is of no use once the file is closed. Copy it into a `dict`.",
             )
         t.expect(got[0], values)
-        t.expect_dtype(got[0], dtype)
+        t.expect_dtype(got[0], values.dtype)
         t.expect(
             got[1],
             attributes,
@@ -98,7 +99,8 @@ def store_dataset(t: Trial) -> None:
     path = t.folder / "study.h5"
     cases: dict[str, dict[str, object]] = {"depth": {"unit": "m", "day": 3}, "scans/red": {"n": 2}}
     cases["bare"] = {}
-    for (name, attributes), values in zip(cases.items(), t.arrays(2, "i2"), strict=True):
+    arrays = t.array((3, 4), "i2"), t.array((5, 2), "f4"), t.exacting((3, 1))
+    for (name, attributes), values in zip(cases.items(), arrays, strict=True):
         t.call(path, name, values, dict(attributes), changes=path, returns=False)
         if not path.exists():
             t.fail("no file is written", "There is nothing at `path` after the call.")
@@ -201,6 +203,7 @@ def count_chunks(t: Trial) -> None:
         [(4, 6), (8, 3), (4, 3)],
         [(5,), (1,), (8,)],
         [(0, 14, 14), (2000, 1, 1), (100, 7, 28)],
+        [(1, 1), (900, 800), (3, 2)],
     ]
     cases += [[*map(tuple, t.rng.integers(1, 12, (3, ndim)).tolist())] for ndim in (2, 3, 3, 4)]
     for case in t.each(cases):
@@ -226,14 +229,35 @@ def count_chunks(t: Trial) -> None:
                 "One element of a chunk is enough to fetch all of it.",
             ),
             Wrong(math.prod(along[:2]), "it works for two axes only"),
+            Wrong(along[-1], "only the last axis counts", "Multiply the counts of all the axes."),
+            Wrong(
+                math.prod(n - 1 for n in along),
+                "each axis has one chunk too few",
+                "From chunk 2 to chunk 4 there are three, not two.",
+            ),
+            Wrong(
+                math.prod(ceil_div(at + n, side) for at, n, side in axes),
+                "the chunks before the box are counted",
+            ),
+            Wrong(
+                math.prod((n - 1) // side - at // side + 1 for at, n, side in axes),
+                "the count is taken for a stop",
+                "The last element is at `start + count - 1`.",
+            ),
         )
+
+
+def _transposed(data: bytes, shape: tuple[int, int]) -> bytes:
+    """Return the transpose of a table of bytes."""
+    return np.frombuffer(data, "u1").reshape(shape).T.tobytes()
 
 
 def _shuffled(values: Array) -> bytes:
     """Return the bytes as HDF5's shuffle filter orders them: all first bytes, all second, ..."""
-    return np.frombuffer(values.tobytes(), "u1").reshape(-1, values.itemsize).T.tobytes()
+    return _transposed(values.tobytes(), (-1, values.itemsize))
 
 
+@with_stand_in(lambda data, dtype: np.frombuffer(_transposed(data, (dtype.itemsize, -1)), dtype))
 @exercise(
     "core",
     hints=(
@@ -249,11 +273,11 @@ def undo_shuffle(t: Trial) -> None:
     """Check reversing HDF5's shuffle filter."""
     t.explain_errors(Slip("not C-contiguous", *_NOT_MOVED), Slip("must be contiguous", *_NOT_MOVED))
     usual = ("<u2", 3), ("<i4", 5), (">i2", 7), ("<f8", 11), ("u1", 13)
-    for dtype, length in chain(t.each(usual), t.each([("<i4", 1)])):
-        values = (t.array((length,), "i8") * (1 if dtype in ("<u2", "u1") else 301)).astype(dtype)
-        data = _shuffled(values)
+    arrays = [(t.array((n,), "i8") * (1 if "u" in kind else 301)).astype(kind) for kind, n in usual]
+    for values in chain(t.each(arrays), t.each([t.array((1,), "<i4"), t.exacting((3,))])):
+        data, dtype, length = _shuffled(values), values.dtype, len(values)
         as_it_is = np.frombuffer(data, dtype)
-        got = t.call(data, values.dtype)
+        got = t.call(data, dtype)
         if isinstance(got, np.ndarray) and got.shape == (length, 1):
             t.fail("the result is a column, not one-dimensional", f"Its shape is `{got.shape}`.")
         t.expect(
@@ -320,6 +344,7 @@ def assemble_chunks(t: Trial) -> None:
             when=bool(np.remainder(shape, chunks).any()),
         )
         _expect_assembled(t, t.array(shape, dtype), chunks)
+    _expect_assembled(t, t.exacting((5, 1)), (2, 1))
 
 
 def _expect_assembled(t: Trial, values: Array, chunks: tuple[int, int]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from colmajor._memory.blocks import ceil_div
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
 from colmajor.course._checker.values import Array, brief
 from colmajor.course._exercises._hdf5_datasets import (
     FOREIGN_SPACE,
@@ -21,12 +21,8 @@ _ROW_MAJOR = (
     "the elements are laid down in row-major order",
     "Neighbours along the last axis belong far apart in memory: its selection needs a stride.",
 )
-_REFUSALS = {  # a phrase of HDF5's message, and what it means
-    "different number of elements": "the two selections have different sizes",
-    "not within extent": "a selection reaches outside its dataspace",
-    "blocks overlap": "a block is longer than its stride",
-    "C-contiguous": "the array given to HDF5 is not in C order",
-}
+_BY_NAME = "h5py's `select_hyperslab` takes `count` before `stride`. Give its arguments by name."
+_IN_LINE = 'Give it `data.ravel(order="F")`, which is the memory of `data` as one line of slots.'
 _MISUSES = (  # whose advice is the same in every exercise
     Slip(
         OVERRUN,
@@ -40,6 +36,7 @@ _MISUSES = (  # whose advice is the same in every exercise
         "It comes from `dataset.id.get_space()`, and `read` takes it second, after the memory "
         "space.",
     ),
+    Slip("blocks overlap", "a block is longer than its stride", _BY_NAME),
     Slip(
         "must be a tuple",
         "HDF5 needs a tuple with an entry for each axis",
@@ -58,9 +55,14 @@ def _indices(start: int, stride: int, count: int, block: int) -> list[int]:
     return [start + k * stride + offset for k in range(count) for offset in range(block)]
 
 
-def _explain_refusals(t: Trial, advice: str) -> None:
-    """Have HDF5's errors about selections explained, with this advice."""
-    t.explain_errors(*_MISUSES, *(Slip(*refusal, advice) for refusal in _REFUSALS.items()))
+def _explain_refusals(t: Trial, *, sizes: str, outside: str, order: str = _IN_LINE) -> None:
+    """Have HDF5's errors about selections explained, each with the exercise's advice on it."""
+    t.explain_errors(
+        *_MISUSES,
+        Slip("different number of elements", "the two selections have different sizes", sizes),
+        Slip("not within extent", "a selection reaches outside its dataspace", outside),
+        Slip("C-contiguous", "the array given to HDF5 is not in C order", order),
+    )
 
 
 def _expect_by_hand(t: Trial, reads: Reads) -> None:
@@ -149,6 +151,10 @@ def hyperslab_indices(t: Trial) -> None:
                 "the count is taken for a stop",
                 "It is the number of blocks, wherever they end.",
             ),
+            Wrong(_indices(0, stride, count, block), "the start is ignored"),
+            Wrong(_indices(start, block, count, block), "the stride is ignored"),
+            Wrong(_indices(start, stride, count, block + 1), "each block is one too long"),
+            Wrong(_indices(start, stride, count + 1, block), "there is one block too many"),
             Wrong(_indices(start, stride, block, count), "count and block are exchanged"),
             Wrong(
                 [start + k * stride + i for i in range(block) for k in range(count)],
@@ -177,19 +183,20 @@ def hyperslab_indices(t: Trial) -> None:
 def read_hyperslab(t: Trial) -> None:
     """Check reading a hyperslab through HDF5's dataspaces."""
     t.forbid("MultiBlockSlice", ".read_direct")
-    cases: list[tuple[tuple[int, ...], str, list[tuple[int, ...]]]] = [
-        ((7, 11), "i4", [(1, 0), (3, 4), (2, 3), (2, 1)]),
-        ((9, 8), "f8", [(0, 2), (2, 3), (4, 2), (1, 3)]),
-        ((13,), "u1", [(1,), (5,), (3,), (2,)]),
-        ((4, 5, 7), ">i2", [(1, 0, 2), (2, 3, 3), (2, 1, 2), (1, 3, 2)]),
+    cases: list[tuple[Array, list[tuple[int, ...]]]] = [
+        (t.array((7, 11), "i4"), [(1, 0), (3, 4), (2, 3), (2, 1)]),
+        (t.array((9, 8), "f8"), [(0, 2), (2, 3), (4, 2), (1, 3)]),
+        (t.array((13,), "u1"), [(1,), (5,), (3,), (2,)]),
+        (t.array((4, 5, 7), ">i2"), [(1, 0, 2), (2, 3, 3), (2, 1, 2), (1, 3, 2)]),
+        (t.exacting((9, 14)), [(8, 3), (2, 5), (1, 2), (1, 3)]),
     ]
     _explain_refusals(
         t,
-        "The result has `count` × `block` elements on each axis, and h5py's `select_hyperslab` "
-        "takes `count` before `stride`.",
+        sizes="The result has `count` × `block` elements on each axis, and all are to be filled.",
+        outside=f"Select in the file space only. {_BY_NAME}",
+        order='HDF5 fills an array row by row. Make the result without `order="F"`.',
     )
-    for shape, dtype, slab in t.each(cases):
-        values = t.array(shape, dtype)
+    for values, slab in t.each(cases):
         with watched(t, values) as (dataset, reads):
             got = t.call(dataset, *slab)
         expected, without_blocks = values, values
@@ -204,7 +211,7 @@ def read_hyperslab(t: Trial) -> None:
                 expected.ravel(), "the result is flat", "It needs an axis for each of the file's."
             ),
         )
-        t.expect_dtype(got, dtype)
+        t.expect_dtype(got, values.dtype)
         _expect_by_hand(t, reads)
         expect_only(t, reads, expected.size, "Select the hyperslab in the file space.")
 
@@ -224,8 +231,8 @@ def fill_by_rows(t: Trial) -> None:
     """Check filling an F-ordered matrix from part of a dataset, one row at a time."""
     _explain_refusals(
         t,
-        "In the file, select one row of the box. In memory, select as many slots of "
-        '`data.ravel(order="F")`; their start and stride depend on `data` alone.',
+        sizes="In the file, select one row of the box. In memory, select as many slots.",
+        outside="The offsets are for the file. In memory, start and stride depend on `data` alone.",
     )
     # In these, a part read from the wrong place is still in the dataset, and can be recognised.
     for case in t.each([((3, 4), (3, 4), 0, 0), ((6, 7), (2, 3), 1, 3), ((9, 7), (5, 2), 4, 0)]):
@@ -282,7 +289,7 @@ def fill_by_tiles(t: Trial) -> None:
     for shape, tile in t.each(
         (((4, 6), (2, 3)), ((5, 7), (4, 3)), ((9, 4), (2, 5)), ((3, 11), (3, 2)))
     ):
-        values = t.array(shape, "i4")
+        values = t.exacting(shape) if shape == (3, 11) else t.array(shape, "i4")
         data, whole_tiles = _blank(values), _blank(values)
         inner = tuple(slice(n - n % side) for n, side in zip(shape, tile, strict=True))
         whole_tiles[inner] = values[inner]
@@ -352,13 +359,13 @@ def slice_to_hyperslab(t: Trial) -> None:
                 "the count is negative",
                 "An empty slice has a count of 0.",
             ),
-            *(
-                Wrong(
-                    (start, step, rounded),
-                    "the count is rounded down",
-                    "The last element is selected even if less than a whole step follows it.",
-                )
-                for rounded in ((stop - start) // step, max(stop - start, 0) // step)
+            Wrong(
+                OneOf(
+                    (start, step, rounded)
+                    for rounded in ((stop - start) // step, max(stop - start, 0) // step)
+                ),
+                "the count is rounded down",
+                "The last element is selected even if less than a whole step follows it.",
             ),
             Wrong((start, step, stop - start), "the count ignores the step"),
         )
@@ -379,8 +386,8 @@ def fill_any_rank(t: Trial) -> None:
     """Check filling an F-ordered array of any number of axes, one row at a time."""
     _explain_refusals(
         t,
-        'Select one row in the file, and as many slots of `data.ravel(order="F")`. Starts and '
-        "strides count elements, not bytes.",
+        sizes="Select one row in the file, and as many slots in memory.",
+        outside="Starts and strides count elements, not bytes.",
     )
     for shape, dtype in t.each([((2, 3, 4), "i4"), ((5, 2, 3), "f8")]):
         _expect_whole(t, t.array(shape, dtype))

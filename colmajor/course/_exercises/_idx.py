@@ -5,8 +5,8 @@ from itertools import chain
 
 import numpy as np
 
-from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Slip, Trial, Wrong
+from colmajor.course._checker.exercise import exercise, with_stand_in
+from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
 from colmajor.course._checker.values import Array
 
 _TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
@@ -70,12 +70,14 @@ def split_magic(t: Trial) -> None:
                 "2048 is the type code 8, times 256. There are five other codes.",
             ),
             Wrong((8, rank), "it works for unsigned bytes only", "There are five other codes."),
+            Wrong(OneOf([divmod(magic, 16), (magic >> 4, rank)]), "the base is 256, not 16"),
             Wrong(divmod(magic, 255), "the base is 256, not 255"),
             Wrong((code, rank % 16), "the rank is a whole byte", "That is two hex digits."),
         )
         t.expect_type(tuple(got), tuple, of=int)
 
 
+@with_stand_in(lambda data: tuple(np.frombuffer(data, ">u4", data[3], offset=4).tolist()))
 @exercise(
     "warm-up",
     hints=(
@@ -101,13 +103,10 @@ def idx_shape(t: Trial) -> None:
         t.expect(
             got.tolist() if isinstance(got, np.ndarray) else got,
             shape,
-            *(
-                Wrong(
-                    lengths.view(little).tolist(),
-                    "the lengths are read as little-endian",
-                    "In IDX the most significant byte comes first: say `'big'`, or `'>u4'`.",
-                )
-                for little in ("<u4", "<i4")
+            Wrong(
+                OneOf(lengths.view(little).tolist() for little in ("<u4", "<i4")),
+                "the lengths are read as little-endian",
+                "In IDX the most significant byte comes first: say `'big'`, or `'>u4'`.",
             ),
             Wrong(
                 np.frombuffer(data, ">u4", 3, offset=4).tolist(),
@@ -118,6 +117,20 @@ def idx_shape(t: Trial) -> None:
                 np.frombuffer(data, ">u4", len(shape)).tolist(),
                 "the magic number is taken for a length",
                 "The lengths start at offset 4.",
+            ),
+            Wrong(
+                np.frombuffer(data, ">u4", len(shape) + 1, offset=4).tolist(),
+                "the first elements are taken for one more length",
+            ),
+            Wrong(
+                [int.from_bytes(data[at : at + 4]) for at in range(4, 4 + len(shape))],
+                "the lengths are taken to start one byte apart",
+                "Each takes four.",
+            ),
+            Wrong(
+                (lengths // 256).tolist(),
+                "the last byte of each length is left out",
+                "A slice stops before its end: bytes 4 to 7 are `data[4:8]`.",
             ),
             Wrong((lengths % 256).tolist(), "only the last byte of each length is read"),
             Wrong((lengths % 65536).tolist(), "only two bytes of each length are read"),
@@ -202,13 +215,10 @@ def upright(t: Trial) -> None:
             got,
             expected,
             Wrong(stack.T, "all three axes are reversed", "Axis 0 must go on counting images."),
-            *(
-                Wrong(
-                    np.rot90(stack, turns, (1, 2)),
-                    "the images are turned, not transposed",
-                    "A quarter turn leaves each one mirrored.",
-                )
-                for turns in (1, -1)
+            Wrong(
+                OneOf(np.rot90(stack, turns, (1, 2)) for turns in (1, -1)),
+                "the images are turned, not transposed",
+                "A quarter turn leaves each one mirrored.",
             ),
             Wrong(
                 stack.reshape(expected.shape),
@@ -254,6 +264,7 @@ def idx_bytes(t: Trial) -> None:
                 "the lengths are little-endian",
                 "In IDX the most significant byte comes first.",
             ),
+            Wrong(header[:4] + elements, "the lengths are left out"),
             Wrong(
                 header[:4] + bytes(n % 256 for n in a.shape) + elements,
                 "each length needs four bytes",
@@ -263,13 +274,10 @@ def idx_bytes(t: Trial) -> None:
                 "the type code is always that of unsigned bytes",
                 "Find the code of this dtype in `DTYPES`.",
             ),
-            *(
-                Wrong(
-                    header + swapped.tobytes(),
-                    "the elements are little-endian",
-                    "`astype` with the big-endian dtype swaps them if need be, and only then.",
-                )
-                for swapped in (a, a.byteswap())
+            Wrong(
+                OneOf(header + swapped.tobytes() for swapped in (a, a.byteswap())),
+                "the elements are little-endian",
+                "`astype` with the big-endian dtype swaps them if need be, and only then.",
             ),
             Wrong(
                 header + _big_endian(a).tobytes("A"),
@@ -298,6 +306,7 @@ def contact_sheet(t: Trial) -> None:
     for shape, across in t.each([((7, 2, 3), 3), ((5, 3, 2), 3), ((2, 3, 7), 4), ((5, 2, 4), 1)]):
         _expect_sheet(t, t.array(shape, "i2"), across)
     _expect_sheet(t, t.array((5, 2, 3), "u1", "F"), 2)
+    _expect_sheet(t, t.exacting((2, 1, 3)), 2)
 
 
 def _expect_sheet(t: Trial, stack: Array, across: int) -> None:

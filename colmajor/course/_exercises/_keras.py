@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
 from colmajor.course._checker.values import Array
 
 _ORDERS: tuple[Literal["C", "F"], ...] = ("C", "F")
@@ -113,14 +113,11 @@ def leaf_paths(t: Trial) -> None:
                 "A dataset's `.name` is its whole path from the root.",
             ),
             Wrong([f"{root}/{path}".lstrip("/") for path in expected], relative),
-            *(
-                Wrong(
-                    paths,
-                    "the walk is not breadth-first",
-                    "Take groups from the front of the queue, and add them at the back: `pop()` "
-                    "and recursion both go deep first.",
-                )
-                for paths in (leaves, _depth_first(leaves))
+            Wrong(
+                OneOf([leaves, _depth_first(leaves)]),
+                "the walk is not breadth-first",
+                "Take groups from the front of the queue, and add them at the back: `pop()` "
+                "and recursion both go deep first.",
             ),
             Wrong([f"/{path}" for path in expected], "the paths start with a slash"),
             Wrong(
@@ -173,20 +170,17 @@ def flatten_weights(t: Trial) -> None:
     layers = zip(_LAYERS, ("f4", "f8", "f4"), ("C", "C", "F"), strict=True)
     for (shapes, dtype, layout), order in t.each(itertools.product(layers, _ORDERS)):
         arrays = {
-            name: t.array(shape, dtype, "F" if layout == "F" else "C") / 4 + 100 * number
+            name: t.array(shape, dtype, "F" if layout == "F" else "C") / 4 - 100 * number
             for number, (name, shape) in enumerate(shapes.items())
         }
         got = t.call(dict(arrays), order)
         t.expect(
             got,
             _flattened(arrays.values(), order),
-            *(
-                Wrong(
-                    _flattened(arrays.values(), other),
-                    "the elements are in the other order",
-                    "Flatten each array in the `order` asked for, however it lies in memory.",
-                )
-                for other in _ORDERS
+            Wrong(
+                OneOf(_flattened(arrays.values(), other) for other in _ORDERS),
+                "the elements are in the other order",
+                "Flatten each array in the `order` asked for, however it lies in memory.",
             ),
             Wrong(
                 _flattened([arrays[name] for name in sorted(arrays)], order),
@@ -216,13 +210,10 @@ def unflatten_weights(t: Trial) -> None:
         t.expect(
             got,
             _split_vector(vector, starts, shapes, order),
-            *(
-                Wrong(
-                    _split_vector(vector, starts, shapes, other),
-                    "the elements are in the other order",
-                    "`reshape` has to be told the order in which the vector was written.",
-                )
-                for other in _ORDERS
+            Wrong(
+                OneOf(_split_vector(vector, starts, shapes, other) for other in _ORDERS),
+                "the elements are in the other order",
+                "`reshape` has to be told the order in which the vector was written.",
             ),
             Wrong(np.split(vector, starts[1:]), "the pieces are still flat"),
             Wrong(
@@ -270,7 +261,7 @@ def gate_weights(t: Trial) -> None:
     usual = itertools.product([(3, 8), (5, 12), (8, 20), (12,)], (1, 0, 2, 3))
     for shape, place in itertools.chain(t.each(usual), t.each([((3, 4), 2), ((13, 8), 1)])):
         array, rows = t.array(shape, "f4"), shape[0] // 4
-        quarters = np.split(array, 4, axis=-1)
+        quarters, units = np.split(array, 4, axis=-1), shape[-1] // 4
         t.suspect("it does not work for a bias", "A bias has one axis.", when=array.ndim == 1)
         got = t.call(array, "ifgo"[place])
         t.expect(
@@ -281,16 +272,27 @@ def gate_weights(t: Trial) -> None:
                 "the gates are taken to be interleaved",
                 "Each gate's columns lie together, in one quarter of the last axis.",
             ),
+            Wrong(quarters[place][..., :-1], "the last column is missing"),
+            Wrong(
+                array[..., place : place + units],
+                "the gate's number is taken for its first column",
+                "Each gate before it has `units` columns.",
+            ),
+            Wrong(
+                array[..., place * units : units], "the slice ends at its length, not at its end"
+            ),
+            Wrong(
+                array[..., place * rows : (place + 1) * rows],
+                "the units are counted along the first axis",
+                "They are a quarter of the last.",
+            ),
             Wrong(array[place * rows : (place + 1) * rows], "the first axis is cut, not the last"),
             Wrong(
                 array[..., place * 2 : place * 2 + 2],
                 "it works for two units only",
                 "The number of units is a quarter of the length of the last axis.",
             ),
-            *(
-                Wrong(quarter, "this is another gate", "Keras's order is i, f, g, o.")
-                for quarter in quarters
-            ),
+            Wrong(OneOf(quarters), "this is another gate", "Keras's order is i, f, g, o."),
         )
         t.expect_view(got, array)
 
@@ -317,7 +319,7 @@ def fold_batch_norm(t: Trial) -> None:
             "vector up with the columns. The bias has one for each column.",
         )
     )
-    for inputs, outputs in t.each([(3, 4), (5, 2), (7, 9)]):
+    for inputs, outputs in t.each([(3, 4), (5, 2), (7, 9), (13, 1)]):
         gamma, beta, mean = t.rng.uniform(0.5, 2, (3, inputs))
         if inputs > 3:  # training can turn an input over, or switch it off
             gamma[:2] = -1.5, 0
@@ -331,6 +333,8 @@ def fold_batch_norm(t: Trial) -> None:
             "epsilon is left out": gamma / np.sqrt(variance),
             "epsilon belongs under the square root": gamma / (np.sqrt(variance) + 0.001),
             "the square root is missing": gamma / (variance + 0.001),
+            "the square root is multiplied, not divided by": gamma * np.sqrt(variance + 0.001),
+            "the kernel is unchanged": np.ones(inputs),
             "gamma is left out": 1 / np.sqrt(variance + 0.001),
         }
         t.expect(
@@ -351,6 +355,8 @@ def fold_batch_norm(t: Trial) -> None:
                 (beta - mean) @ kernel + bias, "the mean is not scaled", "It is subtracted first."
             ),
             Wrong(beta @ kernel + bias, "the mean is left out"),
+            Wrong((beta + mean * scale) @ kernel + bias, "the mean is added, not subtracted"),
+            Wrong((shift - beta) @ kernel + bias, "beta is left out"),
             Wrong(shift @ kernel, "the old bias is left out"),
             Wrong(
                 bias, "the bias is unchanged", "`beta` and `mean` add a constant to each output."

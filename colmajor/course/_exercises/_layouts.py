@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import sliding_window_view
 
-from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Trial, Wrong
+from colmajor.course._checker.exercise import exercise, with_stand_in
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 
 _ORDERS: tuple[Literal["C", "F"], ...] = ("C", "F")
@@ -47,23 +47,16 @@ def slot_of(t: Trial) -> None:
         t.expect(
             t.call(i, j, (rows, columns), order),
             slots[order],
-            *(
-                Wrong(
-                    slot,
-                    "it works for square matrices only",
-                    f"A {line} of this matrix has {length} elements: one for each "
-                    f"{'column' if order == 'C' else 'row'}.",
-                )
-                # The other order may be right.
-                for slot in (i * rows + j if order == "C" else j * columns + i, slots[order])
+            Wrong(
+                OneOf([i * rows + j if order == "C" else j * columns + i, slots[order]]),
+                "it works for square matrices only",
+                f"A {line} of this matrix has {length} elements: one for each "
+                f"{'column' if order == 'C' else 'row'}.",
             ),
-            *(
-                Wrong(
-                    slot,
-                    "C and Fortran order are mixed up",
-                    f"In {order} order, whole {line}s follow one another.",
-                )
-                for slot in slots.values()
+            Wrong(
+                OneOf(slots.values()),
+                "C and Fortran order are mixed up",
+                f"In {order} order, whole {line}s follow one another.",
             ),
             Wrong(8 * slots[order], "slots count elements; this counts bytes"),
             Wrong(slots[order] + 1, "slots are numbered from zero"),
@@ -71,6 +64,7 @@ def slot_of(t: Trial) -> None:
     t.expect(t.call(700, 900, (1000, 1201), "F", memory=100_000), 900_700)  # it makes no array
 
 
+@with_stand_in(lambda shape, size, order: np.empty(shape, f"V{size}", order).strides)
 @exercise(
     "core",
     hints=(
@@ -85,7 +79,14 @@ def slot_of(t: Trial) -> None:
 def strides_for(t: Trial) -> None:
     """Check computing the strides of a contiguous array from its shape."""
     t.forbid(".strides")
-    arrays = (((3, 4), 8), ((5, 2), 4), ((2, 3, 5), 2), ((7,), 4), ((5, 3, 2, 7), 1))
+    arrays = (
+        ((3, 4), 8),
+        ((5, 2), 4),
+        ((2, 3, 5), 2),
+        ((7,), 4),
+        ((5, 3, 2, 7), 1),
+        ((300, 401, 3), 8),
+    )
     for (shape, itemsize), order in t.each(itertools.product(arrays, _ORDERS)):
         both = {order: np.empty(shape, f"u{itemsize}", order).strides for order in _ORDERS}
         advice = "It works for two axes only."
@@ -99,23 +100,17 @@ def strides_for(t: Trial) -> None:
                 "strides count bytes; these count elements",
                 "The fastest axis steps by `itemsize`, not by 1.",
             ),
-            *(Wrong(strides, "C and Fortran order are mixed up") for strides in both.values()),
-            *(
-                Wrong(
-                    strides,
-                    "the strides are listed backwards",
-                    "The numbers are right, but `strides[0]` must belong to axis 0.",
-                )
-                for strides in (sorted(right), sorted(right, reverse=True))
+            Wrong(OneOf(both.values()), "C and Fortran order are mixed up"),
+            Wrong(
+                OneOf([sorted(right), sorted(right, reverse=True)]),
+                "the strides are listed backwards",
+                "The numbers are right, but `strides[0]` must belong to axis 0.",
             ),
-            *(
-                Wrong(
-                    strides[:: 1 if source == order else -1],
-                    "one order's strides are not the other's reversed",
-                    "That holds only if the shape is reversed too, or is square. A stride is "
-                    "made of the lengths of the axes that are faster than its own.",
-                )
-                for source, strides in both.items()
+            Wrong(
+                OneOf(strides[:: 1 if source == order else -1] for source, strides in both.items()),
+                "one order's strides are not the other's reversed",
+                "That holds only if the shape is reversed too, or is square. A stride is "
+                "made of the lengths of the axes that are faster than its own.",
             ),
             Wrong(
                 [stride * length for stride, length in zip(right, shape, strict=True)],
@@ -138,7 +133,7 @@ def strides_for(t: Trial) -> None:
 def transpose_for_c(t: Trial) -> None:
     """Check making a C-ordered transpose, with a copy only where one is needed."""
     t.forbid("ascontiguousarray", "asfortranarray")
-    for a in t.each([*_in_every_layout(t), t.array((1, 13)), t.array((13, 1))]):
+    for a in t.each([*_in_every_layout(t), t.array((1, 13)), t.array((13, 1)), t.exacting((4, 7))]):
         advice = "This one is not C-contiguous, but that does not make it F-contiguous."
         t.suspect("an array can be in neither order", advice, when=not a.flags.forc)
         got = t.call(a)
@@ -176,7 +171,7 @@ def transpose_for_c(t: Trial) -> None:
 )
 def from_column_major(t: Trial) -> None:
     """Check viewing a column-major sequence as an array of a given shape."""
-    for truth in t.each((*t.arrays(2, "i4"), *t.arrays(3, "f8"), t.array((2, 3, 5, 7), "i2"))):
+    for truth in t.each((*t.arrays(2, "i4"), *t.arrays(3, "f8"), t.array((2, 3, 1, 7), "i2"))):
         flat = truth.flatten("F")
         if truth.ndim == 4:
             flat = flat.repeat(2)[::2]  # a vector can have gaps too
@@ -211,7 +206,7 @@ def from_column_major(t: Trial) -> None:
 def quarter_turn(t: Trial) -> None:
     """Check turning a matrix anticlockwise as a view."""
     t.forbid("rot90")
-    for a in t.each(_in_every_layout(t)):
+    for a in t.each([*_in_every_layout(t), t.array((1, 13))]):
         got = t.call(a)
         t.expect(
             got,
@@ -276,6 +271,8 @@ def layout_of(t: Trial) -> None:
                 "In C order the last axis is the fastest.",
             ),
             Wrong("C" if a.strides[-1] == a.itemsize else "F", *neither),
+            Wrong("both", "every array is found to be in both orders", "Every stride must fit."),
+            Wrong(right.lower(), "the letters are to be capitals"),
             Wrong(strict.replace("both", "C"), *both),
             Wrong(
                 strict,
@@ -326,6 +323,15 @@ def _expect_shape_and_strides(t: Trial, got: Array, expected: Array, a: Array) -
             "A row of 5 has 3 runs of 3, not 2.",
         ),
         Wrong((*a.shape, height, width), "some patches hang over the edge"),
+        Wrong(
+            OneOf([(down - 1, across, height, width), (down, across - 1, height, width)]),
+            "the last patch in one direction is missing",
+        ),
+        Wrong(
+            OneOf([(across, down, height, width), (down, across, width, height)]),
+            "rows and columns are mixed up",
+        ),
+        Wrong((height, width, down, across), "the axes of a patch come first", "They come last."),
         otherwise="the shape is wrong",
     )
     owner = got

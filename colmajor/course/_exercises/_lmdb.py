@@ -2,8 +2,8 @@
 
 import itertools
 
-from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Slip, Trial, Wrong
+from colmajor.course._checker.exercise import exercise, with_stand_in
+from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._exercises._watch import totals_of
 
@@ -42,6 +42,7 @@ def _datum(shape: tuple[int, ...], pixels: bytes, label: int) -> bytes:
     return _record(*enumerate(shape, 1), (4, pixels), (5, label))
 
 
+@with_stand_in(lambda i: b"%08d" % i)
 @exercise(
     "warm-up",
     hints=(
@@ -78,6 +79,7 @@ def record_key(t: Trial) -> None:
     t.refuses(ValueError, -1, headline="a negative number is accepted")
 
 
+@with_stand_in(_varint)
 @exercise(
     "core",
     hints=(
@@ -109,14 +111,20 @@ def encode_varint(t: Trial) -> None:
                 "the last byte says that more follows",
                 "A reader stops at the first byte that is below 128.",
             ),
-            *(
-                Wrong(data, "the groups are in the wrong order", "The least significant is first.")
-                for data in (_with_continuation_bits(groups[::-1]), _varint(n)[::-1])
+            Wrong(
+                OneOf([_with_continuation_bits(groups[::-1]), _varint(n)[::-1]]),
+                "the groups are in the wrong order",
+                "The least significant is first.",
             ),
             Wrong(
                 _varint(n).removesuffix(b"\x01") if groups[-2:] == [0, 1] else _varint(n),
                 "128 does not fit in one byte",
                 "Seven bits hold 0 to 127. Is there a `>` where `>=` belongs?",
+            ),
+            Wrong(
+                _with_continuation_bits([*groups, 0]),
+                "a byte of zero is added at the end",
+                "The last group is the last byte. Nothing follows it.",
             ),
             Wrong(
                 n.to_bytes(max(1, (n.bit_length() + 7) // 8), "little"),
@@ -166,14 +174,14 @@ def _expect_datum(t: Trial, image: Array, label: int) -> None:
             "each channel is transposed",
             "Reversing all the axes gives CWH. Height must stay before width.",
         ),
-        *(
-            Wrong(
-                _datum(order, data, label),
-                "the sizes are in the wrong fields",
-                "`image.shape` is height, width, channels. The fields are channels, height, width.",
-            )
-            for order in (shape, shape[::-1])
-            for data in (pixels, image.tobytes(), image.T.tobytes())
+        Wrong(
+            OneOf(
+                _datum(order, data, label)
+                for order in (shape, shape[::-1])
+                for data in (pixels, image.tobytes(), image.T.tobytes())
+            ),
+            "the sizes are in the wrong fields",
+            "`image.shape` is height, width, channels. The fields are channels, height, width.",
         ),
         Wrong(
             sizes + b"\x22" + pixels + _record((5, label)),
@@ -194,6 +202,12 @@ def _expect_datum(t: Trial, image: Array, label: int) -> None:
             + (pixels + _varint(28) + _varint(label)),
             "the tags are hexadecimal, not decimal",
             "The example's `10` is `0x10`, which is 16, or 8 × 2 + 0.",
+        ),
+        Wrong(
+            b"".join(map(_varint, (1, shape[2], 2, shape[0], 3, shape[1], 4, len(pixels))))
+            + (pixels + _varint(5) + _varint(label)),
+            "the fields' numbers are written for their tags",
+            "A tag is 8 times the number, plus the wire type.",
         ),
         Wrong(sizes + _record((4, pixels)), "the label is left out"),
         Wrong(
@@ -336,7 +350,7 @@ def decode_datum(t: Trial) -> None:
     t.forbid(*_CODECS)
     small = t.array((3, 2, 4), "u1")
     fields: list[tuple[int, int | bytes]] = [*enumerate(small.shape, 1), (4, small.tobytes())]
-    for label in t.each([7, 300, 20_000, 127, 128]):
+    for label in t.each([7, 300, 20_000, 127, 128, 2**31 - 1]):
         _expect_decoded(t, f"with label {label}", _record(*fields, (5, label)), small, label)
     for shape in t.each([(1, 2, 130), (2, 128, 1), (129, 1, 2), (3, 80, 90)]):
         image = t.array(shape, "u1")
@@ -370,9 +384,8 @@ def _expect_decoded(t: Trial, words: str, record: bytes, image: Array, label: in
         got[1],
         label,
         Wrong(label or None, "a missing label is not taken as 0"),
-        *(
-            Wrong(byte, "the label is read as one byte", f"Its varint is `{varint.hex(' ')}`.")
-            for byte in varint
+        Wrong(
+            OneOf(varint), "the label is read as one byte", f"Its varint is `{varint.hex(' ')}`."
         ),
         Wrong(
             int.from_bytes(bytes(_groups(label)), "little"),

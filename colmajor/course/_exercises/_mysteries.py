@@ -20,7 +20,7 @@ from numpy.random import Generator
 from colmajor.caffe._database import open as open_database
 from colmajor.caffe._datum import Datum
 from colmajor.course._checker.exercise import exercise, with_mystery
-from colmajor.course._checker.trial import Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong, leads_to
 from colmajor.course._checker.values import Array, same
 from colmajor.course._checker.verdict import Mistake
 from colmajor.course._folders import sample
@@ -65,7 +65,7 @@ def _expect_repaired(t: Trial, got: Any, truth: Array, *known: Wrong, otherwise:
     if same(got, truth):
         return
     for wrong in (*known, *_misoriented(truth)):
-        if same(got, wrong.value):
+        if leads_to(wrong, got):
             raise Mistake(wrong.headline, wrong.detail, _picture(got))
     if got.shape != truth.shape:
         raise Mistake("the shape is wrong", f"Yours is `{got.shape}`. {otherwise}", _picture(got))
@@ -137,7 +137,7 @@ def recover_scan(t: Trial) -> None:
             else Wrong(read(dtype), "integers and floats are confused", kind)
             for dtype in dtypes
         ),
-        *(Wrong(read(dtype, 0), "the header is read as pixels", header) for dtype in dtypes),
+        Wrong(OneOf(read(dtype, 0) for dtype in dtypes), "the header is read as pixels", header),
         Wrong(
             np.zeros_like(truth),
             "every pixel is zero",
@@ -235,7 +235,7 @@ def recover_table(t: Trial) -> None:
             "That undoes MATLAB's own reversal, but more than that happened to this table.",
         ),
         Wrong(crossed, *exchanged),
-        *(Wrong(wrong.value, *exchanged) for wrong in _misoriented(crossed)),
+        Wrong(OneOf(wrong.value for wrong in _misoriented(crossed)), *exchanged),
         otherwise="The shape should be `(10, 10, 28, 28)`, with `seven` at `[7, 0]`.",
     )
 

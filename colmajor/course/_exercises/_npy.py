@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Slip, Trial, Wrong
+from colmajor.course._checker.exercise import exercise, with_stand_in
+from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._exercises._watch import reads_of
 
@@ -68,6 +68,12 @@ def _call_on_file(t: Trial, a: Array, data: bytes) -> Any:
     return t.call(data, quoted=f"<version {data[6]} file: {words}>")
 
 
+def _load(data: bytes) -> Array:
+    """Return the array in a file's bytes, as NumPy reads it."""
+    return npy_format.read_array(io.BytesIO(data), max_header_size=len(data))
+
+
+@with_stand_in(lambda data: len(data) - _load(data).nbytes)
 @exercise(
     "warm-up",
     hints=(
@@ -89,35 +95,29 @@ def payload_start(t: Trial) -> None:
             _call_on_file(t, a, data),
             start,
             Wrong(128, _FIXED_START, "Read the header's length from the file."),
-            *(
-                Wrong(
-                    length,
-                    "this is the header's length, not its end",
-                    f"The magic, the version and the length itself take {first} bytes before it.",
-                )
-                for length in (start - first, (start - first) % 65536)
+            Wrong(
+                OneOf([start - first, (start - first) % 65536]),
+                "this is the header's length, not its end",
+                f"The magic, the version and the length itself take {first} bytes before it.",
             ),
             Wrong(
                 first + int.from_bytes(data[8:first], "big"),
                 "the length is read as big-endian",
                 "Its least significant byte comes first.",
             ),
-            *(
-                Wrong(
-                    10 + int.from_bytes(data[8:end], "little"),
-                    "it works for version 1 only",
-                    "In versions 2 and 3 the length has four bytes, so the header starts at 12.",
-                )
-                for end in (10, first)
+            Wrong(
+                OneOf(10 + int.from_bytes(data[8:end], "little") for end in (10, first)),
+                "it works for version 1 only",
+                "In versions 2 and 3 the length has four bytes, so the header starts at 12.",
             ),
-            *(Wrong(at + data[8], "only one byte of the length is read") for at in (first, 10)),
-            *(
-                Wrong(
-                    first + int.from_bytes(data[8:end], "little"),
-                    "the length's last byte is left out",
-                    "A slice stops before its end: bytes 8 to 11 are `data[8:12]`.",
-                )
-                for end in (first - 1, min(first, 11))
+            Wrong(OneOf(at + data[8] for at in (first, 10)), "only one byte of the length is read"),
+            Wrong(
+                OneOf(
+                    first + int.from_bytes(data[8:end], "little")
+                    for end in (first - 1, min(first, 11))
+                ),
+                "the length's last byte is left out",
+                "A slice stops before its end: bytes 8 to 11 are `data[8:12]`.",
             ),
             Wrong(
                 first + int.from_bytes(data[8:10], "little"),
@@ -128,11 +128,18 @@ def payload_start(t: Trial) -> None:
                 10 + int.from_bytes(data[8:10], "little") if version == 3 else start,
                 "version 3 is treated as version 1",
             ),
+            Wrong(
+                12 + int.from_bytes(data[8:12], "little"),
+                "version 1 is treated as version 2",
+                "There the length has two bytes. The version is `data[6]`, which is an integer.",
+            ),
+            Wrong(start - first + 8, "the bytes of the length itself are not counted"),
         )
     two_lines = _npy_bytes(a).replace(b", ", b",\n", 1)
     t.expect(t.call(two_lines, quoted="<version 1 file with a header of two lines>"), 128)
 
 
+@with_stand_in(lambda data: (_load(data).dtype, _load(data).shape, _is_by_columns(_load(data))))
 @exercise(
     "warm-up",
     hints=(
@@ -166,13 +173,10 @@ def parse_header(t: Trial) -> None:
             got,
             (a.dtype, a.shape, flag),
             Wrong((a.dtype, flag, a.shape), "the shape and the flag have changed places"),
-            *(
-                Wrong(
-                    (a.dtype, a.shape[::step], flag),
-                    "the shape is reversed",
-                    "The header gives the array's own shape, in either order.",
-                )
-                for step in ((-1,) if flag else (1, -1))
+            Wrong(
+                OneOf((a.dtype, a.shape[::step], flag) for step in ((-1,) if flag else (1, -1))),
+                "the shape is reversed",
+                "The header gives the array's own shape, in either order.",
             ),
             Wrong((garbled, a.shape, flag), "version 3 is decoded as Latin-1", "It is UTF-8."),
         )
@@ -212,14 +216,15 @@ def what_is_saved(t: Trial) -> None:
                 "an array in both orders is saved in C order",
                 "Ask `c_contiguous` too.",
             ),
-            *(
-                Wrong(
-                    (not a.flags.c_contiguous, elements),
-                    "an array in neither order is saved in C order",
-                    "Not being C-contiguous does not make an array F-contiguous.",
-                )
-                for elements in (payload, by_rows if a.flags.c_contiguous else by_columns)
+            Wrong(
+                OneOf(
+                    (not a.flags.c_contiguous, elements)
+                    for elements in (payload, by_rows if a.flags.c_contiguous else by_columns)
+                ),
+                "an array in neither order is saved in C order",
+                "Not being C-contiguous does not make an array F-contiguous.",
             ),
+            Wrong((flag, a.tolist()), "the list is nested", "`ravel` comes before `tolist`."),
             Wrong(
                 (False, by_rows),
                 "an F-ordered array is not reordered",
@@ -321,6 +326,7 @@ def read_npy_row(t: Trial) -> None:
             (t.array((2, 5), "<i8") + 2**60, 1, 128),
             (t.array((3, 4), "<c16", "F") * (1 + 2j), 0, 128),
             (t.array((3, 2), "u1").astype("S3"), 2, 128),
+            (t.array((40, 1), "<i2"), 2, 128),
         ]
     ):
         _expect_row(t, a, i, start)
@@ -364,6 +370,8 @@ def _expect_row(t: Trial, a: Array, i: int, start: int) -> None:
             _IGNORED_FLAG,
             "In this file a row is not one run of bytes: it has one element in each column.",
         ),
+        Wrong(read(start + size * (i + j * rows)), "every file is read as if in F order"),
+        Wrong(read(size * slots), "the offsets leave out the header", "Add `data_offset`."),
         Wrong(a[:, i % cols], "this is a column, not a row"),
         Wrong(
             read(start + slots),
@@ -438,12 +446,9 @@ def transpose_npy(t: Trial) -> None:
                 "the flag alone transposes square arrays only",
                 "The shape must be reversed too.",
             ),
-            *(
-                Wrong(
-                    flat.reshape(a.shape[::-1], order=order),
-                    "the shape is reversed, but the flag is not",
-                    "That is a reshape. `fortran_order` must become the opposite of what it was.",
-                )
-                for order in ("C", "F")
+            Wrong(
+                OneOf(flat.reshape(a.shape[::-1], order=order) for order in ("C", "F")),
+                "the shape is reversed, but the flag is not",
+                "That is a reshape. `fortran_order` must become the opposite of what it was.",
             ),
         )

@@ -3,13 +3,13 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 
 _LIBRARIES = ("torch", "ml_dtypes", "safetensors", "colmajor")
@@ -42,9 +42,9 @@ def element_strides(t: Trial) -> None:
                 "these are the strides of a contiguous copy",
                 "The tensor shares the array's memory, so start from `a.strides`, not the shape.",
             ),
-            *(
-                Wrong([s // size for s in a.strides], "it works for one dtype only")
-                for size in (4, 8)
+            Wrong(
+                OneOf([s // size for s in a.strides] for size in (4, 8)),
+                "it works for one dtype only",
             ),
         )
         t.expect_type(got, tuple, of=int)
@@ -64,9 +64,17 @@ def _tensors() -> Iterator[Array]:
     yield np.lib.stride_tricks.sliding_window_view(cube[0], 3, axis=1)  # its rows overlap
 
 
-def _mergeable(axes: list[tuple[int, int]]) -> list[bool]:
-    """Tell for each two neighbours among these (length, stride) whether they can be merged."""
-    return [outer == n * inner for (_, outer), (n, inner) in itertools.pairwise(axes)]
+Axis = tuple[int, int]  # a length and a stride
+
+
+def _joins(outer: Axis, inner: Axis) -> bool:
+    """Tell whether two neighbouring axes can be merged."""
+    return outer[1] == inner[0] * inner[1]
+
+
+def _mergeable(axes: list[Axis], test: Callable[[Axis, Axis], bool] = _joins) -> list[bool]:
+    """Return the test's result for each two neighbours among the axes that are longer than 1."""
+    return [test(*pair) for pair in itertools.pairwise(axis for axis in axes if axis[0] > 1)]
 
 
 @exercise(
@@ -89,27 +97,44 @@ def can_merge(t: Trial) -> None:
     for a, first, last in t.each(sorted(runs, key=lambda run: run[1] == run[2])):
         axes = list(zip(a.shape, a.strides, strict=True))
         run = axes[first : last + 1]
-        long, short = ([axis for axis in part if axis[0] > 1] for part in (run, run[:-1]))
-        ones = "an axis of length 1 is to be passed over"
+        pairs, joins = list(itertools.pairwise(run)), _mergeable(run)
+        rule = "The outer stride must equal the inner stride times the inner length."
+        false_rules: dict[str, Callable[[Axis, Axis], bool]] = {
+            "the outer axis's length is used": lambda x, y: x[1] == x[0] * y[1],
+            "the rule is that of F order": lambda x, y: _joins(y, x),
+            "the inner stride is taken to be 1": lambda x, y: x[1] == y[0],
+            "a gap between the rows is let through": lambda x, y: x[1] >= y[0] * y[1],
+            "it is enough that the strides fall": lambda x, y: x[1] > y[1],
+        }
         t.expect(
             t.call(a.shape, a.strides, first, last),
-            all(_mergeable(long)),
-            Wrong(all(_mergeable(run)), ones, "Its stride is never used, so it may be anything."),
+            all(joins),
             Wrong(
-                all(
-                    x[0] == 1 or y[0] == 1 or _mergeable([x, y])[0]
-                    for x, y in itertools.pairwise(run)
-                ),
+                all(_joins(*pair) for pair in pairs),
+                "an axis of length 1 is to be passed over",
+                "Its stride is never used, so it may be anything.",
+            ),
+            Wrong(
+                all(x[0] == 1 or y[0] == 1 or _joins(x, y) for x, y in pairs),
                 "the axes on either side of a length of 1 are not compared",
                 "Once that axis is left out, they are neighbours.",
             ),
-            Wrong(all(_mergeable(short)), "the axis `last` is left out", "It is merged too."),
+            Wrong(all(_mergeable(run[:-1])), "the axis `last` is left out", "It is merged too."),
+            Wrong(all(_mergeable(run[1:])), "the axis `first` is left out", "It is merged too."),
+            Wrong(all(_mergeable(axes[first : last + 2])), "the axis after `last` is compared too"),
+            Wrong(all(_mergeable(axes[: last + 1])), "the axes before `first` are compared too"),
             Wrong(
-                a.flags.c_contiguous,
+                OneOf([a.flags.c_contiguous, all(_mergeable(axes))]),
                 "a view does not need the whole tensor to be contiguous",
                 "Only the axes that are merged matter.",
             ),
-            Wrong(all(_mergeable(long)[:1]), "only the first two axes are compared"),
+            Wrong(all(joins[:1]), "only the first two axes are compared"),
+            Wrong(all(joins[-1:]), "only the last two axes decide", "One misfit is enough."),
+            Wrong(any(joins), "one pair that fits is taken to be enough", "Every pair must."),
+            *(
+                Wrong(all(_mergeable(run, test)), words, rule)
+                for words, test in false_rules.items()
+            ),
         )
 
 
@@ -131,6 +156,7 @@ def to_channels_last(t: Trial) -> None:
     batches += [t.array((2, 5, 4, 6), "u1").transpose(0, 3, 1, 2)[:, ::2]]  # with even gaps
     batches += [t.array((2, 5, 4, 3), "u1", "F").transpose(0, 3, 1, 2)]  # the reverse order
     batches += [t.array((2, 1, 3, 5), "f4")]  # with one channel, the two formats are one
+    batches += [t.exacting((1, 3, 5, 9))]
     for x in t.each(batches):
         nhwc, got = x.transpose(0, 2, 3, 1), t.call(x)
         t.expect(
@@ -180,7 +206,7 @@ def weight_after_flatten(t: Trial) -> None:
     sizes = [(2, 3, 2, 1), (2, 3, 5, 4), (5, 2, 3, 7), (3, 4, 1, 2)]
     for height, width, channels, outputs in t.each(sizes):
         shape = (height * width * channels, outputs)
-        kernel = t.array(shape, "f4", "F" if outputs == 7 else "C")
+        kernel = t.array(shape, "f4") if outputs < 7 else t.array(shape, "f8", "F") / -7
         split = kernel.reshape(height, width, channels, outputs)
         right = split.transpose(3, 2, 0, 1).reshape(outputs, -1)
         as_chw = kernel.T.reshape(outputs, channels, height, width)
@@ -225,7 +251,7 @@ def from_bfloat16(t: Trial) -> None:
     """Check widening the bits of bfloat16 values to float32."""
     t.forbid(*_LIBRARIES)
     matrix = t.rng.integers(0x3000, 0x5000, (3, 5), "u2")
-    extremes = np.array([0x7F7F, 0x0001, 0xFF80, 0x7FC0, 0x8000, 0], "u2")
+    extremes = np.array([0x7F7F, 0x0001, 0xFF80, 0x7FC0, 0x8000, 0], "u2")[:, None]
     for bits in t.each([np.array([0x3F80, 0xC020, 0x4049], "u2"), matrix, matrix.T, extremes]):
         got = t.call(bits)
         t.expect(
@@ -241,6 +267,7 @@ def from_bfloat16(t: Trial) -> None:
                 "They are in the right place. `view` relabels them, where `astype` converts.",
             ),
             Wrong(bits.astype("u4").view("f4"), "the bits are in the lower half"),
+            Wrong((bits.astype("u4") << 2).view("f4"), "a shift counts bits, not bytes"),
             Wrong(np.zeros(bits.shape), "every result is zero", "Widen before you shift."),
         )
         t.expect_dtype(got, "f4")
@@ -265,7 +292,7 @@ def to_bfloat16(t: Trial) -> None:
     edges = (uppers << 16 | np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], "u4")).view("f4")
     simple = np.array([1, -2.5, 0.1], "f4"), np.array([257, 259, 261], "f4")
     spread = t.rng.normal(size=(5, 3)).astype("f4").T
-    for x in t.each([*simple, spread, edges, np.array([np.inf, -np.inf, -0.0], "f4")]):
+    for x in t.each([*simple, spread, edges, np.array([[np.inf, -np.inf, -0.0]], "f4")]):
         bits, got = x.view("u4"), t.call(x)
         ties = "a tie does not go to the even neighbour"
         t.expect(
@@ -274,6 +301,8 @@ def to_bfloat16(t: Trial) -> None:
             Wrong(bits >> 16, "the lower half is cut off, not rounded"),
             Wrong((bits + 0x8000) >> 16, ties, "Here every tie goes away from zero."),
             Wrong((bits + 0x7FFF) >> 16, ties, "Here every tie goes towards zero."),
+            Wrong((bits + 0x8000 - (bits >> 16 & 1)) >> 16, ties, "Here it goes to the odd one."),
+            Wrong((bits + 0xFFFF) >> 16, "every value is rounded away from zero"),
             Wrong(bits & 0xFFFF, "this is the lower half", "A bfloat16 is the upper one."),
             Wrong(x.astype("f2").view("u2"), "bfloat16 is not float16"),
         )
@@ -315,7 +344,7 @@ def read_tensor(t: Trial) -> None:
         "größe": t.array((2, 3, 2), "<f2"),
         "mask": t.array((5,), "u1") + 200,
         "kernel": t.array((1, 3, 1), "<f4"),
-        "count": t.array((1,), "<i8"),
+        "count": t.exacting((1,)),
     }
     for name, note in t.each(itertools.product(tensors, ("", "a long note " * 30))):
         right = tensors[name]
@@ -337,6 +366,7 @@ def read_tensor(t: Trial) -> None:
             got,
             right,
             Wrong(right.ravel(), "the tensor is still flat", "The header gives its shape."),
+            Wrong(right.squeeze(), "the axes of length 1 are lost", "They are part of the shape."),
             *(
                 Wrong(np.ndarray(right.shape, right.dtype, data, offset), headline)
                 for headline, offset in slips.items()

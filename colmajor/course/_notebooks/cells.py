@@ -34,6 +34,7 @@ class Cell(NamedTuple):
     is_timing: bool
     follows_own_file: bool  # it comes after "Now your own file", and before "Going further"
     shown: str  # the text of its saved results
+    run_number: int  # its execution count; 0 if it has not run
 
 
 def parse_notebook(data: bytes, *, check_cells: bool = True) -> Notebook | None:
@@ -108,8 +109,9 @@ def _code_cell(entry: Any, follows_own_file: bool) -> Cell:
     tags = (entry.get("metadata") or {}).get("tags") or ()
     results = [output.get("data", {}) for output in entry.get("outputs") or ()]
     shown = "\n".join("".join(result.get("text/plain", "")) for result in results)
-    is_timing = "timing" in tags
-    return Cell(source_of(entry), str(entry.get("id", "")), is_timing, follows_own_file, shown)
+    name, count = str(entry.get("id", "")), entry.get("execution_count")
+    run_number = count if isinstance(count, int) else 0
+    return Cell(source_of(entry), name, "timing" in tags, follows_own_file, shown, run_number)
 
 
 # What a cell's code does

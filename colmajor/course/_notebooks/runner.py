@@ -40,6 +40,7 @@ from colmajor.course._notebooks.lessons import CHECKS, Course, Lesson
 from colmajor.course._notebooks.setbacks import CellError, lessons_fault
 from colmajor.course._notebooks.submission import Attempt, Content, Student, Submission, copy_into
 from colmajor.course._notebooks.withheld import graders_copy, hidden_tests
+from colmajor.course._outdated import NOT_RUN
 
 _POLL_SECONDS = 0.02  # between two checks of the process
 _START_UP_SECONDS = 60  # for Python and IPython to start
@@ -321,7 +322,7 @@ def _final_outcome(name: str, content: Content, log: _Log, tests: Sequence[str])
         # A cell may fail only because it tries out a stub.
         error = log.errors.get(answer_cells[-1])
         if error and not error.message.startswith("NotImplementedError"):
-            verdict = Verdict(name, "the answer's cell does not run", error.message)
+            verdict = Verdict(name, NOT_RUN, error.message)
         else:
             verdict = Verdict(name, UNANSWERED)  # its advice is for someone at the notebook
     is_cross = verdict.headline not in ("", UNANSWERED, NOT_CHECKED, PATCHED)

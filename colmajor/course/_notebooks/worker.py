@@ -33,15 +33,11 @@ from colmajor.course._checker import check
 from colmajor.course._checker.exercise import Exercise
 from colmajor.course._checker.seal import Seal
 from colmajor.course._checker.verdict import NOT_CHECKED, Verdict
-from colmajor.course._cython import (
-    NOT_COMPILED,
-    CythonMagic,
-    can_compile,
-    compile_cell,
-    load_ipython_extension,
-)
+from colmajor.course._cython import CythonMagic, can_compile, compile_cell
 from colmajor.course._notebooks.cells import assigns, checks, defines, is_cython
 from colmajor.course._notebooks.lessons import BUILT_IN, read_checks
+from colmajor.course._outdated import NOT_COMPILED, outdated
+from colmajor.course._shell import load_ipython_extension
 
 _COMPILE_SECONDS = 60  # on top of the limit, for a %%cython cell
 _ORPHAN_FACTOR = 20  # a step ends the process itself after this many times its limit
@@ -196,6 +192,9 @@ class NotebookRun:
         return verdict
 
     def _judge_by_name(self, name: str, occasion: str) -> None:
+        """Check what a name stands for now, even if a later attempt at it has failed."""
+        for other in [key for key, record in outdated.items() if record.function]:
+            del outdated[other]  # the cell that did run is in the notebook too
         self._judge(name, self._shell.user_ns.get(name), occasion, self._timeout)
 
     def _judge(self, name: str, answer: object, occasion: str, seconds: float | None) -> Verdict:

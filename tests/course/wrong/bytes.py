@@ -193,3 +193,28 @@ def copies_single_bytes(a):
 @wrong("to_native", "the dtype is wrong")
 def spells_the_native_dtype(a):
     return a if a.dtype.isnative else a.byteswap().view(f"{a.dtype.kind}{a.itemsize}")
+
+
+@wrong("from_big_endian", "the loop ends in its first pass", says="Got `1`; expected `258`")  # noqa: RET503
+def returns_in_the_loop(data):
+    total = 0
+    for byte in data:
+        total = total * 256 + byte
+        return total  # noqa: RET504
+
+
+@wrong("from_big_endian", "it works for two bytes only")
+def two_bytes(data):
+    return data[0] * 256 + data[1]
+
+
+@wrong("swap32", "one of the four bytes is wrong")
+def shifts_by_seven(x):
+    return (x & 255) << 24 | (x >> 7 & 255) << 16 | (x >> 16 & 255) << 8 | x >> 24
+
+
+@wrong("to_native", "the values are wrong")
+def by_way_of_floats(a):
+    if a.dtype.isnative or a.dtype.kind == "M":
+        return a.astype(a.dtype.newbyteorder("="), copy=False)
+    return a.astype(float).astype(a.dtype.newbyteorder("="))

@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+from operator import floordiv, mod
 
 import numpy as np
 from support.wrong_answers import wrong
@@ -192,3 +193,77 @@ def cuts_the_last_chunk_to_the_remainder(root, place):
 @wrong("shuffle_bytes", "the answer raises ValueError")
 def trusts_reshape_to_copy(chunk):
     return chunk.reshape(-1).view("u1").reshape(-1, chunk.itemsize).T.tobytes()
+
+
+def key_by(number, within=lambda i, n: i % n, form="c/{}"):
+    def answer(index, chunks):
+        parts = "/".join(map(str, map(number, index, chunks)))
+        return form.format(parts), tuple(map(within, index, chunks))
+
+    return answer
+
+
+true_division = wrong("chunk_key", "the key holds floats")(key_by(lambda i, n: i / n))
+ceiling = wrong("chunk_key", "the chunk's number is rounded up")(key_by(lambda i, n: -(-i // n)))
+no_slash = wrong("chunk_key", "there is no slash after the `c`")(key_by(floordiv, form="c{}"))
+end_slash = wrong("chunk_key", "a slash is one too many")(key_by(floordiv, form="c/{}/"))
+exchanged = wrong("chunk_key", "quotient and remainder are mixed up")(key_by(mod, floordiv))
+same_index = wrong("chunk_key", "the index is not that in the chunk")(
+    key_by(floordiv, lambda i, n: i)
+)
+
+
+@wrong("chunk_key", "the loop ends in its first pass", says="`return (key, tuple(within))`")  # noqa: RET503
+def returns_in_the_loop(index, chunks):
+    key, within = "c", []
+    for i, n in zip(index, chunks, strict=True):
+        key += f"/{i // n}"
+        within.append(i % n)
+        return key, tuple(within)
+
+
+def cheapest_by(count=lambda length, n: math.ceil(length / n), pick=min, cost=None):
+    def answer(shape, candidates, maps, series):
+        def requests(chunks):
+            deep, down, across = map(count, shape, chunks)
+            return cost(deep, down, across) if cost else maps * down * across + series * deep
+
+        return pick(candidates, key=requests)
+
+    return answer
+
+
+dearest = wrong("cheapest_chunks", "the dearest is returned")(cheapest_by(pick=max))
+plus_one = wrong("cheapest_chunks", "an exact fit gets a chunk too many")(
+    cheapest_by(lambda length, n: length // n + 1)
+)
+rounded = wrong("cheapest_chunks", "a chunk that overhangs is a whole request")(
+    cheapest_by(lambda length, n: round(length / n))
+)
+sides = wrong("cheapest_chunks", "a chunk's sides are taken for counts")(
+    cheapest_by(lambda length, n: n)
+)
+volume = wrong("cheapest_chunks", "every chunk of the archive is counted")(
+    cheapest_by(cost=lambda *counts: math.prod(counts))
+)
+never_lowered = wrong("cheapest_chunks", "the last candidate is always returned")(
+    cheapest_by(pick=lambda candidates, key: candidates[-1])
+)
+
+
+def mean_by(add):
+    def answer(blocks):
+        total, days = 0, 0
+        for block in blocks:
+            total, days = total + add(block).astype("f8"), days + len(block)
+        return total / days
+
+    return answer
+
+
+in_float32 = wrong("mean_of_blocks", "digits are lost on the way")(
+    mean_by(lambda block: block.sum(axis=0, dtype="f4"))
+)
+float32_as_it_is = wrong("mean_of_blocks", "digits are lost on the way")(
+    mean_by(lambda block: block.sum(axis=0, dtype="f4" if block.dtype == "f4" else "f8"))
+)

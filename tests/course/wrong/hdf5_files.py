@@ -197,17 +197,17 @@ def stores_inside_the_loop(path, name, array, attributes):
             file.require_dataset(name, array.shape, array.dtype, data=array).attrs[key] = value
 
 
-@wrong("matlab_part", "the shape is wrong")
+@wrong("matlab_part", "the right values are in the wrong shape")
 def squeezes_the_part(dataset, index):
     return dataset[index[::-1]].T.squeeze()
 
 
-@wrong("matlab_part", "the result is wrong", says="array of 1")
+@wrong("matlab_part", "the result is not a number", says="array of 1")
 def makes_an_array_of_one_element(dataset, index):
     return np.asfortranarray(dataset[index[::-1]].T)
 
 
-@wrong("undo_shuffle", "the shape is wrong")
+@wrong("undo_shuffle", "the right values are in the wrong shape")
 def squeezes_the_column(data, dtype):
     return np.frombuffer(data, "u1").reshape(dtype.itemsize, -1).T.copy().view(dtype).squeeze()
 

@@ -65,6 +65,12 @@ def order_of_the_c_function(dataset, start, stride, count, block):
     return read_into(result, dataset, start, stride, count, block)
 
 
+@wrong("read_hyperslab", "the array given to HDF5 is not in C order", says='without `order="F"`')
+def result_in_f_order(dataset, start, stride, count, block):
+    result = np.empty(np.multiply(count, block), dataset.dtype, order="F")
+    return read_into(result, dataset, start, count, stride, block)
+
+
 @wrong("read_hyperslab", "the dtype is wrong")
 def always_floats(dataset, start, stride, count, block):
     return read_into(np.empty(np.multiply(count, block)), dataset, start, count, stride, block)

@@ -167,7 +167,7 @@ def pads_with_what_memory_held(stack, across):
     return tile(padded, across)
 
 
-@wrong("parse_idx", "the shape is wrong")
+@wrong("parse_idx", "the right values are in the wrong shape")
 def squeezes_the_array(data):
     elements = np.frombuffer(data, DTYPES[data[2]], offset=4 + 4 * data[3])
     return elements.reshape(shape(data)).squeeze()

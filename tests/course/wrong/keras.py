@@ -156,7 +156,7 @@ def removes_the_groups_name_everywhere(group):
     return [name.replace(group.name.rstrip("/"), "")[1:] for name in names]
 
 
-@wrong("gate_weights", "the shape is wrong")
+@wrong("gate_weights", "the right values are in the wrong shape")
 def squeezes_the_gate(array, gate):
     return np.split(array, 4, axis=-1)["ifgo".index(gate)].squeeze()
 

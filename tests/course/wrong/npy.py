@@ -258,7 +258,7 @@ def compares_strides(a):
     return flag, a.ravel("F" if flag else "C").tolist()
 
 
-@wrong("load_npy", "the shape is wrong", says="shape ()")
+@wrong("load_npy", "the right values are in the wrong shape", says="shape ()")
 def reshapes_two_axes_or_more(data):
     shape, order = header(data)["shape"], "F" if header(data)["fortran_order"] else "C"
     return flat(data).reshape(shape, order=order) if len(shape) > 1 else flat(data)

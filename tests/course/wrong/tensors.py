@@ -155,7 +155,7 @@ def tensor_at(data, name, start):
     return np.ndarray(entry["shape"], dtype, data, start(length) + entry["data_offsets"][0])
 
 
-@wrong("read_tensor", "the shape is wrong")
+@wrong("read_tensor", "the axes of length 1 are lost")
 def squeezes_the_tensor(path, name):
     return tensor_at(path.read_bytes(), name, lambda length: 8 + length).squeeze()
 
@@ -210,3 +210,29 @@ def trusts_reshape_to_copy(x):
 def takes_either_contiguous_order(x):
     nhwc = x.transpose(0, 2, 3, 1)
     return (nhwc if nhwc.flags.forc else nhwc.copy()).transpose(0, 3, 1, 2)
+
+
+def merge_by(rule=lambda n, s, m, t: s == m * t, axes=lambda a, b: range(a, b + 1), fold=all):
+    def answer(shape, strides, first, last):
+        long = [(shape[k], strides[k]) for k in axes(first, last) if k in range(len(shape))]
+        long = [axis for axis in long if axis[0] > 1]
+        return fold([rule(*long[k], *long[k + 1]) for k in range(len(long) - 1)])
+
+    return answer
+
+
+outer_length = wrong("can_merge", "the outer axis's length is used")(
+    merge_by(lambda n, s, m, t: s == n * t)
+)
+by_columns = wrong("can_merge", "the rule is that of F order")(
+    merge_by(lambda n, s, m, t: t == n * s)
+)
+one_too_far = wrong("can_merge", "the axis after `last` is compared too")(
+    merge_by(axes=lambda first, last: range(first, last + 2))
+)
+from_zero = wrong("can_merge", "the axes before `first` are compared too")(
+    merge_by(axes=lambda first, last: range(last + 1))
+)
+any_pair = wrong("can_merge", "one pair that fits is taken to be enough")(merge_by(fold=any))
+negated = wrong("can_merge", "True and False are exchanged")(merge_by(fold=lambda x: not all(x)))
+always_true = wrong("can_merge", "the result is always True")(merge_by(fold=lambda _: True))
