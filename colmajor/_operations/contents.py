@@ -385,8 +385,8 @@ class Contents:
             dtype = widen_ml_dtype(dtype)  # which changes no value
         axes = options.axes if options.axes is not None and len(options.axes) == rank else None
         array = OutputArray(name, stored, axes, dtype)
-        is_asked = options.chunks is not None and len(options.chunks) == rank
-        if chunks := (options.chunks if is_asked else array.chunks):
+        array.has_given_chunks = options.chunks is not None and len(options.chunks) == rank
+        if chunks := (options.chunks if array.has_given_chunks else array.chunks):
             pairs = zip(chunks, array.shape, strict=True)
             sides = [length if side == -1 else min(side, length) for side, length in pairs]
             array.target_chunks = tuple(max(side, 1) for side in sides)  # an axis may be empty

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from colmajor._memory.blocks import Block
+from colmajor._memory.blocks import Block, axis_order, blocks, fit_block
 from colmajor._memory.casting import CastError
 from colmajor._memory.copy import copy_into, view_of
 from colmajor._memory.dtypes import Array, DType
@@ -34,6 +34,8 @@ from colmajor._storage.model import (
     choose_name,
 )
 from colmajor._storage.selection import Indices
+
+_CONVERTED_AT_ONCE = 1 << 15  # elements, so that each step finds the last one's result in the cache
 
 
 def interpreted(array: StoredArray, meaning: Meaning | None = None) -> StoredArray:
@@ -67,7 +69,7 @@ class Derived(StoredArray):
         self.stored, self.label = stored, stored.label
         self.shape, self.dtype = stored.shape, stored.dtype
         self.order, self.chunks = stored.order, stored.chunks
-        self._attributes = attributes
+        self.scratch_per_item, self._attributes = stored.scratch_per_item, attributes
 
     @cached_property
     def fields(self) -> dict[str, str]:  # type: ignore[override]
@@ -117,12 +119,16 @@ class Converted(Derived):
     ) -> None:
         super().__init__(stored, attributes)
         self.dtype, self._convert, self._scratch = dtype, convert, Scratch()
+        self.scratch_per_item += stored.dtype.itemsize
 
     def read_into(self, out: Array, block: Block) -> None:
-        # Arithmetic is fastest where all its arrays lie alike, so the layout changes first.
-        stored = self._scratch.array(out.shape, self.stored.dtype, _order_of(out))
+        # The layout changes first, while the elements are still narrow.
+        order = _order_of(out)
+        stored = self._scratch.array(out.shape, self.stored.dtype, order)
         self.stored.read_into(stored, block)
-        copy_into(out, self._converted(stored))
+        run = axis_order(order, out.ndim), _CONVERTED_AT_ONCE
+        for part in blocks(out.shape, fit_block(out.shape, _CONVERTED_AT_ONCE, run), order):
+            copy_into(view_of(out, part), self._converted(view_of(stored, part)))
 
     def read_irregular(self, selection: object) -> Array | None:
         stored = self.stored.read_irregular(selection)

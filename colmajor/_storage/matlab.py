@@ -31,6 +31,7 @@ CLASSES = {
     "logical": "bool",
     "char": "U1",
 }
+_INDEX_BYTES = 32  # for the row and the column of one element, before and after picking
 
 
 def matlab_meaning(kind: str, stored: DType) -> Meaning | None:
@@ -68,6 +69,7 @@ class Sparse(Derived):
             raise UnreadableError(label, "a damaged sparse matrix: its parts are no vectors")
         super().__init__(data, {})
         self.label, self.shape, self.order, self.chunks = label, (rows, jc.shape[0] - 1), "F", None
+        self.scratch_per_item = 2 * self.dtype.itemsize + _INDEX_BYTES  # if no element is zero
         shape = Constant(jc, np.array(self.shape, np.int64))
         self.parts = {"data": data, "ir": ir, "jc": jc, "shape": shape}
 

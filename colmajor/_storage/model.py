@@ -77,7 +77,10 @@ class Group(Entry):
     dimensions: Mapping[str, Dimension] = {}  # those that it defines, if it is netCDF's
 
     def __init__(self, label: str, format_name: str, attributes: Mapping[str, Any]) -> None:
-        fields = {f"attribute {key!r}": repr(value) for key, value in attributes.items()}
+        fields = {
+            f"attribute {key!r}": repr(x.tolist() if isinstance(x, np.ndarray | np.generic) else x)
+            for key, x in attributes.items()
+        }
         super().__init__(label, {"format": format_name, "kind": "group", **fields})
         self._attributes = attributes
 
@@ -116,12 +119,15 @@ class StoredArray(Entry, abc.ABC):
         The shape of a chunk, if the file stores the array in chunks.
     fields : mapping of str to str
         They include "format", and "descr", "fortran_order" and "shape" as a .npy has them.
+    scratch_per_item : int
+        The bytes that `read_into` holds for each element of a block, beside `out`.
     """
 
     shape: tuple[int, ...]
     dtype: DType
     order: str = "C"
     chunks: tuple[int, ...] | None = None
+    scratch_per_item = 0
 
     @abc.abstractmethod
     def read_into(self, out: Array, block: Block) -> None:

@@ -41,7 +41,7 @@ class OutputArray:
         permuted = Permuted(stored, range(len(stored.shape)) if axes is None else axes)
         self._permuted = permuted
         self.shape, self.order, self.chunks = permuted.shape, permuted.order, permuted.chunks
-        self.has_given_axes = axes is not None
+        self.has_given_axes, self.has_given_chunks = axes is not None, False
         self.attributes: Mapping[str, Any] = {}  # those that the target can hold
         names = stored.dimension_names()
         self.dimension_names = tuple(names[axis] for axis in self._permuted.axes) if names else ()
@@ -128,6 +128,10 @@ class Job:
                 array.stored.verify()
             except FormatError as error:
                 self.contents.add_damage(name, error)
+            except ValueError as error:  # a library does not say which array it objects to
+                if type(error) is not ValueError or repr(name) in str(error):
+                    raise
+                raise ValueError(f"{name!r}: {error}") from None
 
     def sole_array(self) -> OutputArray:
         """Open the array of a conversion to a format that holds only one."""
@@ -137,10 +141,11 @@ class Job:
     def move(self, array: OutputArray, target: Writable, max_memory: int | None = None) -> None:
         """Copy one array into `target`, within the job's memory and any lower `max_memory`."""
         memory = min(self.memory, max_memory or self.memory)
+        widest = max(array.dtype.itemsize, target.dtype.itemsize, 1)
+        beside = array.stored.scratch_per_item
         if array.is_cast:  # a block is held in both dtypes, and the check makes copies and masks
-            widest = max(array.dtype.itemsize, target.dtype.itemsize)
-            check_bytes = _CHECK_COPIES * array.stored.dtype.itemsize + _CHECK_MASKS
-            memory = memory * widest // (widest + check_bytes)
+            beside += _CHECK_COPIES * array.stored.dtype.itemsize + _CHECK_MASKS
+        memory = memory * widest // (widest + beside)
         threads = writing_threads(memory, array.nbytes) if array.stored.reads_in_parallel() else 1
         copy_array(array, target, max(memory, 1), threads, self.advance, self.draft.parent)
 

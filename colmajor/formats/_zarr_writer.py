@@ -31,6 +31,7 @@ _CODECS: dict[str, dict[str, Any]] = {
     "blosc": {"name": "blosc", "configuration": {"cname": "zstd"}},
     "lz4": {"name": "blosc", "configuration": {"cname": "lz4"}},
 }
+_MAX_CONSOLIDATED = 1000  # arrays, since the library holds them all at once
 _MAX_NAME_BYTES = 255  # of a folder
 
 
@@ -38,19 +39,24 @@ def _write(job: Job) -> None:
     """Write the groups and arrays of a conversion as a store of version 3."""
     if job.compression is not None and job.compression not in _CODECS:
         raise ValueError(f"Zarr's codecs are {', '.join(_CODECS)}, not {job.compression!r}")
-    top = import_zarr(Path(job.draft.name)).create_group(job.draft, zarr_format=3)
+    zarr = import_zarr(Path(job.draft.name))
+    top, has_dimensions = zarr.create_group(job.draft, zarr_format=3), False
     for name, attributes in job.contents.group_attributes():
         group = top if name == "/" else top.require_group(name)
         group.attrs.put(_as_json(attributes))
 
     def write(array: OutputArray) -> None:
+        nonlocal has_dimensions
+        has_dimensions |= any(array.dimension_names) and array.stored.is_variable()
         # Half of the memory is left for the copies that the library makes.
         job.move(array, _ZarrTarget(_create(top, array, job), job.order), job.memory // 2)
 
     with warnings.catch_warnings():
-        # The library warns that text of a fixed width and records are its own extensions of Zarr.
-        warnings.filterwarnings("ignore", "The data type .* does not have a Zarr V3 specification")
+        # The library warns of its own extensions: text of a fixed width, records, and the summary.
+        warnings.filterwarnings("ignore", ".* Zarr (V3|format 3) specification")
         job.write_each(write)
+        if has_dimensions and len(job.contents.arrays) <= _MAX_CONSOLIDATED:
+            zarr.consolidate_metadata(job.draft)  # a summary of all metadata, which xarray expects
 
 
 def _create(top: Any, array: OutputArray, job: Job) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import h5py
+import numpy as np
 from h5py._hl.base import array_for_new_object
 
 from colmajor._memory.dtypes import DType, is_ml_dtype
@@ -12,7 +13,9 @@ from colmajor._storage.model import StoredArray
 from colmajor._storage.text import as_variable_text
 from colmajor._storage.writing import Job, OutputArray, Writer, is_plain_path, is_unicode
 from colmajor.hdf5 import _netcdf_writer as netcdf
+from colmajor.hdf5._entry import DatasetEntry
 from colmajor.hdf5._file.open import MANY_OBJECTS, shrink_cache
+from colmajor.hdf5._inspect.attributes import OWN_TYPE
 from colmajor.hdf5._io.write import max_block_bytes, new_dataset
 
 # The class in hdf5plugin for each name of a codec
@@ -38,8 +41,9 @@ def _write(job: Job) -> None:
     named_axes: list[tuple[str, Sequence[str]]] = []
 
     def write(array: OutputArray) -> None:
-        _write_dataset(job, file, array, filters)
-        file[array.name].attrs.update(array.attributes)
+        _check_pandas_survives(file, array)
+        _write_dataset(job, file, array, filters, **_options_to_grow(array))
+        _write_attributes(file[array.name], array.attributes)
         if any(array.dimension_names):
             named_axes.append((array.name, array.dimension_names))
 
@@ -47,7 +51,7 @@ def _write(job: Job) -> None:
         if len(job.contents.arrays) > MANY_OBJECTS:
             shrink_cache(file)
         for name, attributes in job.contents.group_attributes():
-            file.require_group(name).attrs.update(attributes)
+            _write_attributes(file.require_group(name), attributes)
         job.write_each(write)
         _write_links(job, file)
         for name, dimensions in named_axes:
@@ -85,12 +89,52 @@ def _write_dataset(
     """Write the values of one array. `options` are for `create_dataset`."""
     options = {"shape": array.shape, "dtype": array.dtype, "fillvalue": array.fill_value} | options
     if array.shape and 0 not in array.shape:
-        options["chunks"] = array.target_chunks  # for a filter h5py chooses them, if there are none
+        options.setdefault("chunks", array.target_chunks)  # for a filter, h5py may choose them
         # Items of variable length lie outside the chunks, and Blosc crashes on their pointers.
         if not array.dtype.hasobject:
             options |= filters
     with new_dataset(file, array.name, array.dtype, options) as target:
         job.move(array, target, max_block_bytes(target.slab))
+
+
+def _check_pandas_survives(file: h5py.File, array: OutputArray) -> None:
+    """Raise ValueError for a change after which pandas would give wrong rows without a word.
+
+    It finds a table's rows by PyTables' index, the group `_i_NAME`, which counts in chunks.
+    """
+    if not (array.has_given_axes or array.has_given_chunks or array.is_cast):
+        return
+    path, _, name = array.name.rpartition("/")
+    group = file.get(path or "/")
+    is_indexed = "/_i_" in f"/{path}" or (group is not None and f"_i_{name}" in group)
+    is_permuted = array.has_given_axes and len(array.shape) > 1
+    if is_indexed or (is_permuted and group is not None and "pandas_type" in group.attrs):
+        cure = "convert the file as it is, or one array of it with `dataset`"
+        raise ValueError(f"pandas would misread it in other axes, chunks or dtype: {cure}")
+
+
+def _options_to_grow(array: OutputArray) -> dict[str, Any]:
+    """Return the options that let a dataset grow as its source could, in chunks of that size."""
+    if not isinstance(array.stored, DatasetEntry) or array.has_given_axes:
+        return {}
+    limits = array.stored.storage.largest_shape
+    if h5py.h5s.UNLIMITED not in limits or len(limits) != len(array.shape):
+        return {}
+    return {
+        "maxshape": [None if limit == h5py.h5s.UNLIMITED else limit for limit in limits],
+        "chunks": array.target_chunks if array.has_given_chunks else array.chunks,
+    }
+
+
+def _write_attributes(item: h5py.Group | h5py.Dataset, attributes: Mapping[str, Any]) -> None:
+    """Write attributes, each in the type that it came with."""
+    for key, value in attributes.items():
+        kind = isinstance(value, np.ndarray) and (value.dtype.metadata or {}).get(OWN_TYPE)
+        if kind:
+            space = h5py.h5s.create_simple(value.shape)
+            h5py.h5a.create(item.id, key.encode(), kind, space).write(value, mtype=kind)
+        else:
+            item.attrs[key] = value
 
 
 def _write_links(job: Job, file: h5py.File) -> None:

@@ -4,9 +4,11 @@ import json
 import pickle
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import h5py
+import numcodecs
 import numpy as np
 import pytest
 import zarr
@@ -179,3 +181,86 @@ def test_an_array_that_has_lost_its_metadata_is_missed(file, harm):
     harm(stored(name="g/0") / (file if harm is link_to_nothing else "g/0/zarr.json"))
     with pytest.raises(ValueError, match="'g/0'"):
         cm.convert("a.zarr", "b.npz")
+
+
+@pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed` codec")
+@pytest.mark.parametrize("kind", ["transposed", "nested", "compressed", "inner", "index first"])
+def test_locate_in_a_shard_is_right_or_says_that_it_cannot_tell(tmp_path, kind):
+    codecs, values = zarr.codecs, np.arange(1000, 1096, dtype="<i4").reshape(8, 12)
+    transpose, options = codecs.TransposeCodec(order=(1, 0)), {}
+    if kind == "inner":
+        options = {"codecs": [transpose, codecs.BytesCodec()]}
+    elif kind == "nested":
+        options = {"codecs": [codecs.ShardingCodec(chunk_shape=(2, 2))]}
+    elif kind == "index first":
+        options = {"index_location": "start", "index_codecs": [codecs.BytesCodec(endian="big")]}
+    zarr.create_array(
+        path := tmp_path / "a.zarr",
+        data=values,
+        chunks=(8, 12),
+        filters=[transpose] if kind == "transposed" else None,
+        serializer=codecs.ShardingCodec(chunk_shape=(4, 4), **options),
+        compressors=codecs.GzipCodec() if kind == "compressed" else None,
+    )
+    found, stored = cm.locate(path, (6, 3)), (path / "c/0/0").read_bytes()
+    assert found.value == values[6, 3]
+    if kind in ("inner", "index first"):
+        assert stored[found.offset :][: found.length] == values[6, 3].tobytes()
+    else:
+        assert (found.offset, found.length, "cannot tell" in found.note) == (0, len(stored), True)
+    assert "✗" not in str(cm.inspect(path))
+
+
+@pytest.mark.parametrize("shards", [None, (4, 4)])
+def test_inspect_shows_no_bytes_for_a_chunk_that_was_never_written(tmp_path, shards):
+    options = {"chunks": (2, 2), "shards": shards, "compressors": None, "fill_value": 7}
+    zarr.create_array(tmp_path / "a.zarr", shape=(4, 4), dtype="<i2", **options)[2:] = 1
+    text = str(cm.inspect(tmp_path / "a.zarr"))
+    assert ("never written" in text, "07 00" in text) == (True, False)
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs")
+@pytest.mark.parametrize("name", ["numcodecs.zfpy", "unheard_of", "in version 2"])
+def test_a_missing_codec_is_not_called_corruption(tmp_path, monkeypatch, name):
+    monkeypatch.delitem(numcodecs.registry.codec_registry, "zfpy", raising=False)
+    is_old = name == "in version 2"
+    zarr.create_array(tmp_path / "a.zarr", data=np.ones(4), zarr_format=2 if is_old else 3)
+    file = tmp_path / "a.zarr" / (".zarray" if is_old else "zarr.json")
+    change = (
+        {"compressor": {"id": name}}
+        if is_old
+        else {"codecs": [{"name": name, "configuration": {}}]}
+    )
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(cm.FormatError, match=f"needs a codec that is not installed.*{name[-4:]}"):
+        cm.read(tmp_path / "a.zarr")
+
+
+def test_an_unreadable_array_in_consolidated_metadata_costs_the_group_nothing(tmp_path):
+    top = zarr.create_group(tmp_path / "a.zarr", zarr_format=2, attributes={"title": "survey"})
+    top["grid"] = np.ones(2)
+    zarr.consolidate_metadata(top.store)
+    file = tmp_path / "a.zarr/.zmetadata"
+    file.write_text(file.read_text().replace("<f8", "|O"))
+    assert "survey" in str(cm.inspect(tmp_path / "a.zarr"))
+
+
+def test_a_zipped_store_loses_nothing_unsaid(tmp_path):
+    top = zarr.create_group(tmp_path / "a", zarr_format=2)
+    for name in ("sound", "emptied", "orphan"):
+        top.create_array(name, data=np.arange(4), compressors=None)
+    (tmp_path / "a/emptied/0").write_bytes(b"")
+    for file in (tmp_path / "a/orphan").glob(".z*"):
+        file.unlink()
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        for file in (tmp_path / "a").rglob("*"):
+            archive.write(file, file.relative_to(tmp_path))
+    found = cm.locate(path, 3, dataset="sound")
+    assert path.read_bytes()[found.offset :][: found.length] == np.int64(3).tobytes()
+    with pytest.raises(cm.FormatError, match=r"is lost: its file has 0 bytes"):
+        cm.read(path, dataset="emptied")
+    with pytest.raises(ValueError, match="orphan', which has no Zarr metadata"):
+        cm.convert(path, tmp_path / "b.npz", leave_out="emptied")
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(cm.FormatError, match="cut off"):
+        cm.read(path, dataset="sound")

@@ -46,6 +46,7 @@ DIMENSION_ATTRIBUTES: tuple[str, ...] = (
 )
 SCALE_ATTRIBUTES = "CLASS", "NAME"
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."  # how its NAME begins
+OWN_TYPE = "hdf5_type"  # in a dtype's metadata, a type that h5py has no dtype for
 _NETCDF_MEMBERS_TRIED = 9
 
 Namer = Callable[[h5py.Reference], str]  # gives the path of the object that a reference points to
@@ -90,7 +91,7 @@ def portable_attributes(item: ObjectID) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name in names:
         try:
-            values[decoded(name)] = _with_character_set(item, name)
+            values[decoded(name)] = _with_its_type(item, name)
         except H5PY_ERRORS:
             values[decoded(name)] = object()
     left_out = DIMENSION_ATTRIBUTES
@@ -100,14 +101,21 @@ def portable_attributes(item: ObjectID) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in left_out}
 
 
-def _with_character_set(item: ObjectID, name: bytes) -> Any:
-    """Return an attribute's value. Fixed-length UTF-8 is an array, whose dtype can say so."""
+def _with_its_type(item: ObjectID, name: bytes) -> Any:
+    """Return an attribute's value, as an array if only its dtype can say how to write it again.
+
+    pandas depends on two such types: UTF-8 of a fixed length, and the bit fields in which it keeps
+    truth values. h5py cannot read those, so they are taken as they are.
+    """
+    attribute = h5py.h5a.open(item, name)
+    kind = attribute.get_type()
+    if kind.get_class() == h5py.h5t.BITFIELD and attribute.shape is not None:
+        bits = np.empty(attribute.shape, np.dtype(kind.dtype, metadata={OWN_TYPE: kind.copy()}))
+        attribute.read(bits, mtype=kind)
+        return bits
     value = read_attribute(item, name)
-    if isinstance(value, np.bytes_):
-        dtype = h5py.h5a.open(item, name).dtype
-        if h5py.check_string_dtype(dtype).encoding == "utf-8":
-            return np.array(value, dtype)
-    return value
+    is_utf8 = isinstance(value, np.bytes_) and kind.get_cset() == h5py.h5t.CSET_UTF8
+    return np.array(value, attribute.dtype) if is_utf8 else value
 
 
 def _exact_text(item: ObjectID, name: bytes) -> str:
