@@ -43,6 +43,9 @@ dependencies:
   - hypothesis
   - protobuf>=5
   - safetensors>=0.5
+  - nibabel>=5.3
+  - astropy>=6.1
+  - mrcfile>=1.5.1
   - pip
   - pip:
       - deflate>=0.9  # conda-forge lacks it

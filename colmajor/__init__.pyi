@@ -1,6 +1,7 @@
 from . import (
     caffe as caffe,
     course as course,
+    formats as formats,
     hdf5 as hdf5,
     idx as idx,
     keras as keras,

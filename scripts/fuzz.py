@@ -1,6 +1,6 @@
 """Fuzz one of the parsers written here. Needs Linux and `pip install atheris`; datum needs clang.
 
-    python scripts/fuzz.py {npy,npz,idx,safetensors,fortran,datum} FOLDER [--seconds 600]
+    python scripts/fuzz.py TARGET FOLDER [--seconds 600]
 
 A parser may return a result or raise FormatError. Anything else is a finding, as are a result that
 its oracle disputes, a second of CPU time, and an allocation that breaks a 2 GiB cap. The first
@@ -253,6 +253,47 @@ def fuzz_fortran(data, path):
         assert markers >= 8 * len(records)
 
 
+def fuzz_declared(data, path):
+    """Describe, read and locate in a file of a format on `cm.formats`.
+
+    The package turns any error in a reader into FormatError, but ours must name the cause.
+    """
+    path.write_bytes(data)
+    cm = importlib.import_module("colmajor")
+    kind = unless_refused(package_module("formats._registry").recognise, path)
+    if not hasattr(kind, "registered"):
+        return
+    with kind.open(path) as document:
+        problems = document.describe().problems
+        assert not any("the reader of" in problem for problem in problems), problems
+        for name in itertools.islice(unless_refused(document.entries) or (), 6):
+            with contextlib.suppress(cm.FormatError, KeyError):  # a group is no array
+                array = document.array(name)
+                document.describe(name)
+                if math.prod(filter(None, array.shape)) < 1 << 20:
+                    assert np.shape(cm.read(path, dataset=name)) == array.shape
+    with contextlib.suppress(cm.FormatError):
+        cm.element_at(path, len(data) - 1)
+
+
+def library_files(package, pattern):
+    """Yield the small files that a library installs for its own tests."""
+    for path in sorted(Path(importlib.import_module(package).__file__).parent.rglob(pattern)):
+        if path.stat().st_size < 20_000:
+            yield path.read_bytes()
+
+
+def nifti_seeds():
+    """Yield both versions, scaled and with an extension."""
+    import nibabel
+
+    for version in (nibabel.Nifti1Image, nibabel.Nifti2Image):
+        image = version(np.ones((2, 3, 2), "i2"), np.eye(4))
+        image.header.set_slope_inter(2, 1)
+        image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"a note"))
+        yield from (pack(image.to_bytes()) for pack in PACKINGS)
+
+
 def datum_seeds():
     """Yield Datums of raw pixels, of floats, and of each kind of image file."""
     from PIL import Image
@@ -298,6 +339,10 @@ TARGETS = {
     "npz": (fuzz_npz, npz_seeds),
     "safetensors": (fuzz_safetensors, safetensors_seeds),
     "fortran": (fuzz_fortran, fortran_seeds),
+    "matlab": (fuzz_declared, lambda: library_files("scipy.io", "*.mat")),
+    "netcdf": (fuzz_declared, lambda: library_files("scipy.io", "*.nc")),
+    "nifti": (fuzz_declared, nifti_seeds),
+    "fits": (fuzz_declared, lambda: library_files("astropy.io", "*.fits")),
     "datum": (fuzz_datum, datum_seeds),
 }
 

@@ -49,6 +49,11 @@ dask_array(source, *, dataset=None, order="F", dtype=None, stored=False, axis=No
 diagnose(got, expected, *, dataset=None, rtol=0, atol=0)
 diff(path_a, path_b, *, dataset=None, stored=False, rtol=0, atol=0)
 element_at(source, offset)
+formats.Array(offset, shape, dtype, *, order="C", strides=None, scale=None, add=None, missing=None,
+    value_dtype=None, imaginary=None, zlib=None, attributes=None, dimensions=())
+formats.Contents(arrays, fields=(), *, attributes=None, dimensions=None, sparse=())
+formats.Field(name, offset, length, meaning)
+formats.register(name, recognises)
 guess(path_or_bytes)
 hdf5.dask_array(dataset, *, order="F", dtype=None, axis=None, memory=None)
 hdf5.explain(dataset, selection=..., *, order="F", dtype=None, memory=None, threads=None)
@@ -116,15 +121,14 @@ def test_an_editor_offers_only_the_public_names(name):
     project = jedi.Project(PACKAGE.parent)
     offered = jedi.Script(f"import {name} as it\nit.", project=project).complete()
     names = {one.name for one in offered if not one.name.startswith("_")}
-    # An editor lists modules from the folder. These three are the command, `FormatError`'s
-    # home, and the formats.
-    modules = {"cli", "errors", "formats"} if name == "colmajor" else set()
+    # An editor lists modules from the folder. These two are the command and `FormatError`'s home.
+    modules = {"cli", "errors"} if name == "colmajor" else set()
     assert names - modules == set(importlib.import_module(name).__all__)
 
 
 def test_the_modules_of_public_packages_are_private():
     folders = [Path(importlib.import_module(name).__file__).parent for name in PUBLIC_PACKAGES]
-    folders += [PACKAGE / "cli", PACKAGE / "formats"]
+    folders += [PACKAGE / "cli"]
     named = [source for folder in folders for source in folder.glob("[a-z]*.py")]
     assert named == [PACKAGE / "errors.py"]
 

@@ -18,7 +18,7 @@ from colmajor._storage.derived import interpreted
 from colmajor._storage.model import StoredArray
 from colmajor._storage.read import READ_MEMORY, as_result, read_request
 from colmajor._storage.selection import asked_dtype, make_request
-from colmajor.formats._registry import document_of, with_absolute_path
+from colmajor.formats._registry import document_of, for_any_process
 
 if TYPE_CHECKING:
     import dask.array
@@ -154,7 +154,7 @@ def dask_array(
     >>> lazy.chunks, float(lazy.sum().compute())
     (((4,), (3, 3)), 24.0)
     """
-    source = with_absolute_path(source)
+    source = for_any_process(source)
     with document_of(source, dataset) as document:
         files = [document.path, *document.files()]  # such as those of a database
     return to_dask(partial(_opened, source, dataset, stored), files, order, dtype, axis, memory)

@@ -138,8 +138,9 @@ def leading_elements(
     start: int,
     read: Read,
     title: str = "Elements",
+    strides: Sequence[int] = (),
 ) -> Elements:
-    """Read the leading corner of a contiguous array that begins at byte `start`.
+    """Read the leading corner of the array at byte `start`, which has `strides` or is contiguous.
 
     The elements come in the order of their indices, but `read` is called with rising offsets,
     so a compressed stream never has to go back. An element that `read` cannot give whole is left
@@ -151,7 +152,7 @@ def leading_elements(
     Element(index=(0, 1), offset=2, data=b'\\x02')
     """
     size = math.prod(shape)
-    strides = contiguous_strides(shape, dtype.itemsize, order)
+    strides = strides or contiguous_strides(shape, dtype.itemsize, order)
     drawable = size and 0 < dtype.itemsize <= _MAX_BYTES
     corner = _corner_shape(shape, dtype.itemsize) if drawable else (0,)
     indices = itertools.product(*map(range, corner))

@@ -59,6 +59,7 @@ class FlatArray(StoredArray):
     """The array that begins at byte `start` of a source. Threads may share it.
 
     It is both `Readable` and, if its source is a file that is open for writing, `Writable`.
+    strided.py also reads through one whose `strides` leave gaps.
     """
 
     def __init__(
@@ -71,11 +72,12 @@ class FlatArray(StoredArray):
         *,
         label: str = "",
         fields: Mapping[str, str] | None = None,
+        strides: tuple[int, ...] = (),
     ) -> None:
         super().__init__(label, fields or {})
         self.source, self.start = source, start
         self.shape, self.dtype, self.order = shape, dtype, order
-        self.strides = contiguous_strides(shape, dtype.itemsize, order)
+        self.strides = strides or contiguous_strides(shape, dtype.itemsize, order)
         self.nbytes = math.prod(shape) * dtype.itemsize
         # An array in F order is its transpose in C order. So the methods that work with runs
         # reverse the axes of such an array, and from then on know C order only.
@@ -137,14 +139,8 @@ class FlatArray(StoredArray):
         return Window(self.source, self.start + self.nbytes, self.source.size or sys.maxsize)
 
     def preview(self) -> Elements:
-        """Return the leading elements, to draw. Those far into a compressed stream are left out."""
-
-        def read(offset: int, length: int) -> bytes:
-            too_far = self.source.compression and offset > MAX_PREVIEW_BYTES
-            return b"" if too_far else self.source.read(offset, length)
-
-        found = leading_elements(self.shape, self.dtype, self.order, self.start, read)
-        return replace(found, unpacked=bool(self.source.compression))
+        """Return the leading elements, to draw."""
+        return preview_of(self.source, self.start, self.shape, self.dtype, self.strides)
 
     # Reading
 
@@ -354,6 +350,19 @@ def _buffer_shape(out: Array, itemsize: int, items: int, outer_axes: int) -> tup
         # A run may be cut along its slowest axis only.
         unit=[side if axis > outer_axes else 1 for axis, side in enumerate(out.shape)],
     )
+
+
+def preview_of(
+    source: Source, start: int, shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...]
+) -> Elements:
+    """Return an array's leading elements. Those far into a compressed stream are left out."""
+
+    def read(offset: int, length: int) -> bytes:
+        too_far = source.compression and offset > MAX_PREVIEW_BYTES
+        return b"" if too_far else source.read(offset, length)
+
+    found = leading_elements(shape, dtype, "C", start, read, strides=strides)
+    return replace(found, unpacked=bool(source.compression))
 
 
 def array_fields(

@@ -1,5 +1,6 @@
 """Say what a file is, when it is not of the format that was wanted. All readers use this."""
 
+import re
 import struct
 
 from colmajor._storage.archive import Archive, is_zip
@@ -7,7 +8,6 @@ from colmajor._storage.sources import File, Source
 from colmajor.errors import FormatError
 
 _SNIFFED_BYTES = 512
-_TAR_MAGIC_OFFSET = 257
 _MATLAB_4_HEADER_BYTES = 20
 _PYTORCH = (
     "a PyTorch file, which is a pickle and so is never loaded. If you trust it, this makes "
@@ -24,22 +24,34 @@ _ZIP_MEMBERS = {
     "model.weights.h5": "a zip archive of a Keras model",
 }
 _OTHER_ZIP = "a zip archive that holds neither .npy files nor a Keras model"
+_GGUF, _TIFF, _ONNX, _MRC = "a GGUF model", "a TIFF image", "an ONNX model", "an MRC map"
+_ADDING_A_FORMAT = (
+    ". colmajor has no reader for that, but you can add one: see docs/adding-a-format.md, or "
+    "`help(colmajor.formats)`"
+)
+# These are known by more than their first bytes. ONNX is a protobuf message with no signature: its
+# version comes first, and then the name of the program that wrote it, or else the graph.
+_PATTERNS = {
+    rb"\x08[\x03-\x1f](\x12.[a-zA-Z][\w .-]{2}|(\x12\0)?\x3a[\x80-\xff]{0,4}[\0-\x7f]\n)": _ONNX,
+    rb".{208}MAP[ \0][\x44\x11\0]": _MRC,
+    rb".{257}ustar": "a tar archive: unpack it first",
+    rb".{344}n[+i]1\0|.{4}n[+i]2\0": "a NIfTI file",
+}
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer to the data, which `git lfs pull` fetches",
     b"/annex/objects/": "a git-annex pointer to the data, which `git annex get` fetches",
     b"\x89PNG": "a PNG image",
     b"\xff\xd8\xff": "a JPEG image",
     b"GIF8": "a GIF image",
-    b"II*\0": "a TIFF image",
-    b"MM\0*": "a TIFF image",
+    **dict.fromkeys([b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"], _TIFF),  # "+" is BigTIFF
+    b"GGUF": _GGUF,
     b"%PDF": "a PDF document",
     b"\x1f\x8b": "compressed with gzip: unpack it first",
     b"\xfd7zXZ": "compressed with xz: unpack it first",
     b"BZh": "compressed with bzip2: unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard: unpack it first",
-    b"MATLAB 5.0": "a MATLAB file from before version 7.3; `save -v7.3` writes HDF5",
-    b"CDF\x01": "a classic netCDF file; only netCDF-4 is HDF5",
-    b"CDF\x02": "a classic netCDF file; only netCDF-4 is HDF5",
+    b"MATLAB 5.0": "a MATLAB file from before version 7.3, which `cm.read` reads",
+    **dict.fromkeys([b"CDF\1", b"CDF\2", b"CDF\5"], "a netCDF-3 file, which `cm.read` reads"),
     b"\x0e\x03\x13\x01": "an HDF4 file, which is another format than HDF5",
     b"SIMPLE  =": "a FITS file",
     b"PAR1": "a Parquet file",
@@ -73,6 +85,8 @@ def wrong_format(source: Source, wanted: str) -> FormatError:
         is_lines_of_text = what.startswith("text") and b"\n" in start
         if start and not is_lines_of_text:
             what += _NO_HEADER
+    elif what in (_GGUF, _TIFF, _ONNX, _MRC):
+        what += _ADDING_A_FORMAT
     if isinstance(source, File) and is_zip(source):
         archive = Archive(source)
         what = _kind_of_zip([member.name for member in archive.members])
@@ -114,10 +128,11 @@ def signature(start: bytes) -> str | None:
     for magic, what in _SIGNATURES.items():
         if start.startswith(magic):
             return what
-    if start[_TAR_MAGIC_OFFSET:].startswith(b"ustar"):
-        return "a tar archive: unpack it first"
+    for pattern, what in _PATTERNS.items():
+        if re.match(pattern, start, re.DOTALL):
+            return what
     if _is_matlab_4(start):
-        return "a MATLAB file of version 4; `save -v7.3` writes HDF5"
+        return "a MATLAB file of version 4, which is not read: save it again with `save -v7`"
     text = start.decode("utf-8-sig", "ignore").strip()
     if text.lower().startswith(("<!doctype html", "<html", "<head", "<body", "<!--")):
         return "a web page (HTML), which is often what a failed download leaves"

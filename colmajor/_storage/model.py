@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from colmajor._memory.blocks import Block, shape_of
+from colmajor._memory.blocks import Block, fastest_first, shape_of
 from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.strides import Index, contiguous_strides, offset_of
 from colmajor._storage.description import Description
@@ -381,11 +381,17 @@ class DecodedBlock(NamedTuple):
 
     def index_at(self, offset: int, itemsize: int) -> tuple[int, ...] | None:
         """Do the reverse of `offset`. In a chunk at the edge, the index may be past the array."""
-        distance = offset - self.start
-        if not 0 <= distance < math.prod(self.shape) * itemsize:
-            return None
-        axes = zip(self.corner, self.strides, self.shape, strict=True)
-        return tuple(first + distance // stride % length for first, stride, length in axes)
+        index = list(self.corner)
+        backwards = zip(self.strides, self.shape, strict=True)
+        distance = offset - self.start - sum(min(step, 0) * (n - 1) for step, n in backwards)
+        for axis in reversed(fastest_first(self.strides)):
+            stride, length = self.strides[axis], self.shape[axis]
+            steps = distance // abs(stride) if stride and length > 1 else 0
+            if not 0 <= steps < length:
+                return None
+            distance -= steps * abs(stride)
+            index[axis] += steps if stride > 0 else length - 1 - steps
+        return tuple(index) if 0 <= distance < itemsize else None  # else it is in a gap
 
 
 def decoded_chunk(

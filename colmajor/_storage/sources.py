@@ -331,7 +331,7 @@ class Decompressed(Source):
     ) -> None:
         self.packed, self.name, self.compression, self.size = packed, packed.name, method, size
         self._settings = settings
-        self._restarts = 0
+        self._restarts, self._is_verified = 0, False
         self._disk_copy: File | None = None
         self._restart()
 
@@ -395,6 +395,12 @@ class Decompressed(Source):
             self._disk_copy = self._disk_copy or copy_to_disk(self)
             self._disk_copy.read_runs(buffer, offsets, length)
 
+    def verify(self) -> None:
+        """Decompress the rest, once: the checksum is at the end. After that the size is known."""
+        if not self._is_verified:
+            self.read_some(memoryview(bytearray(1)), sys.maxsize)
+            self.size, self._is_verified = self.position, True
+
     def claims(self, size: int) -> bool:
         if self.compression == "gzip" and self.packed.size:  # it ends with the size's low 32 bits
             tail = self.packed.read(max(self.packed.size - 4, 0), 4)
@@ -402,7 +408,7 @@ class Decompressed(Source):
         return super().claims(size)
 
     def max_size(self) -> int | None:
-        if self.compression == "gzip" and self.packed.size:
+        if self.compression in ("gzip", "zlib") and self.packed.size and self.size is None:
             return self.packed.size * _BEST_DEFLATE_RATIO
         if self.compression == "xz" and self.packed.size:
             tail = self.packed.read(max(self.packed.size - STEP_BYTES, 0), STEP_BYTES)

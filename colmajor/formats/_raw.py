@@ -175,7 +175,7 @@ class RawFile(Document):
     ) -> tuple[File | Window | _Chain, int]:
         """Return the record that holds the `Raw`'s offset, and how far into its data that is."""
         file, offset = self._file, self._raw.offset
-        if self._fills_file and not _score(file, marker)[0]:
+        if self._fills_file and not has_sound_records(file):
             return file, offset  # the first markers matched by chance
         if number is None:
             candidates: Iterable[Window | _Chain] = records(file, marker)
@@ -348,6 +348,11 @@ def marker_of(file: File, *, is_expected: bool = False) -> struct.Struct | None:
     is_sound, records_with_data, nbytes = _score(file, best)
     is_likely = is_sound or records_with_data > 1 or nbytes > _CHANCE_BYTES
     return best if is_likely or (is_expected and nbytes) else None
+
+
+def has_sound_records(file: File) -> bool:
+    """Return whether some kind of marker fits all of the first records, which is no chance."""
+    return any(_score(file, marker)[0] for marker in _MARKERS)
 
 
 def _score(file: File, marker: struct.Struct) -> tuple[bool, int, int]:

@@ -5,7 +5,7 @@ which reads a few bytes. The format's own code is imported only once its test ha
 looking at a .npy file loads neither h5py nor zarr.
 
 A test that shares its parsing with the format's reader stays in the format's module, which then
-imports no heavy library either.
+imports no heavy library either. The formats that `cm.formats.register` adds come after these.
 """
 
 import copy
@@ -13,20 +13,28 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
 from colmajor._storage.archive import Archive, is_zip
 from colmajor._storage.description import Description
-from colmajor._storage.identify import UnknownFormatError, wrong_format
+from colmajor._storage.identify import UnknownFormatError, signature, wrong_format
 from colmajor._storage.model import Document
 from colmajor._storage.sources import File, not_seekable_error, open_decompressed
 from colmajor._storage.writing import Writer
 from colmajor._system import as_path
 from colmajor.errors import FormatError
-from colmajor.formats._raw import Raw, RawFile, marker_of
+from colmajor.formats._interface import (
+    START_BYTES,
+    Registered,
+    added_formats,
+    built_in_formats,
+    load_plugins,
+)
+from colmajor.formats._raw import Raw, RawFile, has_sound_records, marker_of
 from colmajor.hdf5._file.superblock import find_signature
 from colmajor.keras._format import CONFIG, METADATA, SHARD_INDEX, WEIGHTS, is_shard_index
 from colmajor.npy._header import begins_as_npy
@@ -60,6 +68,28 @@ class Format(NamedTuple):
         """Import the format's code, and open `path` with it."""
         document: Document = resolve_name(self.opener)(path)
         return document
+
+
+class Declared(NamedTuple):
+    """A registered format. It is used as a `Format` is, to open files."""
+
+    registered: Registered
+
+    @property
+    def name(self) -> str:
+        return f"a file of the format {self.registered.name}"
+
+    def open(self, path: Path) -> Document:
+        from colmajor.formats._declared import DeclaredFile
+
+        return DeclaredFile(path, self.registered)
+
+
+class _Recognised(NamedTuple):
+    """A file with its format, which so reaches a process in which that was never registered."""
+
+    path: Path
+    kind: Declared
 
 
 def _by_content(test: Callable[[File], object]) -> Callable[[Path], bool]:
@@ -219,7 +249,7 @@ DATABASE = Format(
     "colmajor.caffe._document:WRITER",
 )
 FORTRAN = Format(
-    "a file of Fortran records", _by_content(marker_of), "colmajor.formats._raw:FortranFile"
+    "a file of Fortran records", _by_content(has_sound_records), "colmajor.formats._raw:FortranFile"
 )
 # Nothing in such a file says what it holds, so it is opened only through a `Raw`.
 RAW = Format("a raw file", lambda path: False, "", (".raw", ".bin"), "colmajor.formats._raw:WRITER")
@@ -232,7 +262,7 @@ FORMATS = (
 )
 
 
-def recognise(path: Path) -> Format:
+def recognise(path: Path) -> Format | Declared:
     """Return the format of a file or folder, or raise a FormatError that says what it is."""
     mode = path.stat().st_mode
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
@@ -242,8 +272,21 @@ def recognise(path: Path) -> Format:
             return kind
     if path.is_dir():
         raise FormatError(path, "a folder that holds no database, no model and no Zarr store")
+    start, failures = b"", []
+    with suppress(FormatError), open_decompressed(path) as source:
+        start = source.read(0, START_BYTES)
+    for each in chain(built_in_formats(), added_formats()) if start else ():
+        try:
+            if each.recognises(start):
+                return Declared(each)
+        except Exception as error:  # that must not cost the other formats
+            failures.append(f"The test for {each.name} failed: {error!r:.200}")
     with File.open(path) as file:
-        raise wrong_format(file, "a file of arrays that colmajor knows")
+        if marker_of(file) and not signature(start):  # a header may pass for one sound record
+            return FORTRAN
+        unknown = wrong_format(file, "a file of arrays that colmajor knows")
+    cause = ". ".join([unknown.cause, *failures, *load_plugins()])
+    raise type(unknown)(unknown.file, cause, unknown.offset, unknown.expected, unknown.found)
 
 
 def has_header(path: Path) -> bool:
@@ -267,6 +310,8 @@ def open_document(subject: object, dataset: str | None = None) -> Document | Non
     """Open a path, a `Raw` or an h5py object as a document. Return None for anything else."""
     if isinstance(subject, Raw):
         return RawFile(subject)
+    if isinstance(subject, _Recognised):
+        return subject.kind.open(subject.path)
     if not isinstance(subject, str | os.PathLike):
         return _h5py_document(subject)
     path = as_path(subject)
@@ -308,6 +353,14 @@ def with_absolute_path(subject: object) -> Path | Raw:
         raise TypeError(f"expected a path or a Raw, not {type(subject).__name__}")
     moved = copy.copy(subject)
     moved.path = subject.path.absolute()
+    return moved
+
+
+def for_any_process(subject: object) -> Path | Raw | _Recognised:
+    """Return the same path or `Raw`, in a form that a worker can open with no more than that."""
+    moved = with_absolute_path(subject)
+    if isinstance(moved, Path) and isinstance(kind := recognise(moved), Declared):
+        return _Recognised(moved, kind)
     return moved
 
 

@@ -71,6 +71,23 @@ OTHERS = {
 }
 
 
+ADDABLE = [
+    ("GGUF", b"GGUF\3\0\0\0"),
+    ("ONNX", b"\x08\x08\x12\x07pytorch\x1a\x052.1.0"),
+    ("ONNX", b"\x08\x0a\x3a\x8f\x01\x0a\x10"),
+    ("TIFF", b"II*\0\x08\0\0\0"),
+    ("TIFF", b"MM\0+\0\x08\0\0"),
+    ("MRC", struct.pack("<10i", 32, 32, 32, 2, 0, 0, 0, 32, 32, 32).ljust(208) + b"MAP DD"),
+]
+
+
+@pytest.mark.parametrize(("name", "data"), ADDABLE, ids=[name for name, _ in ADDABLE])
+def test_other_formats_of_arrays_are_named_with_the_way_to_add_one(tmp_path, name, data):
+    (tmp_path / "a").write_bytes(data + bytes(1024))
+    with pytest.raises(cm.FormatError, match=rf"it is an? {name} .*docs/adding-a-format\.md"):
+        describe(tmp_path / "a")
+
+
 @pytest.mark.parametrize(("words", "data"), OTHERS.items(), ids=OTHERS)
 def test_anything_else_is_named(tmp_path, words, data):
     (tmp_path / "a.npy").write_bytes(data)
