@@ -49,6 +49,7 @@ _SIGNATURES = {
     b"\x1f\x8b": "compressed with gzip: unpack it first",
     b"\xfd7zXZ": "compressed with xz: unpack it first",
     b"BZh": "compressed with bzip2: unpack it first",
+    b"\x1f\x9d\x90": "compressed with `compress`, as a .Z: unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard: unpack it first",
     b"MATLAB 5.0": "a MATLAB file from before version 7.3, which `cm.read` reads",
     **dict.fromkeys([b"CDF\1", b"CDF\2", b"CDF\5"], "a netCDF-3 file, which `cm.read` reads"),
