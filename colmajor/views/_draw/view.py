@@ -1,8 +1,10 @@
 """The `View` that every drawing function returns, and how one stands in for a widget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
+
+from colmajor.views._draw import markup, plain
 
 LIVE = "cm-live"  # the CSS class of a widget that has something to show
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -40,6 +42,11 @@ class View:
 
     def _repr_html_(self) -> str:
         return self._html
+
+
+def titled_view(title: str, lines: Sequence[str], html: str) -> View:
+    """Return a view of these lines and this HTML, each under the title if there is one."""
+    return View(plain.titled(title, lines), markup.frame(markup.heading(title) + html))
 
 
 def display_live(still: View, make_widget: Callable[[], Any]) -> None:

@@ -14,8 +14,8 @@ from typing import Any
 
 from colmajor._memory.strides import check_order
 from colmajor._text import counted
-from colmajor.views._draw import markup, plain
-from colmajor.views._draw.view import View
+from colmajor.views._draw import markup
+from colmajor.views._draw.view import View, titled_view
 
 Position = tuple[int, int]
 Lengths = int | Sequence[int]  # one for each axis, or one for all
@@ -155,8 +155,7 @@ def show_order(
         words + markup.note(legend),
         f"max-width:{max(232, SQUARE * columns + _MARGIN)}px;margin-top:6px",
     )
-    html = markup.heading(title) + markup.linked(picture, links) + caption
-    return View(plain.titled(title, board_text(board) + summary), markup.frame(html))
+    return titled_view(title, board_text(board) + summary, markup.linked(picture, links) + caption)
 
 
 def _turns_in_words(board: Board) -> str:

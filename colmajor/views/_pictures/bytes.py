@@ -21,7 +21,7 @@ from colmajor._storage.description import SHOWN_BYTES, Fields, Span
 from colmajor._text import byte_size, counted
 from colmajor.views._draw import markup, plain
 from colmajor.views._draw.hexlines import LINE_BYTES, as_ascii
-from colmajor.views._draw.view import View
+from colmajor.views._draw.view import View, titled_view
 from colmajor.views._pictures import tables
 from colmajor.views._pictures.grid import value_text
 
@@ -78,8 +78,7 @@ def show_fields(
         spans.append(Span(offset, len(data), name, str(meaning), data[:SHOWN_BYTES]))
         offset += len(data)
     section = Fields(title, tuple(spans))
-    html = markup.heading(title) + fields_html(section)
-    return View(plain.titled(title, fields_text(section, plain.PLAIN)), markup.frame(html))
+    return titled_view(title, fields_text(section, plain.PLAIN), fields_html(section))
 
 
 def _walk(spans: Sequence[Span], depth: int = 0) -> Iterator[tuple[Span, int]]:
@@ -306,11 +305,10 @@ def show_bytes(
     if left_out:
         notes.append(f"{counted(left_out, 'more byte')} not shown.")
     if not total:
-        items, notes = [], ["No bytes."]
+        return titled_view(title, ["No bytes."], markup.note("No bytes."))
     labels = [kind, "bytes", "bits", "offset"] if bits else [kind, "bytes", "offset"]
-    html = markup.heading(title) + (_items_html(items, labels, bits) if items else "")
-    text = plain.titled(title, (_items_text(items, labels, bits) if items else []) + notes)
-    return View(text, markup.frame(html + markup.note(" ".join(notes))))
+    html = _items_html(items, labels, bits) + markup.note(" ".join(notes))
+    return titled_view(title, _items_text(items, labels, bits) + notes, html)
 
 
 @dataclass(frozen=True)

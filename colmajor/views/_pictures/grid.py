@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from colmajor._memory.tensors import from_tensor
 from colmajor._text import counted
 from colmajor.views._draw import markup, plain
-from colmajor.views._draw.view import View
+from colmajor.views._draw.view import View, titled_view
 
 Index = tuple[int, ...]
 
@@ -88,10 +88,8 @@ def show_grid(array: ArrayLike, groups: ArrayLike | None = None, *, title: str =
     if len(cells) < values.size or not cells:
         notes.append(f"Showing {len(cells)} of {counted(values.size, 'element')}.")
     lines = grid_text(values.shape, cells, plain.PLAIN) if cells else []
-    html = markup.heading(title) + (grid_html(values.shape, cells) if cells else "")
-    return View(
-        plain.titled(title, lines + notes), markup.frame(html + markup.note("".join(notes)))
-    )
+    html = grid_html(values.shape, cells) if cells else ""
+    return titled_view(title, lines + notes, html + markup.note("".join(notes)))
 
 
 def index_text(index: Sequence[object]) -> str:

@@ -10,7 +10,7 @@ from math import prod
 from colmajor._memory.blocks import block_count, ceil_div
 from colmajor._text import byte_size, counted
 from colmajor.views._draw import markup, plain
-from colmajor.views._draw.view import View
+from colmajor.views._draw.view import View, titled_view
 from colmajor.views._pictures.board import (
     MAX_COLUMNS,
     MAX_ROWS,
@@ -123,9 +123,9 @@ def show_hyperslab(
     if into is None:
         width = min(_MAX_BAR_PIXELS, max(_MIN_BAR_PIXELS, SQUARE * board.columns))
         picture += _file_bar(slab, chunk, width)
-    html = markup.heading(title) + markup.linked(picture, range(slab.size if linked else 0))
+    html = markup.linked(picture, range(slab.size if linked else 0))
     html += markup.div(markup.escape(" ".join(notes)), "margin-top:6px")
-    return View(plain.titled(title, lines + notes), markup.frame(html))
+    return titled_view(title, lines + notes, html)
 
 
 @dataclass(frozen=True)

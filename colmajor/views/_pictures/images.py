@@ -15,7 +15,7 @@ from colmajor._storage.description import Images
 from colmajor._text import counted, more
 from colmajor.views._draw import markup, plain
 from colmajor.views._draw.png import data_uri
-from colmajor.views._draw.view import View
+from colmajor.views._draw.view import View, titled_view
 
 MAX_IMAGES = 100
 _SIDES = {5: 140, 6: 112, 10: 84, MAX_IMAGES: 56}  # up to this many images: the pixels of each
@@ -70,9 +70,8 @@ def show_images(
     left_out = len(given) - len(shown)
     omitted = f"{more(left_out, 'image')} not shown" if left_out else ""
     sheet = Images(title, shown, tuple(labels[: len(shown)]), omitted)
-    text = plain.titled(title, [*images_text(sheet), *filter(None, [omitted])])
-    html = markup.heading(title) + images_html(sheet) + markup.note(omitted)
-    return View(text, markup.frame(html))
+    lines = [*images_text(sheet), *filter(None, [omitted])]
+    return titled_view(title, lines, images_html(sheet) + markup.note(omitted))
 
 
 def as_pixels(image: ArrayLike) -> NDArray[np.uint8]:

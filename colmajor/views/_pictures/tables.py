@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from colmajor._storage.description import Table
 from colmajor._text import byte_size, more, printable
 from colmajor.views._draw import markup, plain
-from colmajor.views._draw.view import View
+from colmajor.views._draw.view import View, titled_view
 
 MAX_ROWS = 500
 MAX_CELL = 300
@@ -117,8 +117,7 @@ def show_bars(values: Mapping[str, float], *, unit: str = "", title: str = "") -
     for label, value in values.items():
         if not 0 <= value < math.inf:
             raise ValueError(f"a bar needs a finite number from 0 up, but {label!r} is {value}")
-    text = plain.titled(title, bars_text(values, unit, plain.PLAIN))
-    return View(text, markup.frame(markup.heading(title) + bars_html(values, unit)))
+    return titled_view(title, bars_text(values, unit, plain.PLAIN), bars_html(values, unit))
 
 
 def show_steps(
@@ -160,14 +159,12 @@ def show_steps(
         style = f"padding:5px 12px;border-radius:6px;max-width:14em;background:{paint}"
         boxes.append(markup.div(content, style))
     style = "display:flex;flex-wrap:wrap;align-items:center;gap:8px;text-align:center;padding:2px"
-    html = markup.heading(title) + markup.div("<big>→</big>".join(boxes), style)
-    return View(plain.titled(title, [" → ".join(words)]), markup.frame(html))
+    return titled_view(title, [" → ".join(words)], markup.div("<big>→</big>".join(boxes), style))
 
 
 def _table_view(table: Table) -> View:
     """Return a table or a tree as a view."""
-    html = markup.heading(table.title) + table_html(table)
-    return View(plain.titled(table.title, table_text(table, plain.PLAIN)), markup.frame(html))
+    return titled_view(table.title, table_text(table, plain.PLAIN), table_html(table))
 
 
 def tree_prefixes(depths: Sequence[int]) -> list[str]:
