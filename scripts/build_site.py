@@ -44,14 +44,17 @@ USAGE_PATTERNS = {
     "lmdb": r"import lmdb",
 }
 
+YOUR_WORK = """\
+- **Your work is saved** as you go, in this browser on this computer only. A private window \
+forgets it, and so does clearing the site's data.
+- **To hand in**, or to keep a copy, choose *File ▸ Download*.
+- **To read the lesson with its pictures**, follow *Back to the book*, at the top right."""
 IN_A_BROWSER = """\
 ## In this browser
 
 This copy of the course runs in your browser, with nothing installed. {lessons}
 
-- **Your work is saved** every few seconds, in this browser on this computer only. A private \
-window forgets it, and so does clearing the site's data.
-- **To hand in**, or to keep a copy, choose *File ▸ Download*.
+{work}
 - **To use a file of your own**, drag it onto the list of files. It does not leave your computer.
 - **If a cell never ends**, choose *Kernel ▸ Restart Kernel*. A browser cannot interrupt one.
 - **For a fresh copy of a lesson**, download yours and then delete it from the list.
@@ -75,11 +78,13 @@ def build(site, course, distribution):
         wheel = pure_wheel(work / "source", work / "files")
         distribution = distribution or download_pyodide_core(work)
         packages = trim_pyodide(work / "static" / "pyodide", distribution, wheel)
-        runnable = annotate(work / "files", course, packages)
+        lacking = {x: [name for name in needs(x) if name not in packages] for x in course.lessons}
+        annotate(work / "files", lacking)
         configure(work, packages)
-        write_book(site, course, {name: f"run/lab/index.html?path={name}" for name in runnable})
+        write_book(site, course, book_notes(lacking))
         options = ["--apps", "lab", "--no-sourcemaps", "--no-unused-shared-packages"]
         python("jupyterlite_core", "build", "--output-dir", site / "run", *options, cwd=work)
+    add_script(site / "run" / "lab", course)
     (site / ".nojekyll").touch()  # or GitHub Pages leaves out names that begin with an underscore
 
 
@@ -195,22 +200,57 @@ def needs(lesson):
     ]
 
 
-def annotate(folder, course, packages):
-    """Add notes on what runs in a browser. Return the names of the notebooks that do."""
-    runnable = [f"{INDEX}.ipynb"]
-    for lesson in course.lessons:
-        path = folder / lesson.notebook.name
-        missing = [name for name in needs(lesson) if name not in packages]
+def annotate(folder, lacking):
+    """Begin each notebook with a note on the browser. `lacking` has what each lesson lacks."""
+    for lesson, missing in lacking.items():
         if missing:
-            insert_note(path, CANNOT_RUN.format(missing=listed(missing)))
-            continue
-        runnable.append(path.name)
-        if lesson not in TESTED:
-            insert_note(path, UNTESTED)
-    links = [f"[{x.name}]({x.notebook.name})" for x in course.lessons if x in TESTED]
+            note = CANNOT_RUN.format(missing=listed(missing))
+        else:
+            note = YOUR_WORK if lesson in TESTED else f"{UNTESTED}\n{YOUR_WORK}"
+        insert_note(folder / lesson.notebook.name, note)
+    links = [f"[{x.name}]({x.notebook.name})" for x in lacking if x in TESTED]
     lessons = f"Made for it: {listed(links)}. Any other lesson begins by saying what it lacks here."
-    insert_note(folder / f"{INDEX}.ipynb", IN_A_BROWSER.format(lessons=lessons))
-    return runnable
+    insert_note(folder / f"{INDEX}.ipynb", IN_A_BROWSER.format(lessons=lessons, work=YOUR_WORK))
+
+
+def book_notes(lacking):
+    """Return HTML for the top of each page of the book, on what runs in a browser."""
+
+    def run_link(name, words="Run in your browser"):
+        return f'<a href="run/lab/index.html?path={name}">{words}</a>'
+
+    notes, tested, untested = {}, [], []
+    for lesson, missing in lacking.items():
+        name = lesson.notebook.name
+        if missing:
+            notes[name] = (
+                f"<p>This lesson does not run in a browser, as it needs {listed(missing)}. "
+                "To work through it, install colmajor on a computer.</p>"
+            )
+        elif lesson in TESTED:
+            notes[name] = run_link(name)
+            tested.append(run_link(name, lesson.name))
+        else:
+            notes[name] = run_link(name, "Run in your browser (untested)")
+            untested.append(run_link(name, lesson.name))
+    overview = f"Lessons that run in your browser, with nothing installed: {listed(tested)}."
+    if untested:
+        overview += f" Untested there, and without compiled cells: {listed(untested)}."
+    if any(lacking.values()):
+        overview += " The others can be read here, but need colmajor on a computer to run."
+    return notes | {f"{INDEX}.ipynb": f"{run_link(f'{INDEX}.ipynb')}<p>{overview}</p>"}
+
+
+def add_script(lab, course):
+    """Have JupyterLite's page load site.js, and tell that where each lesson is in the book."""
+    shutil.copy(Path(__file__).with_name("site.js"), lab)
+    pages = json.dumps({x.notebook.name: f"lesson-{x.name}.html" for x in course.lessons})
+    tags = (
+        f'<script id="book-pages" type="application/json">{pages}</script>'
+        '<script type="module" src="site.js"></script>'
+    )
+    page = lab / "index.html"
+    page.write_text(page.read_text("utf-8").replace("</head>", f"{tags}</head>"), "utf-8")
 
 
 def listed(words):
@@ -227,16 +267,19 @@ def insert_note(path, text):
 
 
 def configure(work, packages):
-    """Write JupyterLite's settings: which packages to load, and how often to save."""
+    """Write JupyterLite's settings: which packages to load, and to leave saving to site.js."""
     kernel = {"disablePyPIFallback": True, "loadPyodideOptions": {"packages": packages}}
     settings = {
         "appName": "colmajor",
-        "exposeAppInBrowser": True,  # to the tests
+        "exposeAppInBrowser": True,  # to site.js, and to the tests
+        # Tabs would share a stored layout, and each would open the others' lessons.
+        "enableMemoryStorage": True,
+        "workspacesStorageDrivers": ["memoryStorageDriver"],
         "litePluginSettings": {PYODIDE_KERNEL_PLUGIN_ID: kernel},
     }
     lite = {"jupyter-lite-schema-version": 0, "jupyter-config-data": settings}
     (work / "jupyter-lite.json").write_text(json.dumps(lite))
-    overrides = {"@jupyterlab/docmanager-extension:plugin": {"autosaveInterval": 5}}
+    overrides = {"@jupyterlab/docmanager-extension:plugin": {"autosave": False}}
     (work / "overrides.json").write_text(json.dumps(overrides))
 
 

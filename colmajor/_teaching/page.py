@@ -20,6 +20,7 @@ _POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; "
     "base-uri 'none'"
 )
+LIGHT_CODE = "xcode"  # a Pygments style whose every colour is legible on light grey
 _PYTHON, _CYTHON = PythonLexer(), CythonLexer()
 
 

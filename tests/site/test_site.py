@@ -107,6 +107,9 @@ class Student:
         for place, answer in zip(stubs, answers, strict=True):
             self.write(place, re.sub(r".*### (BEGIN|END) SOLUTION\n?", "", answer))
 
+    def wait_until_saved(self):
+        self.page.wait_for_function(f"!{MODEL}.dirty", polling=200)
+
     def run_all(self):
         self.run("pass")  # which waits for the kernel
         self.page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => {})")
@@ -159,6 +162,10 @@ def test_a_lesson_is_linked_unless_it_says_what_it_lacks():
         page = SITE / ("index.html" if "index" in path.name else f"lesson-{path.stem}.html")
         is_linked = f"run/lab/index.html?path={path.name}" in page.read_text("utf-8")
         assert is_linked != ("does not run in this browser" in path.read_text("utf-8"))
+        assert is_linked != ("does not run in a browser" in page.read_text("utf-8"))
+        assert is_linked == (f"?path={path.name}" in (SITE / "index.html").read_text("utf-8"))
+        for words in ("Your work is saved", "To hand in"):
+            assert is_linked == (words in path.read_text("utf-8"))
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
@@ -180,7 +187,7 @@ def test_work_survives_a_reload_and_its_download_is_graded(student, tmp_path):
     if any(STUB in cell["source"] for cell in student.cells()):
         student.write_the_answers(lesson)
         student.run_all()
-    student.page.wait_for_function(f"!{MODEL}.dirty", polling=500)  # it saves by itself
+    student.wait_until_saved()
     before = [cell["source"] for cell in student.cells()]
     student.page.reload()
     student.wait_for(lesson.name)
@@ -195,6 +202,69 @@ def test_work_survives_a_reload_and_its_download_is_graded(student, tmp_path):
     assert main(["grade", str(tmp_path / "class"), "--lessons", "8", "--csv", str(marks)]) == 0
     rows = csv.DictReader(marks.read_text("utf-8-sig").splitlines())
     assert [(row["student"], row["passed"]) for row in rows] == [("Student A", "1")] * count
+
+
+def test_a_lesson_links_back_to_its_page(student):
+    student.open("01-bytes")
+    with student.page.expect_popup() as book:
+        student.page.get_by_role("link", name="Back to the book").click()
+    assert book.value.get_by_role("heading", level=1).inner_text() == "1. Bytes"
+    book.value.close()
+
+
+def test_a_lesson_is_open_in_one_tab_only_and_no_work_is_lost(student):
+    name = "02-memory-layouts"
+    student.open(name)
+    second = Student(student.page.context, student.address)
+    second.page.goto(f"{student.address}run/lab/index.html?path={name}.ipynb")
+    second.page.get_by_text(f"{name}.ipynb is open in another tab").wait_for()
+    second.page.get_by_role("button", name="OK").click()
+    second.page.locator(".lm-DockPanel-tabBar").get_by_text(name).wait_for(state="detached")
+    student.write(0, "from the first tab")
+    student.wait_until_saved()
+    student.open("00-index")  # which closes the lesson
+    second.page.locator(".jp-DirListing-item", has_text=name).dblclick()
+    second.wait_for(name)
+    assert second.cells()[0]["source"] == "from the first tab"
+    second.write(0, "from the second tab")
+    second.wait_until_saved()
+    second.page.reload()
+    second.wait_for(name)
+    assert second.cells()[0]["source"] == "from the second tab"
+    assert second.page.locator("dialog").count() == 0  # it has not opened the first tab's index
+    second.page.close()
+
+
+def test_saving_goes_on_after_the_file_has_changed(student):
+    student.open("00-index")
+    student.wait_until_saved()
+    page, contents = student.page, "jupyterapp.serviceManager.contents"
+    stored = f"{contents}.get('00-index.ipynb', {{content: true}})"
+    page.wait_for_timeout(1000)  # Jupyter overlooks a change within half a second of its own
+    page.evaluate(f"{stored}.then(file => {contents}.save(file.path, file))")
+    student.write(0, "mine")
+    for answer in ("Cancel", "Overwrite"):
+        page.locator(".jp-Dialog", has_text="File Changed").get_by_text(answer, exact=True).click()
+    student.wait_until_saved()
+    student.write(0, "mine, again")
+    student.wait_until_saved()
+    assert "mine, again" in json.dumps(page.evaluate(stored))
+
+
+def test_what_is_typed_during_a_save_is_saved(student):
+    student.open("00-index")
+    student.wait_until_saved()
+    typing = f"""new Promise(done => {{
+        const contents = jupyterapp.serviceManager.contents;
+        contents.fileChanged.connect(function type() {{
+            contents.fileChanged.disconnect(type);
+            done({MODEL}.sharedModel.getCell(0).setSource("during")) }});
+        {MODEL}.sharedModel.getCell(0).setSource("before") }})"""
+    student.page.evaluate(typing)
+    student.wait_until_saved()
+    student.page.reload()
+    student.wait_for("00-index")
+    assert student.cells()[0]["source"] == "during"
 
 
 def test_an_uploaded_file_is_read_and_converted(student, tmp_path):

@@ -1,6 +1,7 @@
 """The book: what it shows, what it keeps back, and how it looks in a browser."""
 
 import base64
+import html
 import json
 import re
 from pathlib import Path
@@ -8,7 +9,7 @@ from urllib.parse import unquote
 
 import pytest
 from bs4 import BeautifulSoup
-from support.browser import CHROMIUM, OFFLINE
+from support.browser import CHROMIUM, OFFLINE, barriers
 
 from colmajor.cli import main
 from colmajor.course._notebooks.cells import SOLUTION, read_notebook
@@ -89,6 +90,49 @@ def test_a_lesson_has_its_pictures_and_neither_answers_nor_ticks(book, lesson):
             assert re.sub(r"\W", "", answer) not in letters
         for output in cell.get("outputs", ()):
             assert "".join(output.get("data", {}).get("image/png", "").split()) in page
+    described = (
+        cell["metadata"].get("alt", []) for cell in read_notebook(lesson.notebook)["cells"]
+    )
+    written = {text for alt in described for text in ([alt] if isinstance(alt, str) else alt)}
+    assert {html.unescape(x) for x in re.findall(r'<img(?: alt="([^"]*)")?', page)} == written
+
+
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
+def test_every_prediction_is_on_a_slide_with_its_choices(book, lesson):
+    deck = (book / f"slides-{lesson.name}.html").read_text("utf-8")
+    asking = [slide for slide in deck.split('class="slide"') if "Click your answer" in slide]
+    assert len(asking) == lesson.notebook.read_text("utf-8").count("Click your answer")
+    assert all(slide.count("✓") == 1 for slide in asking)
+
+
+def test_a_prediction_within_a_cell_takes_the_picture_above_to_its_slide(tmp_path):
+    asking = PREDICTION.replace("How long is it?", "How long is the word above?")
+    cells = [
+        "## One",
+        "## Two",
+        code("draw()", "a word"),
+        f"Well.\n\n{asking}",
+        code("len(x)", "4"),
+    ]
+    assert make_book(tmp_path, one=cells) == 0
+    _, question, outcome = read(tmp_path / "book/slides-one.html").select(".slide")
+    assert texts(question, ".output, .predict summary") == ["a word", "One", "Four"]
+    assert texts(outcome, ".output") == ["4"]
+    assert texts(read(tmp_path / "book/lesson-one.html"), ".outcome .output") == ["4"]
+
+
+def test_images_get_the_text_alternatives_of_their_cell(tmp_path):
+    image = f"<img src='data:image/png;base64,{PNG}' alt='its own'>"
+    cells = [
+        code("a", {"text/html": image * 2}, alt='<"both">'),
+        code("b", {"text/html": image * 3}, alt=["first", "second"]),
+        code("c", {"image/png": PNG}, alt="a plot"),
+        code("d", {"image/png": PNG, "text/plain": "<Figure>"}),
+    ]
+    assert make_book(tmp_path, one=cells) == 0
+    assert [image["alt"] for image in read(tmp_path / "book/lesson-one.html").select("img")] == [
+        *('<"both">', '<"both">', "first", "second", "its own", "a plot", "<Figure>")
+    ]
 
 
 def test_no_output_that_an_answer_had_a_part_in_is_shown(tmp_path):
@@ -228,10 +272,39 @@ def test_slides_follow_the_keys_and_fit_the_screen(book, page):
     page.wait_for_url(f"**/lesson-{LESSONS[1].name}.html")
 
 
-@pytest.mark.slow
-def test_no_page_is_wider_than_a_phone(book, page):
+@pytest.fixture
+def phone(page):
     page.set_viewport_size({"width": 360, "height": 740})
-    for name in ("index", "glossary", "cheat-sheet", f"lesson-{LESSONS[3].name}"):
-        page.goto((book / f"{name}.html").as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    yield page
     page.set_viewport_size({"width": 1024, "height": 768})
+    page.emulate_media(color_scheme="light")
+
+
+@pytest.mark.slow
+def test_every_page_fits_a_phone_and_passes_axe(book, phone):
+    """The themes take turns. The decks are made of the lessons' blocks, so one stands for all."""
+    addresses = [path.as_uri() for path in sorted(book.iterdir()) if "slides" not in path.name]
+    addresses.append((book / f"slides-{LESSONS[0].name}.html").as_uri() + "#8")
+    for number, address in enumerate(addresses):
+        phone.emulate_media(color_scheme=("light", "dark")[number % 2])
+        phone.goto(address)
+        assert barriers(phone) == [], address
+        assert phone.evaluate("document.documentElement.scrollWidth") == 360, address
+
+
+@pytest.mark.slow
+def test_a_printed_drawing_is_whole_on_a_phone(book, phone):
+    phone.goto((book / "lesson-08-mnist-idx.html").as_uri())
+    seven = phone.locator(".output", has_text="2a7d7d7d9afeff94")
+    assert seven.evaluate("output => output.scrollWidth == output.clientWidth")
+    line = "pre => pre.clientHeight / parseFloat(getComputedStyle(pre).lineHeight)"
+    assert int(seven.locator("pre").evaluate(line)) == 28
+
+
+@pytest.mark.slow
+def test_the_first_key_press_offers_to_skip_to_the_text(book, page):
+    page.goto((book / "index.html").as_uri())
+    page.keyboard.press("Tab")
+    assert page.locator(":focus").inner_text() == "Skip to the text"
+    page.keyboard.press("Enter")
+    assert page.evaluate("document.activeElement.tagName") == "MAIN"

@@ -11,7 +11,7 @@ import nbformat
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
-from support.browser import CHROMIUM, OFFLINE
+from support.browser import CHROMIUM, OFFLINE, barriers
 from support.marks import NAMES, WEEK_1, absent, grades, mark, passing
 from support.submissions import UNCONFINED, hand_in, handed_out, instructors
 
@@ -26,6 +26,7 @@ from colmajor.course._notebooks.lessons import BUILT_IN
 from colmajor.course._notebooks.runner import Outcome
 from colmajor.course._notebooks.submission import Attempt, Student
 from colmajor.course._progress import optional_exercises
+from colmajor.views._pictures.compare import got_and_expected
 
 A, B, C = (Student(f"Student {letter}") for letter in "ABC")
 MARKUP = "</pre></title><img src=x onerror=alert(1)><script>alert(1)</script>"
@@ -256,6 +257,28 @@ def test_a_page_runs_nothing_even_if_a_picture_asks(tmp_path):
         page.goto((tmp_path / "out" / "Student A.html").as_uri())
         assert page.title() == "Feedback for Student A"
         assert page.locator("h1").is_visible()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
+def test_the_report_and_feedback_fit_a_phone_and_pass_axe(tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    wide = np.arange(24.0).reshape(2, 12)
+    verdict = Verdict(
+        "read_int24", "the sign is ignored", "Got `9`.", got_and_expected(-wide, wide)
+    )
+    source = "def read_int24(data):\n    return 1 in data or 'x'  # a note"
+    wrong = [mark(student, verdict, source) for student in (A, B)]
+    marks = grades(passing(A, 5)[:5], passing(B, 1)[:5], wrong, course=BUILT_IN.select("1-2"))
+    feedback(tmp_path / "out", marks, marks.course)
+    (tmp_path / "report.html").write_bytes(report_page(marks))
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        page = browser.new_page(viewport={"width": 360, "height": 740})
+        for name in ("report.html", "out/Student A.html"):
+            page.goto((tmp_path / name).as_uri())
+            assert barriers(page) == [], name
+            assert page.evaluate("document.documentElement.scrollWidth") == 360, name
 
 
 EXPORT = "Student,ID,Week 1 (5)\n    Points Possible,,20\nA,7,{}\nB,8,\nC,9,\n"

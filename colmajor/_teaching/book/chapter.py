@@ -9,7 +9,7 @@ import itertools
 import mimetypes
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -23,6 +23,7 @@ from pygments.formatters import HtmlFormatter
 
 from colmajor._teaching.book.outputs import readers_copy
 from colmajor._teaching.page import lexer_for
+from colmajor.views._draw.plain import width
 
 Cell = dict[str, Any]
 
@@ -31,6 +32,10 @@ _IMAGE_TYPES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif")
 _ACTIVE_TAGS = ("script", "iframe", "object", "embed", "link", "base", "meta")
 # HTML with a link, an active tag or an image from elsewhere, which must be parsed and cleaned.
 _HAS_REFERENCE = re.compile(rf"(?i)<(a|{'|'.join(_ACTIVE_TAGS)})\s|<img(?![^>]* src=.?data:)")
+# A paragraph that asks for a prediction, whatever else its section holds, and its choices.
+_PREDICTION = re.compile(r"(?s)<p><strong>Predict(?:(?!<h\d).)*?(?:<details.*?</details>\s*)+")
+_IMAGE = re.compile(r"(?i)<img\b[^>]*")
+_ALT = re.compile(r"""(?i)\salt=(?:'[^']*'|"[^"]*")""")
 _FORMATTER = HtmlFormatter()
 
 
@@ -67,12 +72,13 @@ class Chapter:
         if cell["cell_type"] != "markdown":
             return []
         text = _markdown_html(cell["source"], cell.get("attachments"))
-        if cell["source"].lstrip().startswith("**Predict") and "<details" in text:
-            text = f'<div class="predict">{text}</div>'
+        text = _PREDICTION.sub(r'<div class="predict">\g<0></div>', text)
         soup = _parse_html(text, self.notebook.parent)
         for loose in soup.find_all(string=re.compile(r"\S"), recursive=False):
             if not isinstance(loose, PreformattedString):  # as a comment is
                 loose.wrap(soup.new_tag("p"))
+        for table in soup.find_all("table"):
+            table["tabindex"] = "0"  # so that the keys can scroll it
         return list(soup.find_all(True, recursive=False))
 
     def find(self, *names: str) -> list[Tag]:
@@ -117,14 +123,28 @@ def _code_block(cell: Cell, *, fold: bool) -> Tag:
     The outcome of a prediction is folded, because a book's reader does not have to run the cell.
     """
     shown = [text for output in cell["outputs"] for text in _output_html(output)]
-    frame = f'<div class="output">{"<div></div>" * len(shown)}</div>' if shown else ""
+    shown = _with_alternatives(shown, cell["metadata"].get("alt", ()))
+    # `tabindex` lets the keys scroll what is too wide.
+    frame = f'<div class="output" tabindex="0">{"<div></div>" * len(shown)}</div>' if shown else ""
     if shown and fold:
         frame = f'<details class="outcome"><summary>The result</summary>{frame}</details>'
     block = _parse_html(f'<div class="cell">{frame}</div>').select("div")[0]
     for place, text in zip(block.select(".output > div"), shown, strict=True):
         place.append(_parse_html(text) if _HAS_REFERENCE.search(text) else _Verbatim(text))
-    block.insert(0, _Verbatim(highlight(cell["source"], lexer_for(cell["source"]), _FORMATTER)))
+    code = highlight(cell["source"], lexer_for(cell["source"]), _FORMATTER)
+    block.insert(0, _Verbatim(code.replace("<pre>", '<pre tabindex="0">', 1)))
     return block
+
+
+def _with_alternatives(outputs: list[str], alt: str | Iterable[str]) -> list[str]:
+    """Give the images in some HTML a cell's text alternatives: one for all, or one for each."""
+    texts = itertools.repeat(alt) if isinstance(alt, str) else iter(alt)
+
+    def described(image: re.Match[str]) -> str:
+        text = html.escape(next(texts, ""))
+        return f'<img alt="{text}"{_ALT.sub("", image[0])[len("<img") :]}' if text else image[0]
+
+    return [_IMAGE.sub(described, output) for output in outputs]
 
 
 def _output_html(output: dict[str, Any]) -> Iterator[str]:
@@ -136,14 +156,19 @@ def _output_html(output: dict[str, Any]) -> Iterator[str]:
         yield data["text/html"]
     elif kind := next((kind for kind in _IMAGE_TYPES if kind in data), None):
         content = base64.b64encode(data[kind].encode()).decode() if "svg" in kind else data[kind]
-        width = output.get("metadata", {}).get(kind, {}).get("width")
-        size = f' width="{int(width)}"' if width else ""
+        about = output.get("metadata", {}).get(kind, {})
+        size = f' width="{int(about["width"])}"' if about.get("width") else ""
+        alt = html.escape(about.get("alt") or text or "A figure with no description")
         address = html.escape(f"data:{kind};base64,{''.join(content.split())}")
-        yield f'<img class="figure" alt="The picture that this cell draws" src="{address}"{size}>'
+        yield f'<img class="figure" alt="{alt}" src="{address}"{size}>'
     elif "text/markdown" in data:
         yield _markdown_html(data["text/markdown"])
     elif text.strip() and not any("widget-view" in kind for kind in output.get("data", ())):
-        yield f"<pre>{ansi2html(text.rstrip())}</pre>"  # type: ignore[no-untyped-call]
+        # On a narrow page prose wraps, but a table or a drawing shrinks, and then scrolls.
+        widths = [width(line) for line in text.rstrip().splitlines()]
+        is_aligned = len(widths) > 1 and (len(set(widths)) == 1 or re.search(r"\S  +\S", text))
+        style = f' style="--columns:{max(widths)}"' if is_aligned else ""
+        yield f"<pre{style}>{ansi2html(text.rstrip())}</pre>"  # type: ignore[no-untyped-call]
 
 
 def _parse_html(text: str, folder: Path | None = None) -> BeautifulSoup:

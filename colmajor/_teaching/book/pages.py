@@ -17,7 +17,7 @@ from bs4 import Tag
 from pygments.formatters import HtmlFormatter
 
 from colmajor._teaching.book.chapter import HEADINGS, Chapter, has_class
-from colmajor._teaching.page import check_only_pages, html_page
+from colmajor._teaching.page import LIGHT_CODE, check_only_pages, html_page
 from colmajor.course._notebooks.lessons import INDEX, Course
 
 _HERE = Path(__file__).parent
@@ -38,10 +38,10 @@ class Page(NamedTuple):
     chapter: Chapter | None = None
 
 
-def write_book(folder: Path, course: Course, runnable: Mapping[str, str] | None = None) -> int:
+def write_book(folder: Path, course: Course, notes: Mapping[str, str] | None = None) -> int:
     """Write a new folder, and return the number of its pages.
 
-    `runnable` has the address at which each notebook can be run, by the name of its file.
+    `notes` has HTML to put above some chapters, by the names of their notebooks' files.
     """
     chapters = [Chapter(lesson.notebook) for lesson in course.lessons]
     index_path = course.folder / f"{INDEX}.ipynb"
@@ -52,13 +52,13 @@ def write_book(folder: Path, course: Course, runnable: Mapping[str, str] | None 
     pages = [home, *map(_chapter_page, chapters), *filter(None, appendices)]
     style, documents = _style(), {}
     for page in pages:
-        tools = {}
+        tools = ""
         if page.chapter and page is not home and (deck := _deck(page.chapter)):
             file = _file_name(page.chapter, "slides")
             documents[file] = html_page(_GENERATOR, page.title, style, deck, _asset("slides.js"))
-            tools["Slides"] = quote(file)
-        if page.chapter and runnable and page.chapter.notebook.name in runnable:
-            tools["Run in your browser"] = runnable[page.chapter.notebook.name]
+            tools = _link(file, "Slides")
+        if page.chapter and notes:
+            tools += notes.get(page.chapter.notebook.name, "")
         body = _with_navigation(page, pages, tools)
         documents[page.file] = html_page(_GENERATOR, page.title, style, body)
     folder.mkdir()
@@ -98,10 +98,9 @@ def _contents_page(title: str, chapters: list[Chapter]) -> Page:
     return Page(_HOME, title, body)
 
 
-def _with_navigation(page: Page, pages: list[Page], tools: dict[str, str]) -> str:
+def _with_navigation(page: Page, pages: list[Page], tools: str) -> str:
     """Put the contents beside a page, and links above and below it."""
     place = pages.index(page)
-    above = "".join(f'<a href="{escape(address)}">{name}</a>' for name, address in tools.items())
     below = [_link(x.file, f"← {x.title}", "", ' rel="prev"') for x in pages[:place][-1:]]
     below += [_link(x.file, f"{x.title} →", "", ' rel="next"') for x in pages[place + 1 :][:1]]
     contents = ""
@@ -114,7 +113,9 @@ def _with_navigation(page: Page, pages: list[Page], tools: dict[str, str]) -> st
             contents += f"<ul>{''.join(items)}</ul>"
         contents += "</li>"
     return (
-        f'<main><header><a href="#contents">Contents</a>{above}</header>{page.body}'
+        '<header><a class="skip" href="#text">Skip to the text</a>'
+        f'<a class="contents" href="#contents">Contents</a>{tools}</header>'
+        f'<main id="text" tabindex="-1">{page.body}'
         f'<footer>{"".join(below)}</footer></main><nav id="contents"><ul>{contents}</ul></nav>'
     )
 
@@ -140,7 +141,7 @@ def _style() -> str:
     """Return the book's CSS, with colours for code in a light and in a dark theme."""
     light, dark = (
         "\n".join(HtmlFormatter(style=name).get_token_style_defs(".highlight"))
-        for name in ("default", "github-dark")
+        for name in (LIGHT_CODE, "github-dark")
     )
     is_dark = "screen and (prefers-color-scheme: dark)"
     return f"@media not {is_dark} {{{light}}}\n@media {is_dark} {{{dark}}}\n{_asset('book.css')}"
@@ -209,7 +210,8 @@ def _cheat_sheet(chapters: list[Chapter]) -> Page | None:
     for chapter in chapters:
         if rows := "".join(_cheat_sheet_rows(chapter)):
             title = _link(_file_name(chapter), chapter.title)
-            body += f"<section><h2>{title}</h2><table>{rows}</table></section>"
+            head = '<thead class="unseen"><tr><th>To</th><th>Write</th></tr></thead>'
+            body += f"<section><h2>{title}</h2><table>{head}{rows}</table></section>"
     return _appendix("cheat-sheet.html", "Cheat sheet", body, "sheet")
 
 
@@ -242,15 +244,15 @@ def slides(chapter: Chapter) -> list[str]:
     summary = chapter.section("summary")
     opening = [] if opening[:1] == summary[:1] else opening
     shown = {id(block) for block in (*opening, *summary)}
-    body = list(_section_slides(opening))
+    body = list(_section_slides(chapter, opening))
     title = ""
     for place, block in enumerate(chapter.blocks):
         if block.name in HEADINGS and not _is_exercise(block):
             title = block.get_text()
         if _is_prediction(block) and id(block) not in shown:
             outcome = [x for x in chapter.blocks[place + 1 : place + 2] if has_class(x, "cell")]
-            body += _fill_slides(title, [block, *outcome])
-    body += _section_slides(summary)
+            body += _fill_slides(chapter, title, [block, *outcome])
+    body += _section_slides(chapter, summary)
     cover = f'<h1>{escape(chapter.title)}</h1><p class="faint">{_KEYS_HELP}</p>'
     return [cover, *body] if body else []
 
@@ -265,26 +267,37 @@ def _is_prediction(block: Tag) -> bool:
     return is_open_question or has_class(block, "predict")
 
 
-def _section_slides(blocks: list[Tag]) -> Iterator[str]:
+def _section_slides(chapter: Chapter, blocks: list[Tag]) -> Iterator[str]:
     """Yield the slides of a heading and the blocks under it."""
     if blocks[1:]:
-        yield from _fill_slides(blocks[0].get_text(), blocks[1:])
+        yield from _fill_slides(chapter, blocks[0].get_text(), blocks[1:])
 
 
-def _fill_slides(title: str, blocks: Iterable[Tag]) -> Iterator[str]:
+def _fill_slides(chapter: Chapter, title: str, blocks: Iterable[Tag]) -> Iterator[str]:
     """Yield slides that hold these blocks in order, each under the title.
 
-    A prediction ends its slide, so that its outcome is not seen too early.
+    A prediction ends its slide, so that its outcome is not seen too early. One that asks about a
+    picture has a slide to itself, with that picture.
     """
     groups: list[list[Tag]] = [[]]
     for block in blocks:
         group = groups[-1]
         is_full = sum(map(_height, [*group, block])) > _SLIDE_LINES
-        if group and (is_full or _is_prediction(group[-1])):
+        picture = _picture_asked_about(chapter, block)
+        if group and (is_full or picture or _is_prediction(group[-1])):
             groups.append([])
-        groups[-1].append(block)
+        groups[-1] += [*picture, block]
     for group in groups:
         yield f"<h2>{escape(title)}</h2>{''.join(map(str, group))}"
+
+
+def _picture_asked_about(chapter: Chapter, block: Tag) -> list[Tag]:
+    """Return the last output or table before a prediction, if its question says "above"."""
+    if not _is_prediction(block) or not re.search(r"\babove\b", (block.p or block).get_text()):
+        return []
+    before = itertools.takewhile(lambda other: other is not block, chapter.blocks)
+    pictures = (x if x.name == "table" else x.select_one(".output") for x in before)
+    return list(filter(None, pictures))[-1:]
 
 
 def _height(block: Tag) -> float:

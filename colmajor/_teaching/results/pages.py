@@ -13,12 +13,12 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
 from colmajor._teaching.grading.grade import Mark
-from colmajor._teaching.page import check_only_pages, escaped, html_page, lexer_for
+from colmajor._teaching.page import LIGHT_CODE, check_only_pages, escaped, html_page, lexer_for
 from colmajor._teaching.results.points import rounded
 from colmajor._teaching.results.scores import Score
 from colmajor._teaching.results.sheets import prose
 from colmajor._text import printable
-from colmajor.course._checker.verdict import NOT_CHECKED, UNANSWERED
+from colmajor.course._checker.verdict import NOT_CHECKED, UNANSWERED, Verdict
 from colmajor.course._notebooks.lessons import Course
 
 _GENERATOR = "colmajor"
@@ -33,6 +33,8 @@ pre, code { font-family: Menlo, Consolas, "DejaVu Sans Mono", monospace; font-si
 pre { background: #f6f8fa; padding: .7em 1em; white-space: pre-wrap }
 blockquote { margin: 0; padding: .7em 1em; background: #f6f8fa }
 section { break-inside: avoid; margin-bottom: 1.6em }
+.verdict { overflow-x: auto }
+.verdict .mathjax_ignore { overflow: visible !important }
 .list { border-collapse: collapse }
 .list td, .list th { padding: .15em 1.2em .15em 0; text-align: left; overflow-wrap: normal }
 .list .number { text-align: right }
@@ -122,7 +124,7 @@ def _feedback_body(score: Score, course: Course) -> Iterator[str]:
         e.name: _points_text(score.earned(e.name), score.out_of(e.name)) for e in course.lessons
     }
     if len(shares) > 1:
-        yield '<table class="list">'
+        yield '<table class="list"><tr><th>Lesson<th class="number">Earned'
         for number, (lesson, share) in enumerate(shares.items()):
             link = f'<a href="#lesson-{number}">{escaped(lesson)}</a>'
             yield f'<tr><td>{link}<td class="number">{share}'
@@ -152,7 +154,7 @@ def _exercise_feedback(lesson: str, score: Score) -> Iterator[str]:
         is_shown = mark.source and mark.verdict.headline != UNANSWERED
         yield (
             f"<section><h3><code>{escaped(mark.exercise)}</code> <small>{share}</small></h3>"
-            f"{highlighted(mark.source) if is_shown else ''}{mark.verdict._repr_html_()}</section>"
+            f"{highlighted(mark.source) if is_shown else ''}{verdict_html(mark.verdict)}</section>"
         )
 
 
@@ -198,7 +200,14 @@ def _points_text(earned: Decimal, worth: Decimal) -> str:
 
 def results_page(title: str, body: str, extra_style: str = "") -> bytes:
     """Return a page that has its title as its heading."""
-    return html_page(_GENERATOR, title, _STYLE + extra_style, f"<h1>{escaped(title)}</h1>\n{body}")
+    body = f"<main><h1>{escaped(title)}</h1>\n{body}</main>"
+    return html_page(_GENERATOR, title, _STYLE + extra_style, body)
+
+
+def verdict_html(verdict: Verdict) -> str:
+    """Return a verdict in a box that the keys can scroll, if it has a picture."""
+    focus = ' tabindex="0"' if verdict.picture else ""
+    return f'<div class="verdict"{focus}>{verdict._repr_html_()}</div>'
 
 
 def highlighted(source: str) -> str:
@@ -206,6 +215,6 @@ def highlighted(source: str) -> str:
     lines = [printable(line.expandtabs(4)) for line in source[:_MAX_CODE_LENGTH].splitlines()]
     if len(source) > _MAX_CODE_LENGTH:
         lines.append(f"# ... and {len(source) - _MAX_CODE_LENGTH:,} more characters")
-    formatter = HtmlFormatter(nowrap=True, noclasses=True)
+    formatter = HtmlFormatter(style=LIGHT_CODE, nowrap=True, noclasses=True)
     coloured = highlight("\n".join(lines), lexer_for(source), formatter)
     return f"<pre>{coloured}</pre>"

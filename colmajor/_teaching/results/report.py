@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from colmajor._teaching.grading.grade import Grades, Mark
 from colmajor._teaching.page import escaped
 from colmajor._teaching.results.anonymous import MASK, Vocabulary
-from colmajor._teaching.results.pages import highlighted, results_page
+from colmajor._teaching.results.pages import highlighted, results_page, verdict_html
 from colmajor._teaching.results.tables import commonest_mistakes
 from colmajor._text import counted
 from colmajor.course._checker.verdict import NOT_CHECKED, UNANSWERED, Verdict
@@ -27,7 +27,9 @@ body { font-size: clamp(16px, 1.7vw, 30px) }
 .untried { background: #e6e9ed }
 .unchecked { background: #fff1b8 }
 .passed, .wrong, .untried, .unchecked { print-color-adjust: exact }
-.example > div > div > div { zoom: 1.4 }
+@media (max-width: 600px) { .bar { min-width: 4em } .list td, .list th { padding-right: .4em }
+  .rates td:first-child { overflow-wrap: anywhere } }
+.verdict > div > div > div { zoom: 1.4 }
 """
 _STATES = {"passed": "passed", "wrong": "wrong", "untried": "not tried", "unchecked": "not checked"}
 _MAX_CANDIDATES = 20  # of a mistake's shortest answers, among which its example is chosen
@@ -69,20 +71,21 @@ def _pass_rates(lesson: Lesson, marks: list[Mark]) -> Iterator[str]:
     """Yield the HTML of a lesson's table, with a bar for each exercise."""
     students = len({mark.student for mark in marks})
     yield f"<h2>{escaped(lesson.name)} <small>{counted(students, 'student')}</small></h2>"
-    yield '<table class="list rates">'
+    yield '<table class="list rates"><tr><th>Exercise<th>Level<th>Passed<th>Students'
     for exercise in lesson.exercises:
         counts = Counter(_state(mark) for mark in marks if mark.exercise == exercise.name)
-        bar = ""
+        bar, spoken = "", []
         for state, words in _STATES.items():
             if count := counts[state]:
                 label = count if count > students / 20 else ""  # under 5% of the bar is too narrow
                 bar += f'<span class="{state}" style="flex-grow:{count}" title="{count} {words}">'
                 bar += f"{label}</span>"
+                spoken.append(f"{count} {words}")
         yield (
             f"<tr><td><code>{escaped(exercise.name)}</code></td>"
             f'<td class="faint">{escaped(exercise.level)}</td>'
             f'<td class="number">{counts["passed"] / students:.0%}</td>'
-            f'<td><div class="bar">{bar}</div></td></tr>'
+            f'<td><div class="bar" role="img" aria-label="{", ".join(spoken)}">{bar}</div>'
         )
     yield "</table>"
 
@@ -100,5 +103,5 @@ def _mistake_section(marks: list[Mark], vocabulary: Vocabulary) -> str:
     return (
         f'<section class="example"><h3><code>{escaped(exercise)}</code> '
         f"<small>{counted(len(marks), 'student')}</small></h3>"
-        f"{highlighted(source) if source else ''}{verdict._repr_html_()}</section>"
+        f"{highlighted(source) if source else ''}{verdict_html(verdict)}</section>"
     )
