@@ -7,7 +7,6 @@ give a tick to code that is not on the screen, and that the grader will never se
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from colmajor._text import clipped
 from colmajor.course._notebooks.cells import function_names
 
 NOT_RUN = "the answer's cell does not run"
@@ -16,7 +15,6 @@ COMPILE_ADVICE = (
     "Run its cell, and mend the error that it shows. The cell must start with `%%cython`."
 )
 _GONE = "the answer's code is no longer in its cell"
-_MAX_ERROR_LENGTH = 200
 
 
 class Outdated(NamedTuple):
@@ -101,6 +99,6 @@ def _after_error(name: str, function: object, error: BaseException) -> Outdated:
     """Return the record of a function whose cell has failed."""
     if is_compiled_cell(function):
         return Outdated(function, NOT_COMPILED, COMPILE_ADVICE)
-    message = clipped(f"{type(error).__name__}: {error}", _MAX_ERROR_LENGTH)
-    detail = f"The cell that defines `{name}` ended in `{message}`. Mend it, and run it again."
+    kind = type(error).__name__
+    detail = f"The cell that defines `{name}` ended in `{kind}`. Mend it, and run it again."
     return Outdated(function, NOT_RUN, detail)

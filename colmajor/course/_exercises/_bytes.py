@@ -190,8 +190,7 @@ def to_native(t: Trial) -> None:
         t.expect(
             got,
             a.astype(native, copy=False),
-            Wrong(a.view(native), "the values are scrambled", advice),
-            Wrong(a.byteswap(), "the values are scrambled", advice),
+            Wrong(OneOf([a.view(native), a.byteswap()]), "the values are scrambled", advice),
         )
         if not got.dtype.isnative:
             t.fail("the result is not in native byte order", f"Its dtype is `{got.dtype}`.")
@@ -298,11 +297,10 @@ def read_int24(t: Trial) -> None:
                 "Only the whole sample has a sign. Read the bytes as `uint8`.",
             ),
             Wrong(
-                as_big_endian,
+                OneOf([as_big_endian, (as_big_endian << 8).astype("i4") >> 8]),
                 "the bytes are read as big-endian",
                 "The first of the three counts least.",
             ),
-            Wrong((as_big_endian << 8).astype("i4") >> 8, "the bytes are read as big-endian"),
         )
         t.expect_dtype(got, "i4")
     t.expect(t.call(b""), np.empty(0, "i4"))

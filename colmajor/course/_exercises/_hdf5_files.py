@@ -7,7 +7,7 @@ import numpy as np
 
 from colmajor._memory.blocks import ceil_div
 from colmajor.course._checker.exercise import exercise, with_stand_in
-from colmajor.course._checker.trial import Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._checker.verdict import Mistake
 from colmajor.course._exercises._hdf5_datasets import expect_only, watched
@@ -166,8 +166,7 @@ def matlab_part(t: Trial) -> None:
                 "These are the right elements, as the file has them. A change of memory order "
                 "does not turn them round; a transpose does.",
             ),
-            Wrong(a.T[index].T, *unreversed),
-            Wrong(a.T[index], *unreversed),
+            Wrong(OneOf([a.T[index].T, a.T[index]]), *unreversed),
             Wrong(
                 part.T.reshape(part.shape),
                 "the result is reshaped, not transposed",

@@ -179,9 +179,8 @@ def recover_sheet(t: Trial) -> None:
         t.call(path),
         truth,
         Wrong(stored, _UNREPAIRED, "The header's shape is false: this is one picture."),
-        Wrong(stored.reshape(truth.shape), "C and Fortran order are mixed up", order),
         Wrong(
-            stored.ravel().reshape(truth.shape, order="F"),
+            OneOf([stored.reshape(truth.shape), stored.ravel().reshape(truth.shape, order="F")]),
             "C and Fortran order are mixed up",
             order,
         ),
