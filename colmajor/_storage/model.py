@@ -19,7 +19,7 @@ import numpy as np
 from colmajor._memory.blocks import Block, fastest_first, shape_of
 from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.strides import Index, contiguous_strides, offset_of
-from colmajor._storage.description import Description
+from colmajor._storage.description import Description, Span
 from colmajor._storage.location import Location
 from colmajor._storage.meaning import Meaning, cf_meaning
 from colmajor._storage.selection import Indices
@@ -363,6 +363,10 @@ class RecordStore(Document):
     @abc.abstractmethod
     def contrast(self, a: bytes, b: bytes) -> tuple[dict[str, tuple[str, str]], tuple[str, ...]]:
         """Say how two unequal values differ: `{field: (one, other)}`, and the rest in words."""
+
+    @abc.abstractmethod
+    def field_at(self, offset: int) -> tuple[Span, str | None, tuple[int, ...]]:
+        """Return a byte's field. In a value, also its array's name and the record's index."""
 
 
 class DecodedBlock(NamedTuple):

@@ -9,7 +9,7 @@ import errno
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice, pairwise
 from pathlib import Path
@@ -20,7 +20,7 @@ from colmajor._memory.blocks import Block
 from colmajor._memory.copy import copy_into
 from colmajor._memory.dtypes import Array, DType, is_ml_dtype
 from colmajor._memory.strides import Index, checked_index
-from colmajor._storage.description import Description, Histogram, Images, Section, Table
+from colmajor._storage.description import Description, Histogram, Images, Section, Span, Table
 from colmajor._storage.flat import FlatArray, array_fields
 from colmajor._storage.location import Location
 from colmajor._storage.model import (
@@ -36,7 +36,7 @@ from colmajor._storage.sources import Buffer
 from colmajor._storage.transfer import Advance, Readable
 from colmajor._storage.writing import Job, OutputArray, Writer
 from colmajor._text import byte_size, close_names, counted, listed, more
-from colmajor.caffe import _lmdb
+from colmajor.caffe import _lmdb, _lmdb_fields
 from colmajor.caffe._database import Store, open_store
 from colmajor.caffe._datum import (
     AnnotatedDatum,
@@ -160,6 +160,22 @@ class DatabaseDocument(RecordStore):
 
     def contrast(self, a: bytes, b: bytes) -> tuple[dict[str, tuple[str, str]], tuple[str, ...]]:
         return contrast(a, b)
+
+    def field_at(self, offset: int) -> tuple[Span, str | None, tuple[int, ...]]:
+        """Name a byte of an LMDB: a field of a page, a key, or a field of a Datum."""
+        store = self._store
+        assert isinstance(store, LmdbReader)  # LevelDB has no offsets, and so no byte to ask about
+        if "extents" not in self.cache:
+            self.cache["extents"] = store.extents()
+        span, key = _lmdb_fields.field_at(store, self.cache["extents"], offset)
+        if key is None:
+            return span, None, ()
+        part = self._value(key).field_at(offset - span.offset)
+        name = f"{part.name} of record {key!r}"
+        span = replace(part, offset=span.offset + part.offset, name=name)
+        if self._is_of_datums:
+            return span, "images", (self._keys.index(key),)
+        return span, key, ()
 
     def entries(self) -> Mapping[str, Callable[[], Entry]]:
         """Return the arrays of all the records if those are Datums, or else every key."""

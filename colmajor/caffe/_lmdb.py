@@ -44,7 +44,7 @@ _TREE = struct.Struct("<4xHH24xQQ")
 _PAGE_HEADER_END = struct.Struct("<HH2x")  # flags, where the pointers end
 _NODE = struct.Struct("<IHH")  # a value's size or a child's number, flags, the key's size
 _BRANCH, _LEAF = 1, 2  # flags of a page
-_OVERFLOWS, _NAMES_A_TREE = 1, 2  # flags of a node
+OVERFLOWS, NAMES_A_TREE = 1, 2  # flags of a node
 _ORDER_OR_DUPLICATES = 0x0E  # flags of a tree: reversed keys, duplicate keys, integer keys
 UNUSUAL_KEYS = "its keys repeat or have an order of their own"
 _CACHED_BRANCHES = 1024
@@ -81,6 +81,16 @@ class Tree(NamedTuple):
         return not self.flags & _ORDER_OR_DUPLICATES
 
 
+class Extent(NamedTuple):
+    """A page that the latest state uses, or the overflow pages of one value."""
+
+    first: int
+    length: int  # in pages
+    kind: str  # "meta", "branch", "leaf" or "overflow"
+    key: bytes = b""  # that value's; for a page of a named database, "name/"
+    size: int = 0  # of that value
+
+
 class NamedDatabase(bytes):
     """A value of the main tree that is not data, but the description of another tree."""
 
@@ -99,8 +109,8 @@ class LmdbReader:
         self._older_meta: tuple[int, bytes] | None = None  # where its transaction is, and which
         try:
             old_header, new_header = _FORMATS[1][1], _FORMATS[3][1]
-            is_new = self._read(new_header, len(LMDB_MAGIC)) == LMDB_MAGIC
-            self._header_bytes = new_header if is_new else old_header
+            is_new = self.read(new_header, len(LMDB_MAGIC)) == LMDB_MAGIC
+            self.header_bytes = new_header if is_new else old_header
             self.meta = self._latest_meta()
             self.main = self._tree(self.meta.main_tree)
         except BaseException:
@@ -153,9 +163,9 @@ class LmdbReader:
         _, _, flags, start = node
         if self.meta.format > 1:  # LMDB 1.0 starts a value on an even byte
             start += start % 2
-        if flags & _OVERFLOWS:
+        if flags & OVERFLOWS:
             first = _page_number(page, start)
-            return first * self.meta.page_size + self._header_bytes
+            return first * self.meta.page_size + self.header_bytes
         return _page_number(page) * self.meta.page_size + start
 
     def keys(self) -> Iterator[bytes]:
@@ -168,7 +178,7 @@ class LmdbReader:
         """
         for page, node in self._walk(tree or self.main):
             key, _, flags, _ = node
-            yield key, self._value(page, node) if values or flags & _NAMES_A_TREE else b""
+            yield key, self._value(page, node) if values or flags & NAMES_A_TREE else b""
 
     def records(self, *, values: bool = True) -> Iterator["Record"]:
         """Yield every record, those of the named databases too.
@@ -197,6 +207,31 @@ class LmdbReader:
             for _ in self.records():
                 pass
         return self._unread or []
+
+    def extents(self) -> list[Extent]:
+        """Return what the pages are used for, in their order. This reads every leaf."""
+        found, trees = [Extent(0, 1, "meta"), Extent(1, 1, "meta")], [(b"", self.main)]
+        for prefix, tree in trees:  # the list grows during the loop
+            level = {tree.root} if tree.entries and tree.is_plain else set()
+            for _ in range(tree.depth - 1):
+                found += [Extent(number, 1, "branch", prefix) for number in level]
+                level = {child for number in level for child in self._branch(number)[1]}
+            for number in level:
+                found.append(Extent(number, 1, "leaf", prefix))
+                page, nodes = self._page(number, _LEAF)
+                for node in nodes:
+                    key, size, flags, _ = node
+                    if flags & NAMES_A_TREE and not prefix:
+                        trees.append((key + b"/", self._tree(self._value(page, node))))
+                    elif flags & OVERFLOWS:
+                        first = self._value_offset(page, node) // self.meta.page_size
+                        length = (self.header_bytes + size - 1) // self.meta.page_size + 1
+                        found.append(Extent(first, length, "overflow", prefix + key, size))
+        return sorted(found)
+
+    def nodes(self, extent: Extent) -> list[_Node]:
+        """Return the nodes of a leaf or a branch page."""
+        return self._page(extent.first, _LEAF if extent.kind == "leaf" else _BRANCH)[1]
 
     def _walk(self, tree: Tree) -> Iterator[tuple[bytes, _Node]]:
         """Yield each leaf node with its page, by rising key, and check their order and number."""
@@ -235,8 +270,8 @@ class LmdbReader:
 
     def _page(self, number: int, kind: int) -> tuple[bytes, list[_Node]]:
         """Read a page, which must be of this kind. Return its bytes and its nodes."""
-        page = self._read(number * self.meta.page_size, self.meta.page_size)
-        header = self._header_bytes
+        page = self.read(number * self.meta.page_size, self.meta.page_size)
+        header = self.header_bytes
         flags, pointers_end = _PAGE_HEADER_END.unpack_from(page, header - _PAGE_HEADER_END.size)
         base = 0 if self.meta.format == 1 else header  # where offsets within a page count from
         count = (base + pointers_end - header) // 2
@@ -257,17 +292,17 @@ class LmdbReader:
         """Return the value of a node in a leaf page."""
         _, size, flags, _ = node
         offset = self._value_offset(page, node)
-        if flags & _OVERFLOWS:
-            return self._read(offset, size)
+        if flags & OVERFLOWS:
+            return self.read(offset, size)
         start = offset - _page_number(page) * self.meta.page_size
-        if start + size > len(page) or (flags & _NAMES_A_TREE and size != _TREE.size):
+        if start + size > len(page) or (flags & NAMES_A_TREE and size != _TREE.size):
             raise self._damage_error(_page_number(page), "has a value of the wrong size")
         value = page[start : start + size]
-        return NamedDatabase(value) if flags & _NAMES_A_TREE else value
+        return NamedDatabase(value) if flags & NAMES_A_TREE else value
 
     def _meta_at(self, offset: int) -> Meta:
         """Read the meta page that begins at `offset`."""
-        return Meta._make(_META.unpack(self._read(offset + self._header_bytes, _META.size)))
+        return Meta._make(_META.unpack(self.read(offset + self.header_bytes, _META.size)))
 
     def _latest_meta(self) -> Meta:
         """Check both meta pages, and return the one of the later transaction."""
@@ -276,7 +311,7 @@ class LmdbReader:
             raise FormatError(self.path, "written by a 32-bit LMDB, whose layout differs")
         if meta.format not in _FORMATS:
             cause = "an unknown LMDB format"
-            raise FormatError(self.path, cause, self._header_bytes + 4, "1 or 3", str(meta.format))
+            raise FormatError(self.path, cause, self.header_bytes + 4, "1 or 3", str(meta.format))
         if meta.page_size not in _PAGE_SIZES:
             raise FormatError(self.path, f"damaged: no LMDB has pages of {meta.page_size} bytes")
         other = self._meta_at(meta.page_size)
@@ -289,7 +324,7 @@ class LmdbReader:
         is_first = meta.transaction >= other.transaction
         latest, older = (meta, other) if is_first else (other, meta)
         # The next commit is written over the older one.
-        offset = (meta.page_size if is_first else 0) + self._header_bytes + _TRANSACTION_OFFSET
+        offset = (meta.page_size if is_first else 0) + self.header_bytes + _TRANSACTION_OFFSET
         self._older_meta = offset, older.transaction.to_bytes(_TRANSACTION_BYTES, "little")
         return latest
 
@@ -306,7 +341,7 @@ class LmdbReader:
             raise self._cut_off_error(tree.entries)
         return tree
 
-    def _read(self, offset: int, count: int) -> bytes:
+    def read(self, offset: int, count: int) -> bytes:
         """Return exactly `count` bytes, or raise FormatError."""
         if offset + count > self.size:
             raise self._cut_off_error(offset + count)

@@ -173,6 +173,15 @@ class Value(Source):
         what = identify(self.data[:512]) if self.kind in (PICTURE, TEXT, PICKLE, OTHER) else None
         return Fields(title, (span_in(self, 0, self.size, "value", what or self.kind),))
 
+    def field_at(self, offset: int) -> Span:
+        """Return the innermost field that holds a byte, named as "tag of height" is."""
+        found, spans = Span(0, self.size, "value", self.kind), self.fields("").spans
+        names: list[str] = []
+        while inner := [span for span in spans if 0 <= offset - span.offset < span.length]:
+            found, spans = inner[0], inner[0].children
+            names.insert(0, found.name)
+        return replace(found, name=" of ".join(names) or found.name)
+
     def _lines(self) -> Table:
         """Return the first lines of a value that is text or msgpack."""
         if self.kind == TEXT:
