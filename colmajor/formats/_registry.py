@@ -345,6 +345,11 @@ def document_of(subject: object, dataset: str | None = None) -> Document:
     return document
 
 
+def open_raw(path: Path, dtype: str, shape: tuple[int, ...], offset: int | None) -> Document:
+    """Open a file as `Raw(path, dtype, shape, offset=offset)` describes it."""
+    return RawFile(Raw(path, dtype, shape, offset=offset))
+
+
 def with_absolute_path(subject: object) -> Path | Raw:
     """Return the same path or `Raw`, in a form that works from any working folder."""
     if isinstance(subject, str | os.PathLike):

@@ -164,7 +164,8 @@ def test_browse_a_file_and_keep_a_still_picture_when_the_kernel_is_gone(address,
     browser.locator("td", has_text=str(0x4100 + 31)).click()
     expect_text(status, "[1, 1]")
     assert browser.locator("[data-pane=bytes] .on").all_inner_texts() == ["41", "1f"]
-    page.keyboard.press("ArrowRight")
+    for key in ("d", "d", "ArrowRight"):  # the first two must not delete the cell
+        page.keyboard.press(key)
     page.keyboard.press("PageDown")
     expect_text(status, "[9, 2]")
     browser.locator("[data-pane=bytes] .row").last.click()
@@ -172,11 +173,17 @@ def test_browse_a_file_and_keep_a_still_picture_when_the_kernel_is_gone(address,
     browser.get_by_label("find").fill(str(0x4100 + 599))
     page.keyboard.press("Enter")
     expect_text(status, "[19, 29]")
+    page.keyboard.press("ControlOrMeta+s")
+    deadline = time.monotonic() + PATIENCE
+    while "to browse the file" not in path.read_text("utf-8"):
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(100)
+    page.keyboard.press("Escape")
+    playwright.expect(notebook.locator(".jp-Cell").nth(1)).to_be_focused()
     notebook.get_by_role("slider").first.wait_for()
     assert notebook.locator(".cm-still:visible").count() == 0
     assert browser.evaluate("element => element.scrollWidth <= element.clientWidth")
 
-    choose(page, "File", "docmanager:save")
     choose(page, "Kernel", "kernelmenu:restart")
     page.locator(".jp-Dialog .jp-mod-accept").click()
     expect_only_still_pictures(page)

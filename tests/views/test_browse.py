@@ -1,6 +1,9 @@
 """`cm.browse` without a browser: what each action leads to, against NumPy and the file's bytes."""
 
+import base64
+import io
 import os
+import re
 import subprocess
 import sys
 import zlib
@@ -13,6 +16,7 @@ import psutil
 import pytest
 import zarr
 from bs4 import BeautifulSoup
+from PIL import Image
 from support import formats
 
 import colmajor as cm
@@ -166,6 +170,23 @@ def test_a_database_shows_its_images_in_its_data_file():
     assert (user.index, user.lit) == ((31, 0, 4, 2), images[31, 0, 4, 2].tobytes())
 
 
+def test_the_keys_and_fields_of_a_database_are_named():
+    images = np.random.default_rng(0).integers(0, 256, (300, 1, 9, 10), np.uint8)
+    cm.convert(saved(images), "db.lmdb", labels=saved(np.arange(300), "labels.npy"))
+    content, user = Path("db.lmdb/data.mdb").read_bytes(), User("db.lmdb", dataset="labels")
+    pixels = content.index(images[201].tobytes())
+    for offset, name, lit in [
+        (17, "magic of meta page 0", bytes.fromhex("dec0efbe")),
+        (pixels - 9, "key of record '00000201'", b"00000201"),
+        (pixels - 3, "value of width of record '00000201'", b"\x0a"),
+        (pixels - 1, "length of data of record '00000201'", b"\x5a"),
+        (pixels + 92, "value of label of record '00000201'", b"\xc9\x01"),
+    ]:
+        assert user.do("byte", offset).text("status").startswith(name)
+        assert user.lit == lit
+    assert (user.do("byte", pixels + 12).page.name, user.index) == ("images", (201, 0, 1, 2))
+
+
 def test_a_database_is_listed_once_until_it_changes(monkeypatch):
     images = np.random.default_rng(0).integers(0, 256, (40, 1, 9, 9), np.uint8)
     cm.convert(saved(images), "db.lmdb")
@@ -235,6 +256,50 @@ def test_values_of_every_kind_are_shown_and_found(values, typed, shown):
     assert (user.index, user.cells[0][1], user.lit) == ((1,), shown, values[1:].tobytes())
 
 
+NOISE = np.random.default_rng(0).normal(size=6) * [1, 1, 1e-9, 1e3, 1e5, 1e30]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([0.12003, 0.1200312, 0.9996, 0.99996, 12345.678, np.finfo("f8").max, -np.inf]),
+        np.array([0.12001, 5.00001, np.finfo("f4").max], ">f4"),
+        NOISE,
+        (NOISE + 1j * NOISE[::-1]).astype("c8"),
+        np.array(["a" * 30 + "b", "it's", "a\nb", " "]),
+        np.array([b"\0\xff", b"\\"]),
+        np.array([1, 10**18], "M8[ns]"),
+        np.array([1, 5], "m8[D]"),
+        np.array([b"ab", b"cd"], "V2"),
+        np.array([(1, [0.1, 1 / 3]), (2, [4, 1 / 7])], "i4,2f4"),
+    ],
+    ids=lambda values: values.dtype.str,
+)
+def test_whatever_is_shown_can_be_found(values):
+    user = User(saved(values)).do("resize", 3000)
+    for at, shown in enumerate(user.cells[0]):
+        assert user.do("index", at - 1).do("find", shown).index == (at,), shown
+
+
+@pytest.mark.parametrize("block_bytes", [100, 10**6])
+def test_find_goes_through_chunks_as_they_are_stored(block_bytes, monkeypatch):
+    monkeypatch.setattr(search, "BLOCK_BYTES", block_bytes)
+    marked, codec = CUBE % 11 == 0, zarr.codecs.TransposeCodec(order=(1, 2, 0))
+    zarr.create_array("z", data=marked.astype("u1"), chunks=(2, 4, 5), filters=[codec])
+    expected = sorted(
+        map(tuple, np.argwhere(marked).tolist()),
+        key=lambda x: (x[0] // 2, x[1] // 4, x[2] // 5, x[1], x[2], x[0]),
+    )
+    user = User("z").do("index", "0 0 0")
+    assert [user.do("find", "1").index for _ in expected] == expected
+
+
+def test_paging_through_the_bytes_takes_the_cursor_along():
+    user = User(saved(CUBE)).do("index", "0, 0, 1").do("scroll", 1)
+    assert (user.page.cursor, user.index) == (130 + 128, np.unravel_index(65, CUBE.shape))
+    assert user.do("scroll", 9).pane("bytes").select_one(".cursor")["data-value"] == "547"
+
+
 def test_narrow_floats_and_strings_of_any_length():
     np.array([[1, 2.5], [np.nan, 0]], ml_dtypes.bfloat16).tofile("dump")
     assert User(cm.Raw("dump", "bfloat16", (2, 2))).do("find", "2.5").cells[0] == ["1.0", "2.5"]
@@ -301,6 +366,36 @@ def test_a_dump_opens_on_the_best_guess_with_the_line_that_reads_it():
         assert user.do(control, text).text("message")
         assert user.page.shape == (90, 120)
     assert "past the end" in user.do("offset", 10**6).text("code")
+
+
+def test_the_line_reads_the_picture_from_any_folder(monkeypatch):
+    hills = np.random.default_rng(0).normal(size=(90, 120)).cumsum(0).cumsum(1).astype(">f4")
+    Path("it's  in").mkdir()
+    Path("it's  in/dump").write_bytes(hills.tobytes() + b"the end")
+    still = re.search(r"cm\.Raw.*", str(cm.browse("it's  in/dump")))[0]
+    user = User("it's  in/dump")
+    assert np.array_equal(cm.read(eval(still)), user.page.picture.values)
+    monkeypatch.chdir("it's  in")
+    changes = {"show": "", "width": 119, "dtype": "<u2", "offset": 5, "channels": 3}
+    for control, value in changes.items():
+        read = cm.read(eval(user.do(control, value).pane("code").code.text))
+        assert np.array_equal(read, user.page.picture.values), control
+
+
+def test_three_channels_are_drawn_in_colour():
+    photo = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
+    photo.tofile("dump")
+
+    def drawn(user):
+        png = base64.b64decode(user.pane("values").img["src"].partition(",")[2])
+        return np.asarray(Image.open(io.BytesIO(png)))
+
+    user = User("dump").do("dtype", "u1").do("offset", 0).do("width", 30)
+    assert drawn(user).shape == (60, 30)
+    assert np.array_equal(drawn(user.do("channels", 3)), photo)
+    assert np.array_equal(drawn(user.do("rows", 1)), photo.swapaxes(0, 1))
+    assert "1 to 4 channels" in user.do("channels", 5).text("message")
+    assert drawn(User(saved(photo / 255))).shape == photo.shape
 
 
 def test_noise_opens_as_bytes_with_the_same_controls():

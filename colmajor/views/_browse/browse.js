@@ -89,6 +89,11 @@ function replace(pane, html) {
   if (pane.querySelector(".list .on")?.outerHTML !== before) revealChoice(pane);
 }
 
+/** Whether a key is the notebook's, as Ctrl+S and Shift+Enter are. @param {KeyboardEvent} event */
+function isCommand(event) {
+  return event.ctrlKey || event.metaKey || (event.shiftKey && event.key === "Enter");
+}
+
 /** @param {Element} pane */
 function revealChoice(pane) {
   const list = pane.querySelector(".list");
@@ -101,7 +106,6 @@ function revealChoice(pane) {
 /** @param {{model: Model, el: HTMLElement}} context */
 function render({ model, el }) {
   el.classList.add("cm-browse", "mathjax_ignore", "tex2jax_ignore");
-  el.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
   el.innerHTML = LAYOUT;
   /** @type {Record<string, string>} */
   const shown = {};
@@ -118,7 +122,7 @@ function render({ model, el }) {
 
   /** @param {string} action @param {string} value */
   function ask(action, value = "") {
-    const isSetting = ["resize", "width", "offset"].includes(action);
+    const isSetting = ["resize", "width", "channels", "offset"].includes(action);
     if (queue.length > 1 && isSetting && queue.at(-1)?.action === action) queue.pop();
     if (queue.length >= MAX_WAITING && queue.at(-1)?.action === action) return;
     if (queue.push({ id: String(Math.random()), action, value }) === 1) sendNext();
@@ -131,6 +135,13 @@ function render({ model, el }) {
     if (!queue[0]) return;
     model.send(queue[0]);
     if (patience < 600_000) timer = setTimeout(() => sendNext(2 * patience), patience);
+  }
+
+  /** Give the keys back to the notebook, whose cell takes the focus. */
+  function leave() {
+    const cell = el.closest(".jp-Cell");
+    if (cell instanceof HTMLElement) cell.focus({ preventScroll: true });
+    else if (document.activeElement instanceof HTMLElement) document.activeElement.blur();
   }
 
   /** @param {Reply} reply */
@@ -175,13 +186,26 @@ function render({ model, el }) {
     if (isLive || target instanceof HTMLSelectElement) ask(target.name, target.value);
   });
 
+  /**
+   * Keep all keys but its commands from JupyterLab, where "d d" would delete the cell. It heeds the
+   * mark only on the focused element itself, and it listens on the document, just after the window.
+   * @param {KeyboardEvent} event
+   */
+  function claimKey(event) {
+    if (event.target instanceof Element && el.contains(event.target))
+      event.target.toggleAttribute("data-lm-suppress-shortcuts", !isCommand(event));
+  }
+  window.addEventListener("keydown", claimKey, true);
+
   el.addEventListener("keydown", (event) => {
     const { target, key } = event;
+    if (isCommand(event)) return;
     const pane = target instanceof HTMLElement ? (target.dataset.pane ?? "") : "";
     const binding = KEYS[pane]?.[event.shiftKey ? `Shift+${key}` : key] ?? KEYS[pane]?.[key];
     const [action, value] = binding?.split(":") ?? [];
     if (key === "Enter" && target instanceof HTMLInputElement) ask(target.name, target.value);
     else if (key === "Escape" && shown.search) ask("stop");
+    else if (key === "Escape") leave();
     else if (action) ask(action, value);
     else return;
     event.preventDefault();
@@ -216,6 +240,7 @@ function render({ model, el }) {
   return () => {
     clearTimeout(timer);
     observer.disconnect();
+    window.removeEventListener("keydown", claimKey, true);
     channel.off("msg:custom", receive);
     clearInterval(watch);
   };

@@ -10,28 +10,29 @@ import numpy as np
 from colmajor._memory.dtypes import dtype_code
 from colmajor._operations.guess.search import guess_file
 from colmajor._storage.description import Description, Fields, span_in
-from colmajor._storage.flat import FlatArray
 from colmajor._storage.identify import signature
-from colmajor._storage.model import Document
+from colmajor._storage.model import Document, StoredArray
 from colmajor._storage.sources import File
 from colmajor._text import counted
+from colmajor.formats._registry import open_raw
 from colmajor.views._draw.hexlines import LINE_BYTES
 
 DTYPES = ["u1", "i1"] + [
     order + kind for kind in ("u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16")
     for order in "<>"
 ]  # fmt: skip
-_MAX_CHANNELS = 4
+MAX_CHANNELS = 4
 _MAX_BYTES = 1 << 56  # more than any file has, and too few to overflow an int64
 
 
 @dataclass(frozen=True)
 class DumpLayout:
-    """One way to read a dump. The first axis is as long as the file allows."""
+    """One way to read a dump."""
 
     dtype: np.dtype[Any]
     offset: int
-    inner: tuple[int, ...]  # the other axes
+    inner: tuple[int, ...]  # the axes after the first
+    length: int | None = None  # of the first, if guessed; otherwise as long as the file allows
 
     def __post_init__(self) -> None:
         if not 0 <= self.offset < _MAX_BYTES:
@@ -43,32 +44,39 @@ class DumpLayout:
         return dtype_code(self.dtype).lstrip("|")
 
     @property
-    def channels(self) -> tuple[int, ...]:
-        """The last axis if it is short enough to be channels, and otherwise ()."""
-        return self.inner[-1:] if len(self.inner) > 1 and self.inner[-1] <= _MAX_CHANNELS else ()
+    def channels(self) -> int:
+        """The length of the last axis if it is short enough to be channels, and otherwise 1."""
+        return self.inner[-1] if len(self.inner) > 1 and self.inner[-1] <= MAX_CHANNELS else 1
 
     @property
     def width(self) -> int:
         """The pixels in a row."""
-        return self.inner[-1 - len(self.channels)] if self.inner else 1
+        return self.inner[-2 if self.channels > 1 else -1] if self.inner else 1
 
-    def with_width(self, width: int) -> Self:
-        """Return a layout of rows and columns with this width, and the same channels."""
+    def with_pixels(self, width: int, channels: int) -> Self:
+        """Return a layout of as many rows as fit, each of `width` pixels with these channels."""
         if not 1 <= width < _MAX_BYTES // self.dtype.itemsize:
             raise ValueError(f"the width cannot be {width:,}")
-        return replace(self, inner=(width, *self.channels))
+        if not 1 <= channels <= MAX_CHANNELS:
+            raise ValueError(f"a pixel can have 1 to {MAX_CHANNELS} channels, not {channels:,}")
+        return replace(self, inner=(width, channels) if channels > 1 else (width,), length=None)
 
     def shape_in(self, size: int) -> tuple[tuple[int, ...], int]:
         """Return the shape in a file of this size, and how many bytes are left over."""
-        step = math.prod(self.inner) * self.dtype.itemsize
-        count, spare = divmod(max(size - self.offset, 0), step)
-        return (count, *self.inner), spare
+        step, room = math.prod(self.inner) * self.dtype.itemsize, max(size - self.offset, 0)
+        count = min(room // step, self.length or room)
+        return (count, *self.inner), room - count * step
+
+    def arguments(self, size: int) -> tuple[str, tuple[int, ...], int | None]:
+        """Return the dtype, shape and offset of the `Raw` that reads a file of this size so."""
+        shape, spare = self.shape_in(size)
+        return self.code, shape, self.offset if self.offset or spare else None  # 0 allows a rest
 
     def code_for(self, path: str, size: int) -> tuple[str, str]:
-        """Return the `Raw` that reads a file in this way, and a remark on it, or ""."""
-        shape, spare = self.shape_in(size)
-        offset = f", offset={self.offset}" if self.offset or spare else ""  # even 0 allows a rest
-        code = f"cm.Raw({path!r}, {self.code!r}, {shape}{offset})"
+        """Return that `Raw` as a line of code, and a remark on it, or ""."""
+        (dtype, shape, offset), spare = self.arguments(size), self.shape_in(size)[1]
+        placed = "" if offset is None else f", offset={offset}"
+        code = f"cm.Raw({path!r}, {dtype!r}, {shape}{placed})"
         if self.offset > size:
             return code, "The offset is past the end of the file."
         return code, f"{counted(spare, 'byte')} left over." if spare else ""
@@ -76,7 +84,9 @@ class DumpLayout:
 
 def guessed_layouts(path: Path) -> list[DumpLayout]:
     """Return the layouts that `guess` finds for a file, the best first."""
-    return [DumpLayout(x.dtype, x.offset, x.shape[1:]) for x in guess_file(path).layouts]
+    return [
+        DumpLayout(x.dtype, x.offset, x.shape[1:], x.shape[0]) for x in guess_file(path).layouts
+    ]
 
 
 def as_bytes(size: int) -> DumpLayout:
@@ -85,7 +95,7 @@ def as_bytes(size: int) -> DumpLayout:
 
 
 class Dump(Document):
-    """A file with no header, as a document of one array."""
+    """A file with no header. It is read by the very `Raw` that is offered, so the two agree."""
 
     has_names = False
 
@@ -93,19 +103,18 @@ class Dump(Document):
         super().__init__(path)
         self._file, self._layout = self.resources.enter_context(File.open(path)), layout
 
-    def array(self, name: str | None = None) -> FlatArray:
-        """Return the array, with as many whole rows as the file holds."""
-        shape, _ = self._layout.shape_in(self._file.size)
-        return FlatArray(self._file, self._layout.offset, shape, self._layout.dtype)
+    def array(self, name: str | None = None) -> StoredArray:
+        raw = open_raw(self.path, *self._layout.arguments(self._file.size))
+        return self.resources.enter_context(raw).array()
 
     def describe(self, name: str | None = None) -> Description:
         """Describe the file as three fields: before, in and after the array."""
-        array, file = self.array(), self._file
-        end = array.start + array.nbytes
+        file, start = self._file, self._layout.offset
+        end = max(file.size - self._layout.shape_in(file.size)[1], start)
         spans = (
-            span_in(file, 0, array.start, "skipped", "before the offset"),
-            span_in(file, array.start, end, "data", "the elements"),
-            span_in(file, end, file.size, "left over", "too few bytes for another row"),
+            span_in(file, 0, start, "skipped", "before the offset"),
+            span_in(file, start, end, "data", "the elements"),
+            span_in(file, end, file.size, "left over", "after the last row"),
         )
         kind = signature(file.read(0, 512)) or "no header"
         return Description(self.path.name, kind, {}, (Fields("", spans),))

@@ -16,7 +16,7 @@ from colmajor._storage.description import Span
 from colmajor._storage.model import DecodedBlock, StoredArray
 from colmajor._text import counted
 from colmajor.errors import FormatError, without_file
-from colmajor.views._browse.dump import DumpLayout
+from colmajor.views._browse.dump import MAX_CHANNELS, DumpLayout
 from colmajor.views._browse.outline import READ_ERRORS, TreeRow
 from colmajor.views._draw.hexlines import LINE_BYTES
 from colmajor.views._pictures.grid import Index, value_text
@@ -27,7 +27,7 @@ WINDOW_ROWS = 8
 PAGE_BYTES = 8 * LINE_BYTES
 _MEMORY = 32 << 20  # scratch for one read
 _LARGEST_READ = 1 << 30
-_MAX_CHANNELS = 4
+_COLOURS = 3  # red, green and blue
 _MIN_CHUNK_COST = 1 << 14  # bytes; a smaller chunk takes about as long to read
 _MAX_THINNING_RATIO = 4  # of the step along the longer side of a picture to that along the other
 _OUTLIERS = 200  # one value in this many, at either end, is left out of a picture's range
@@ -55,7 +55,7 @@ class Plane(NamedTuple):
 
     rows: range
     columns: range
-    values: Array
+    values: Array  # in a picture, it may have a third axis of colours
 
 
 @dataclass
@@ -139,7 +139,7 @@ def first_axes(shape: Index) -> Axes:
     They are the last two that are worth looking along: not of length 1, and not colour channels.
     """
     axes = [axis for axis, length in enumerate(shape) if length > 1]
-    if len(axes) > 2 and shape[axes[-1]] <= _MAX_CHANNELS < min(shape[axes[-2]], shape[axes[-3]]):
+    if len(axes) > 2 and shape[axes[-1]] <= MAX_CHANNELS < min(shape[axes[-2]], shape[axes[-3]]):
         axes.pop()
     if len(axes) < 2:
         axes = list(range(len(shape)))
@@ -177,9 +177,13 @@ def _locate(array: StoredArray, index: Index) -> Any:
     return array.locate(())
 
 
-def read_plane(array: StoredArray, index: Index, axes: Axes, rows: range, columns: range) -> Plane:
-    """Read some rows and columns of the plane that passes through `index`."""
-    ranges = [range(at, at + 1) for at in index]
+def read_plane(
+    array: StoredArray, index: Index, axes: Axes, rows: range, columns: range, *, rgb: bool = False
+) -> Plane:
+    """Read some rows and columns of the plane through `index`; with `rgb`, of three planes."""
+    ranges, colours = [range(at, at + 1) for at in index], [_COLOURS] if rgb else []
+    if rgb:
+        ranges[-1] = range(_COLOURS)
     for axis, positions in zip(axes, (rows, columns), strict=True):
         if axis is not None:
             ranges[axis] = positions
@@ -189,8 +193,8 @@ def read_plane(array: StoredArray, index: Index, axes: Axes, rows: range, column
     array.prepare(ranges)
     array.read_selection(out, ranges, (), _MEMORY, 1)
     if axes[0] is not None and axes[1] is not None and axes[0] > axes[1]:
-        return Plane(rows, columns, out.reshape(len(columns), len(rows)).T)
-    return Plane(rows, columns, out.reshape(len(rows), len(columns)))
+        return Plane(rows, columns, out.reshape(len(columns), len(rows), *colours).swapaxes(0, 1))
+    return Plane(rows, columns, out.reshape(len(rows), len(columns), *colours))
 
 
 def picture_ranges(
@@ -230,11 +234,19 @@ def has_picture(array: StoredArray, axes: Axes) -> bool:
     return is_numeric and all(along_axis(array.shape, axis) > 1 for axis in axes)
 
 
-def grey_pixels(values: Array) -> NDArray[np.uint8]:
-    """Return values as pixels from black to white.
+def has_colours(array: StoredArray, axes: Axes) -> bool:
+    """Return whether the two axes shown are followed by just one more, as of RGB or RGBA."""
+    rank = len(array.shape)
+    return set(axes) == {rank - 3, rank - 2} and _COLOURS <= array.shape[-1] <= MAX_CHANNELS
+
+
+def as_pixels(values: Array) -> NDArray[np.uint8]:
+    """Return values as pixels from black to white, on one scale for all colours.
 
     A few outliers do not flatten the rest, and what is not finite is chequered.
     """
+    if values.ndim > 2 and values.dtype == np.uint8:
+        return values  # a photograph, whose colours are right as they are
     with np.errstate(all="ignore"):
         values = values.astype(widen_ml_dtype(values.dtype))
         # Halved, so that the difference of the largest floats does not overflow.
@@ -246,7 +258,7 @@ def grey_pixels(values: Array) -> NDArray[np.uint8]:
         if low >= high:
             low, high = known[0], known[-1]
         shades = np.clip((numbers - low) / (high - low or 1), 0, 1) * 255
-    chequers = np.where(np.indices(values.shape).sum(axis=0) % 2, _LIGHT_CHEQUER, _DARK_CHEQUER)
+    chequers = np.where(np.indices(values.shape)[:2].sum(axis=0) % 2, _LIGHT_CHEQUER, _DARK_CHEQUER)
     pixels: NDArray[np.uint8] = np.rint(np.where(finite, shades, chequers)).astype(np.uint8)
     return pixels
 

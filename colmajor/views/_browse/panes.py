@@ -12,7 +12,7 @@ from typing import Any
 from colmajor._storage.description import dtype_name
 from colmajor._storage.location import value_in_words
 from colmajor._text import byte_size, clipped, counted
-from colmajor.views._browse.dump import DTYPES
+from colmajor.views._browse.dump import DTYPES, MAX_CHANNELS
 from colmajor.views._browse.outline import TreeRow, walk_spans
 from colmajor.views._browse.page import (
     ByteWindow,
@@ -20,9 +20,9 @@ from colmajor.views._browse.page import (
     Place,
     Plane,
     along_axis,
+    as_pixels,
     cell_text,
     describe_steps,
-    grey_pixels,
     step_between,
     with_position,
 )
@@ -65,7 +65,7 @@ def render(page: Page) -> dict[str, Any]:
     texts["index"] = _index_as_typed(page.place.element) if page.place else ""
     if layout := page.layout:
         texts |= {"offset": str(layout.offset), "width": str(layout.width)}
-        texts["dtype"] = layout.code
+        texts |= {"dtype": layout.code, "channels": str(layout.channels)}
     if page.progress is not None and not math.isnan(page.progress):
         texts["progress"] = str(page.progress)
     return {"panes": panes, "inputs": texts, "searching": page.progress is not None}
@@ -128,7 +128,7 @@ def _head(page: Page) -> str:
 
 
 def _dump_controls(page: Page) -> str:
-    """Return the controls for a file with no header: dtype, offset, width and guesses."""
+    """Return the controls for a file with no header: dtype, offset, width, channels, guesses."""
     if page.layout is None:
         return ""
     widest = max([_MIN_WIDTH_SLIDER, *(2 * guess.width for guess in page.guesses)])
@@ -144,6 +144,7 @@ def _dump_controls(page: Page) -> str:
             _input("offset", "offset", 6, type="number", min=0),
             _input("width", "width", 6, type="number", min=1),
             _tag("input", name_="width", type="range", min=1, max=widest, aria_label="width"),
+            _input("channels", "channels", 3, type="number", min=1, max=MAX_CHANNELS),
             _tag("div", "guesses " + " ".join(guesses) if page.guesses else "no guess", "guesses"),
         ]
     )
@@ -275,7 +276,7 @@ def _picture(page: Page, picture: Plane, window: Plane, place: Place) -> str:
             "i", "", css_class, style=f"top:{top};height:{height};left:{left};width:{width}"
         )
 
-    rows, columns = picture.values.shape
+    rows, columns, *colours = picture.values.shape
     side = LARGE_PICTURE if page.is_picture_large else SMALL_PICTURE
     width = side * columns / (rows if page.is_picture_large else max(rows, columns))
     i, j = (along_axis(place.element, axis) for axis in page.axes)
@@ -285,7 +286,7 @@ def _picture(page: Page, picture: Plane, window: Plane, place: Place) -> str:
         marks = box(
             "frame", window.rows[0], len(window.rows), window.columns[0], len(window.columns)
         )
-    image = _tag("img", src=data_uri(grey_pixels(picture.values), saved=False), alt="the values")
+    image = _tag("img", src=data_uri(as_pixels(picture.values), saved=False), alt="the values")
     slices = (
         f"{x.start}:{x.stop}" + (f":{x.step}" if x.step > 1 else "")
         for x in (picture.rows, picture.columns)
@@ -293,7 +294,7 @@ def _picture(page: Page, picture: Plane, window: Plane, place: Place) -> str:
     canvas = _tag("div", image + marks, data_do="pixel", style=f"width:{width:.0f}px")
     return _tag(
         "figure",
-        canvas + _tag("small", f"[{', '.join(slices)}]"),
+        canvas + _tag("small", f"[{', '.join(slices)}]{' as RGB' if colours else ''}"),
         "large" if page.is_picture_large else "",
     )
 

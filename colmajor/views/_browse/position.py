@@ -22,6 +22,7 @@ from colmajor.views._browse.page import (
     cell_text,
     error_text,
     first_axes,
+    has_colours,
     has_picture,
     is_inside,
     picture_ranges,
@@ -139,7 +140,7 @@ class Position:
         with np.errstate(invalid="ignore"):
             if (page.window.values[:STILL_ROWS, :STILL_COLUMNS] != blank).any():
                 return False
-            is_content = values != blank
+            is_content = np.atleast_3d(values)[..., 0] != blank
         if not is_content.any():
             return False
         row = int(is_content.sum(axis=1).argmax())
@@ -229,7 +230,8 @@ class Position:
             )
             budget = _LARGE_BUDGET if large else _SMALL_BUDGET
             self._pixels = picture_ranges(array, index, (down, across), sides, budget)
-            page.picture = read_plane(array, index, self.axes, *self._pixels)
+            rgb = has_colours(array, self.axes)
+            page.picture = read_plane(array, index, self.axes, *self._pixels, rgb=rgb)
 
     def _read_window(self, array: StoredArray, width: int) -> Plane:
         """Read as many columns around the chosen element as fit in `width` pixels.

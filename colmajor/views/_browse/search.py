@@ -1,23 +1,26 @@
 """Searches that may take long. Each goes on a step at a time, and holds no file between steps."""
 
 import math
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from colmajor._memory.blocks import axis_order, ceil_div, fit_block
+from colmajor._memory.blocks import axis_order, blocks, ceil_div, fit_block
+from colmajor._memory.copy import view_of
 from colmajor._memory.dtypes import Array, widen_ml_dtype
 from colmajor._memory.strides import index_at
 from colmajor._storage.location import search_elements
 from colmajor._storage.model import Document, StoredArray
 from colmajor.views._browse.outline import READ_ERRORS
-from colmajor.views._browse.page import place_of
+from colmajor.views._browse.page import cell_text, place_of, step_between, with_position
 from colmajor.views._pictures.grid import Index
 
 STEP_SECONDS = 0.15
@@ -25,8 +28,11 @@ BLOCK_BYTES = 4 << 20
 _CHUNKS_PER_BLOCK = 512
 _NAMES_AT_ONCE = 1000
 _ROUNDED_DIGITS = 4  # a number with this many may have been copied from the window, which rounds
+_MAX_ROUNDING = {"f": 6e-4, "c": 6e-3}  # as a share, by a float's four digits or a complex's three
+_NOTATION = re.compile(r"""^(b?['"]|[(\[])|…$""")
+_SLOW_ITEMS = 1 << 14  # in a block of elements that may have to be compared as text
 
-Test = Callable[[Array], Any]  # which of these elements match?
+Test = Callable[[Array], Any]  # which elements of this vector match?
 
 
 def _time_slice() -> Iterator[None]:
@@ -43,24 +49,36 @@ def _time_slice() -> Iterator[None]:
 
 
 def matcher(text: str, dtype: np.dtype[Any]) -> Test:
-    """Return a test for the elements that have the value which the user typed.
+    """Return a test for the elements that have the value which the user typed, or are shown so.
 
     A record matches if any of its fields does. Raise ValueError if no element could have that
     value.
     """
-    if dtype.names:
-        tests = {}
-        for name in dtype.names:
-            with suppress(ValueError):
-                tests[name] = matcher(text, dtype[name].base)
-        if tests:
-            return lambda x: np.any(
-                [test(x[name]).reshape(*x.shape, -1).any(-1) for name, test in tests.items()], 0
-            )
-    else:
-        with suppress(ValueError, ArithmeticError, TypeError):
-            return _plain_matcher(text.strip(), dtype)
-    raise ValueError(f"{text!r} is not a value of {'any field' if dtype.names else dtype.name}")
+    text, tests = text.strip(), list[Test]()
+    for name in dtype.names or ():
+        with suppress(ValueError):
+            tests.append(partial(_in_field, name, matcher(text, dtype[name].base)))
+    with suppress(ValueError, ArithmeticError, TypeError):
+        tests.append(_plain_matcher(text, dtype))
+    # Much of what the window shows is no plain value: a record, an escape, a text that is clipped.
+    kind = widen_ml_dtype(dtype).kind
+    is_bare = kind in "Om" or (kind == "V" and not dtype.names)
+    if is_bare or (kind in "SUTVMc" and _NOTATION.search(text)):
+        tests.append(lambda x: [shown == text for shown in _as_shown(x)])
+    if not tests:
+        raise ValueError(f"{text!r} is not a value of {'any field' if dtype.names else dtype.name}")
+    return lambda x: np.any([test(x) for test in tests], axis=0)
+
+
+def _in_field(name: str, test: Test, records: Array) -> Any:
+    """Tell for each record whether a field, which may be an array, has a match."""
+    return test(records[name].ravel()).reshape(len(records), -1).any(axis=1)
+
+
+def _as_shown(values: Array) -> list[str]:
+    """Return each value's text in the window."""
+    row = values[np.newaxis]
+    return [cell_text(row, 0, at) for at in range(len(values))]
 
 
 def _plain_matcher(text: str, dtype: np.dtype[Any]) -> Test:
@@ -84,20 +102,34 @@ def _plain_matcher(text: str, dtype: np.dtype[Any]) -> Test:
         return np.isnat if np.isnat(moment) else lambda x: x == moment
     if kind not in "fc":
         raise TypeError
+    return _float_matcher(text, dtype, kind)
+
+
+def _float_matcher(text: str, dtype: np.dtype[Any], kind: str) -> Test:
+    """Return a test for a number itself, all that round to its digits, and all shown as it is."""
+    number = complex(text) if kind == "c" else float(text)
     with np.errstate(over="ignore"):
-        value = np.array(complex(text) if kind == "c" else float(text)).astype(dtype)
+        value = np.array(number).astype(dtype)
     if np.isnan(value):
         return np.isnan
     if np.isinf(value) and "inf" not in text.lower():
-        raise OverflowError
+        value = np.array(np.nan)  # which equals nothing. The largest float may still be shown so
+    half_unit, centre = 0.0, np.nan_to_num(number)
     if kind == "f" and "." in text:
         _, digits, exponent = Decimal(text).as_tuple()
-        if len(digits) >= _ROUNDED_DIGITS:
-            # Also match whatever rounds to these digits.
-            half_unit = 10.0 ** int(exponent) / 2
-            low, high = np.float64(text) - half_unit, np.float64(text) + half_unit
-            return lambda x: (x == value) | ((x > low) & (x < high))
-    return lambda x: x == value
+        half_unit = float(f"0.5e{exponent}") if len(digits) >= _ROUNDED_DIGITS else 0.0
+
+    def test(x: Array) -> Any:
+        distance = abs(x.astype(centre.dtype) - centre)
+        hits = (x == value) | (distance < half_unit)
+        # Making an element's text is slow, so that is done only for those that come close.
+        is_near = ~hits & (distance <= _MAX_ROUNDING[kind] * abs(centre))
+        near, places = np.unique(x[is_near], return_inverse=True)
+        is_shown = ["…" not in shown and complex(shown) == number for shown in _as_shown(near)]
+        hits[is_near] = np.array(is_shown, bool)[places]
+        return hits
+
+    return test
 
 
 def whole_number(text: str) -> int:
@@ -109,21 +141,28 @@ def whole_number(text: str) -> int:
 
 
 class ValueSearch:
-    """A search for a value, block by block in the order in which the array is stored.
+    """A search for a value in the order of storage: chunk by chunk, and in each as its bytes lie.
 
     It starts at `origin`, wraps around at the end, and stops when it is back.
     """
 
-    def __init__(self, array: StoredArray, text: str, origin: Index, *, skip_origin: bool) -> None:
+    def __init__(
+        self, array: StoredArray, root: Path, text: str, origin: Index, *, skip_origin: bool
+    ) -> None:
         self.text, self._test = text, matcher(text, array.dtype)
         items = max(BLOCK_BYTES // max(array.dtype.itemsize, 1), 1)
+        if widen_ml_dtype(array.dtype).kind not in "biuf":
+            items = min(items, _SLOW_ITEMS)
         if array.chunks:
             items = min(items, _CHUNKS_PER_BLOCK * math.prod(array.chunks))
-        order = axis_order(array.order, len(array.shape))
-        self._block_shape = fit_block(array.shape, items, (order, items), unit=array.chunks)
+        self._inner = _slowest_first(array, root)  # the axes within a chunk
+        self._outer = list(range(len(origin))) if array.chunks else self._inner
+        run = self._outer[::-1], items
+        self._block_shape = fit_block(array.shape, items, run, unit=array.chunks)
         self._grid = _grid_shape(array.shape, self._block_shape)
-        first = [at // side for at, side in zip(origin, self._block_shape, strict=True)]
-        self._first = _flat_position(first, self._grid, array)
+        self._first = 0  # the number of the block that holds the origin
+        for axis in self._outer:
+            self._first = self._first * self._grid[axis] + origin[axis] // self._block_shape[axis]
         self._origin, self._skip_origin = origin, skip_origin
         self._count, self._done = math.prod(self._grid), 0
 
@@ -148,30 +187,43 @@ class ValueSearch:
     def _in_next_block(self, array: StoredArray) -> Index | None:
         """Read the next block, and return the index of its first match or None."""
         number = (self._first + self._done) % self._count
-        corner = _corner_of(index_at(number, self._grid, array.order), self._block_shape)
+        place = index_at(number, [self._grid[axis] for axis in self._outer], "C")
+        corner = _corner_of(tuple(place[k] for k in np.argsort(self._outer)), self._block_shape)
         shape = _shape_at(corner, self._block_shape, array.shape)
-        values = np.empty(shape, array.dtype, "F" if array.order == "F" else "C")
+        values = np.empty(shape, array.dtype)
         array.read_into(values, tuple(map(slice, corner, _shifted(corner, shape))))
-        skipped = 0
-        if not self._done:
-            within = [at - start for at, start in zip(self._origin, corner, strict=True)]
-            skipped = _flat_position(within, shape, array)
-            if self._skip_origin:
-                skipped += 1
-        self._done += 1
-        with np.errstate(invalid="ignore"):
-            hits = np.asarray(self._test(values.ravel("K")[skipped:]))
+        is_first, self._done = not self._done, self._done + 1
+        with np.errstate(invalid="ignore", over="ignore"):
+            hits = self._test(values.ravel())
         if not hits.any():
             return None
-        return _shifted(corner, index_at(skipped + int(hits.argmax()), shape, array.order))
+        walk = self._walk(shape, array.chunks or shape)
+        if is_first:
+            within = np.ravel_multi_index(tuple(np.subtract(self._origin, corner)), shape)
+            walk = walk[int(np.argmax(walk == within)) + self._skip_origin :]
+        found = walk[hits[walk]]
+        return _shifted(corner, index_at(int(found[0]), shape, "C")) if len(found) else None
+
+    def _walk(self, shape: Sequence[int], chunks: Sequence[int]) -> Array:
+        """Return the elements of a block in the order of storage, each by its number in C order."""
+        count = math.prod(shape)
+        numbers = np.arange(count, dtype=np.min_scalar_type(count)).reshape(shape)
+        pieces = (view_of(numbers, chunk) for chunk in blocks(shape, chunks))
+        return np.concatenate([piece.transpose(self._inner).ravel() for piece in pieces])
 
 
-def _flat_position(index: list[int], shape: list[int], array: StoredArray) -> int:
-    """Return how many indices of `shape` come before this one, in the array's order."""
-    rank = 0
-    for axis in reversed(axis_order(array.order, len(shape))):
-        rank = rank * shape[axis] + index[axis]
-    return rank
+def _slowest_first(array: StoredArray, root: Path) -> list[int]:
+    """Return the axes by their steps in the file or in a chunk or, failing that, by `order`."""
+    first = (0,) * len(array.shape)
+    start, _ = place_of(array, first, root)
+
+    def step(axis: int) -> float:
+        if min(array.shape[axis], (array.chunks or array.shape)[axis]) == 1:
+            return math.inf  # no step is ever taken along it
+        neighbour, _ = place_of(array, with_position(first, axis, 1), root)
+        return abs(step_between(start, neighbour) or 0)
+
+    return sorted(axis_order(array.order, len(first)), key=step)[::-1]
 
 
 def _grid_shape(shape: Index, block_shape: Sequence[int]) -> list[int]:
@@ -200,7 +252,7 @@ def element_near(
 ) -> Index | None:
     """Return the element that owns a byte of `path`, if it is in the same chunk as `index`.
 
-    It only asks where elements are, so it works in folders and databases too. Any byte of a
+    It only asks where elements are, so it works in folders too. Any byte of a
     compressed chunk counts as that of `index`.
     """
     place, _ = place_of(array, index, root)
@@ -208,8 +260,14 @@ def element_near(
         return index if 0 <= offset - place.offset < place.length else None
     if place.path != path or not array.chunks:
         return None
-    corner = [at - at % side for at, side in zip(index, array.chunks, strict=True)]
-    shape = _shape_at(corner, array.chunks, array.shape)
+    return element_in_chunk(array, index, offset)
+
+
+def element_in_chunk(array: StoredArray, index: Index, offset: int) -> Index | None:
+    """Return the element at an offset, among those of the plain chunk, or array, around `index`."""
+    chunks = array.chunks or array.shape
+    corner = [at - at % side for at, side in zip(index, chunks, strict=True)]
+    shape = _shape_at(corner, chunks, array.shape)
     with suppress(*READ_ERRORS):
         last = array.locate(_shifted(corner, [length - 1 for length in shape]))
         if offset >= last.offset + last.length:
@@ -224,7 +282,7 @@ def element_near(
 class ChunkSearch:
     """A search among one array's chunks for the element that owns a byte.
 
-    It serves where the array cannot say: in a database or in a folder. It spreads out from where
+    It serves where the array cannot say, as in a folder. It spreads out from where
     the chunk would be if all lay evenly and in order.
     """
 

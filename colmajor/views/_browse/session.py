@@ -3,10 +3,11 @@
 Every action opens the file, changes the position, reads a page and closes the file again.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from colmajor._operations.locate import element_at
 from colmajor._storage.description import Span
 from colmajor._storage.identify import UnknownFormatError
 from colmajor._storage.model import Document, RecordStore, StoredArray
+from colmajor._system import as_path
 from colmajor._text import counted
 from colmajor.formats._registry import document_of, with_absolute_path
 from colmajor.views._browse.dump import Dump, DumpLayout, as_bytes, guessed_layouts
@@ -27,6 +29,7 @@ from colmajor.views._browse.search import (
     ChunkSearch,
     OwnerSearch,
     ValueSearch,
+    element_in_chunk,
     element_near,
     whole_number,
 )
@@ -41,7 +44,7 @@ class Session:
     def __init__(self, source: Any, dataset: str | None = None) -> None:
         self._source = with_absolute_path(source)
         self.path = self._source if isinstance(self._source, Path) else self._source.path
-        self._given = str(getattr(source, "path", source))
+        self._given = os.fspath(getattr(source, "path", source))
         self._name = dataset
         self._position = Position(self.path)
         self._outline = Outline()
@@ -97,7 +100,10 @@ class Session:
         An error becomes one of the page's problems. With `strict`, one that is the caller's
         mistake, such as a wrong name, is raised instead.
         """
-        self._page = page = Page(self.path.name, path=self._given, root=self.path)
+        # The name as it was given leads to the file only while the working folder stays the same.
+        is_valid = as_path(self._given).absolute() == self.path
+        path = self._given if is_valid else str(self.path)
+        self._page = page = Page(self.path.name, path=path, root=self.path)
         is_new = self.has_changed()
         if is_new:
             page.message = "the file has changed, and was read again" if self._version else ""
@@ -240,8 +246,9 @@ class Session:
         self._position.show_packed(value == "packed")
 
     def _scroll(self, pages: str) -> None:
-        """Scroll the bytes by some pages."""
+        """Scroll the bytes by some pages, and take the chosen byte along."""
         self._position.top += int(pages) * PAGE_BYTES
+        self._move_byte(str(int(pages) * PAGE_BYTES))
 
     def _pick_field(self, number: str) -> None:
         """Choose the field that was clicked in the list."""
@@ -267,6 +274,9 @@ class Session:
         if not -position.size <= offset < position.size:
             raise ValueError(f"there are {counted(position.size, 'byte')}, so none at {offset:,}")
         offset %= position.size
+        if isinstance(self._document, RecordStore):
+            self._go_to_byte_of_database(self._document, offset)
+            return
         index = None
         if array is not None and 0 not in array.shape:
             decoded = None
@@ -282,17 +292,34 @@ class Session:
         position.choose_byte(offset, field_at(position.fields, offset) or Span(offset, 1, "", ""))
         if position.block is not None:
             return
-        if position.path == self.path and not isinstance(self._document, RecordStore):
+        if position.path == self.path:
             self._search = OwnerSearch(offset, self._name)
         elif array is not None and array.chunks:
             self._search = ChunkSearch(array, position.path, offset)
         self._step("")
 
+    def _go_to_byte_of_database(self, database: RecordStore, offset: int) -> None:
+        """Choose the element that a byte is, in whichever record, or else the byte's field."""
+        self._position.choose_byte(offset, Span(offset, 1, "", ""))  # damage may hide its field
+        span, name, record = database.field_at(offset)
+        self._position.choose_byte(offset, span)
+        if name is None:
+            return
+        with suppress(*READ_ERRORS):  # the value may hold no array
+            array = database.array(name)
+            corner = record + (0,) * (len(array.shape) - len(record))
+            # The pixels of an encoded picture have no bytes of their own.
+            has_own_bytes = array.locate(corner).length == array.dtype.itemsize
+            if has_own_bytes and (index := element_in_chunk(array, corner, offset)):
+                if name != self._name:
+                    self._set_array(name, array)
+                self._position.choose_byte(offset, index)
+
     def _find(self, text: str) -> None:
         """Begin a search for a value. The same search again goes on to the next match."""
         again = self._last_find == (text, self._name, self._position.index)
         self._search = ValueSearch(
-            self._nonempty_array(), text, self._position.index, skip_origin=again
+            self._nonempty_array(), self.path, text, self._position.index, skip_origin=again
         )
         self._step("")
 
@@ -348,12 +375,14 @@ class Session:
         if what == "guess":
             layout = self._guesses[int(value)]
         elif what == "dtype":
-            layout = replace(layout, dtype=as_dtype(value))
+            layout = DumpLayout(as_dtype(value), layout.offset, layout.inner)
         elif what == "width":
-            layout = layout.with_width(whole_number(value))
+            layout = layout.with_pixels(whole_number(value), layout.channels)
+        elif what == "channels":
+            layout = layout.with_pixels(layout.width, whole_number(value))
         elif what == "offset":
-            layout = replace(layout, offset=whole_number(value))
-        self._layout, self._outline = layout, Outline()
+            layout = DumpLayout(layout.dtype, whole_number(value), layout.inner)
+        self._layout, self._outline, self._array = layout, Outline(), None
         self._document = self._resources.enter_context(Dump(self.path, layout))
         self._set_array(None, self._document.array())
 
@@ -379,9 +408,8 @@ _ACTIONS: dict[str, Callable[[Session, str], None]] = {
     "find": Session._find,
     "step": Session._step,
     "stop": Session._stop,
-    "dump": lambda session, value: session._change_layout(value, "dump"),
-    "guess": lambda session, value: session._change_layout(value, "guess"),
-    "dtype": lambda session, value: session._change_layout(value, "dtype"),
-    "width": lambda session, value: session._change_layout(value, "width"),
-    "offset": lambda session, value: session._change_layout(value, "offset"),
+    **{
+        control: partial(Session._change_layout, what=control)
+        for control in ("dump", "guess", "dtype", "width", "channels", "offset")
+    },
 }

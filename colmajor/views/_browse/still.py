@@ -7,7 +7,7 @@ import re
 
 from colmajor._storage.description import dtype_name
 from colmajor._text import clipped, more, printable
-from colmajor.views._browse.page import Page, along_axis, cell_text, describe_steps, grey_pixels
+from colmajor.views._browse.page import Page, along_axis, as_pixels, cell_text, describe_steps
 from colmajor.views._browse.position import STILL_COLUMNS, STILL_ROWS
 from colmajor.views._draw import markup
 from colmajor.views._draw.hexlines import LINE_BYTES, format_blocks
@@ -31,12 +31,13 @@ def still(page: Page) -> tuple[str, str]:
     problems = [clipped(problem, _MAX_CHARACTERS) for problem in page.problems[:_MAX_PROBLEMS]]
     sentences = _sentences(page)
     lines = [f"{title}: {what}", *(f"✗ {x}" for x in problems), *sentences, _INVITATION]
+    spaces = "white-space:pre-wrap" if page.layout else ""  # those of a file's name must stay
     html = [
         markup.div(f"<b>{markup.escape(title)}</b>: {markup.escape(what)}", "margin-bottom:6px"),
         *map(markup.warning, problems),
         markup.flex_row(markup.div(x) for x in (_names(page), _values(page), _picture(page)) if x),
         _bytes(page),
-        *(markup.div(markup.escape(sentence)) for sentence in sentences),
+        *(markup.div(markup.escape(sentence), spaces) for sentence in sentences),
         markup.note(_INVITATION),
     ]
     box = f"border:1px solid {markup.RULE};border-radius:6px;padding:8px 12px"
@@ -47,7 +48,7 @@ def _sentences(page: Page) -> list[str]:
     """Return how a dump is read, and how the chosen row and column lie in the file."""
     found = []
     if page.layout and page.bytes:
-        code, caveat = page.layout.code_for(page.title, page.bytes.file_size)
+        code, caveat = page.layout.code_for(page.path, page.bytes.file_size)
         kind = page.kind[:1].upper() + page.kind[1:]
         basis = "The best guess" if page.guesses else "As bytes"
         found += [f"{kind}. {basis}: {code}", caveat]
@@ -92,10 +93,10 @@ def _values(page: Page) -> str:
 
 def _picture(page: Page) -> str:
     """Return a thumbnail of the plane, unless the grid shows about as much."""
-    if page.picture is None or min(page.picture.values.shape) <= STILL_COLUMNS:
+    if page.picture is None or min(page.picture.values.shape[:2]) <= STILL_COLUMNS:
         return ""
     return image_html(
-        thumbnail(grey_pixels(page.picture.values), _PICTURE_SIDE), 2 * _PICTURE_SIDE, "the values"
+        thumbnail(as_pixels(page.picture.values), _PICTURE_SIDE), 2 * _PICTURE_SIDE, "the values"
     )
 
 
