@@ -198,13 +198,32 @@ def race_writes(path, values, storage, options):
     return results, sizes[1] / sizes[0]
 
 
-def codec_races(path, options):
-    """Every codec and size of chunk. The neighbours have ragged edges, and other items."""
-    flat = [(7001, 4500)] if options.neighbours else [(8192, 8192), (8803, 7211)]
-    for shape in flat:
+def contiguous_races(path, options):
+    """Into a new array, whose pages the system must first clear, and into one that is reused."""
+    for shape in (
+        [(7001, 4500), (9000, 7001)] if options.neighbours else [(8192, 8192), (8803, 7211)]
+    ):
         values = np.empty(shape, "f8")
         fill_with_values(values, walk=False)
-        yield title("read", shape, "f8"), race_stored(path, values, {}, options), 1.2
+        name = title("read", shape, "f8")
+        yield name, race_stored(path, values, {}, options), 1.25
+        yield f"{name}, reused", race_reused(path, values, options), 1.1
+
+
+def race_reused(path, values, options):
+    rows, columns = np.ones(values.shape), np.ones(values.shape, order="F")
+    with h5py.File(path) as file:
+        dataset = file["a"]
+        contestants = {
+            "read_direct, C order": lambda: dataset.read_direct(rows) or rows,
+            "colmajor": lambda: cm.hdf5.read(dataset, out=columns, threads=options.threads),
+        }
+        check = checker(values, ["read_direct, C order"])
+        return race(contestants, rounds=options.rounds, check=check)
+
+
+def codec_races(path, options):
+    """Every codec and size of chunk. The neighbours have ragged edges, and other items."""
     kinds = (
         [((5003, 7001), "f4"), ((3001, 4999), "f8")]
         if options.neighbours
@@ -260,6 +279,8 @@ def races(path, options):
         for shape, dtype, storage, target in NEIGHBOURING_READS if options.neighbours else READS:
             results = race_reads(path, scaled(shape), dtype, storage, options)
             yield title("read", scaled(shape), dtype, storage), results, target
+    if "contiguous" in options.only:
+        yield from contiguous_races(path, options)
     if "codecs" in options.only:
         yield from codec_races(path, options)
     if "copy" in options.only:
@@ -291,7 +312,9 @@ def plot(figures, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=["read", "copy", "small"], help="or codecs")
+    parser.add_argument(
+        "--only", nargs="+", default=["read", "copy", "small"], help="or codecs, contiguous"
+    )
     parser.add_argument("--neighbours", action="store_true", help="other shapes")
     parser.add_argument("--scale", type=int, default=1, help="multiply the first axis")
     parser.add_argument("--threads", type=int)

@@ -8,11 +8,16 @@ from pathlib import Path
 HERE = Path(__file__).parent
 PARTS = {
     "read": "bench_read.py",
+    "contiguous": "bench_read.py --only contiguous --rounds 15",
     "codecs": "bench_read.py --only codecs",
-    "neighbours": "bench_read.py --neighbours --only read codecs copy --brief --rounds 5",
+    "neighbours": "bench_read.py --neighbours --only read contiguous codecs copy --brief",
     "one-thread": "bench_read.py --threads 1 --only read copy --brief --rounds 5",
     "cold": "bench_read.py --cold --only read --brief --rounds 5",
     "tenfold": "bench_read.py --scale 10 --only read copy --brief --rounds 3",
+    "zarr": "bench_zarr.py",
+    "zarr-neighbours": "bench_zarr.py --neighbours --rounds 5",
+    "tasks": "bench_tasks.py",
+    "task-neighbours": "bench_tasks.py --neighbours",
     "load": "bench_load.py",
     "copy": "bench_copy.py",
     "memory": "bench_memory.py",

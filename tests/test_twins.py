@@ -118,6 +118,18 @@ def test_runs(tmp_path, monkeypatch, must_seek):
 
 
 @pytest.mark.parametrize("twin", [_runs, plain_twin(_runs)], ids=["in use", "plain"])
+def test_whole_files_are_read_end_to_end(tmp_path, monkeypatch, twin):
+    monkeypatch.chdir(tmp_path)
+    for name, content in {"a": b"123", "empty": b"", "long": b"too long", "b": b"45"}.items():
+        (tmp_path / name).write_bytes(content)
+    buffer, lengths = np.zeros(5, np.uint8), np.empty(5, np.int64)
+    twin.read_files(b"a\0absent\0empty\0long\0b\0", buffer, lengths)
+    assert (buffer.tobytes(), lengths.tolist()) == (b"12345", [3, 0, -1, -1, 2])
+    with pytest.raises(ValueError, match="one length"):
+        twin.read_files(b"a\0", buffer, lengths)
+
+
+@pytest.mark.parametrize("twin", [_runs, plain_twin(_runs)], ids=["in use", "plain"])
 def test_runs_of_several_lengths_in_any_order(tmp_path, twin):
     (path := tmp_path / "runs").write_bytes(b"0123456789")
     offsets, buffer = np.array([7, 1, 3, 0], np.int64), np.zeros(7, np.uint8)

@@ -55,8 +55,9 @@ def cast(values: Array, dtype: DType) -> Array:
     Traceback (most recent call last):
     colmajor._memory.casting.CastError: the array holds 300.0, which would overflow uint8
     """
-    if _is_lossless(values.dtype, dtype):
-        return values.astype(dtype, copy=False)
+    if _is_lossless(values.dtype, dtype) or _is_within_range(values, dtype):
+        with np.errstate(under="ignore"):
+            return values.astype(dtype, copy=False)
     if dtype.names and values.dtype.names:
         result = np.zeros_like(values, dtype)
         for old, new in zip(values.dtype.names, dtype.names, strict=True):
@@ -105,6 +106,20 @@ def _is_lossless(old: DType, new: DType) -> bool:
     if old.kind in "iu" and new.kind in "fc":  # NumPy calls int64 to float64 safe
         return 8 * old.itemsize <= np.finfo(new).nmant + 1
     return bool(np.can_cast(widen_ml_dtype(old), new, "safe"))
+
+
+def _is_within_range(values: Array, new: DType) -> bool:
+    """Do the least and the greatest of these numbers fit another dtype of their own kind?
+
+    Finding those two is many times faster than looking at each result. NaN makes this say no.
+    """
+    if not values.size:
+        return False
+    if values.dtype.kind in "iu" and new.kind in "iu":
+        return np.iinfo(new).min <= int(values.min()) and int(values.max()) <= np.iinfo(new).max
+    if values.dtype.kind == "f" and new.kind == "f":
+        return bool(np.finfo(new).min <= values.min() and values.max() <= np.finfo(new).max)
+    return False
 
 
 def _changed(old: Array, new: Array) -> Array:

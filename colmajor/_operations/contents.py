@@ -270,7 +270,8 @@ class Contents:
         is_marker = fill is not None and not _is_nan(fill) and not stored.is_variable()
         if is_marker and (array.fill_value is None or "attributes" not in writer.takes):
             lost[f"the fill value {fill!s:.40}"] = True
-        if "labels" in stored.fields and (array.is_cast or "enums" not in writer.takes):
+        has_labels = (stored.dtype.metadata or stored.dtype.names) and "labels" in stored.fields
+        if has_labels and (array.is_cast or "enums" not in writer.takes):
             lost["the enum's labels"] = True
         for what, has_meaning in lost.items():
             self.is_whole = False

@@ -65,8 +65,7 @@ def read(
     memory : int, optional
         The scratch budget in bytes, 20 MiB by default. One decoded chunk is the floor.
     threads : int, optional
-        The most threads to use. The default is one a core, up to eight. Zarr's library decodes
-        on threads of its own.
+        The most threads to use. The default is one a core, up to eight.
 
     Returns
     -------

@@ -7,6 +7,7 @@
 #define CAPPED(count) ((unsigned int)((count) < MAX_AT_ONCE ? (count) : MAX_AT_ONCE))
 
 #ifdef _WIN32
+#include <fcntl.h>
 #include <io.h>
 #include <stdio.h>
 
@@ -20,6 +21,11 @@ static int64_t write_at(int fd, void *data, int64_t count, int64_t offset) {
 }
 
 static int64_t size_of(int fd) { return _filelengthi64(fd); }
+
+/* The path is UTF-8, which this takes only as far as it is ASCII. Any other is not found. */
+static int open_to_read(const char *path) { return _open(path, _O_RDONLY | _O_BINARY | _O_NOINHERIT); }
+
+static void close_file(int fd) { _close(fd); }
 #else
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -37,6 +43,11 @@ static int64_t size_of(int fd) {
     struct stat status;
     return fstat(fd, &status) < 0 ? -1 : status.st_size;
 }
+
+/* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+static int open_to_read(const char *path) { return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC); }
+
+static void close_file(int fd) { close(fd); }
 #endif
 
 /* Send what was written so far on its way to the disk, without waiting for it to arrive. */

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING
 
@@ -73,6 +74,24 @@ def _move_runs(
             if not (count := move(fd, joined[done:], offsets.item(first) + done)):
                 raise EOFError
             done += count
+
+
+def read_files(paths: bytes, buffer: "Bytes", lengths: "Offsets") -> None:
+    """Read whole files into `buffer`, end to end. Each of their paths ends in a NUL.
+
+    Each one's length goes to `lengths`: 0 if it cannot be opened, and -1 if it is empty, does not
+    fit, or cannot be read.
+    """
+    if paths.count(0) != len(lengths):
+        raise ValueError("each path needs one length")
+    space = buffer.data
+    for number, path in enumerate(paths.split(b"\0")[:-1]):
+        lengths[number] = -1 if os.access(path, os.R_OK) else 0
+        size = os.path.getsize(path) if os.path.isfile(path) else 0
+        if 0 < size <= len(space):
+            with suppress(OSError), open(path, "rb") as file:
+                if file.readinto(space[:size]) == size:
+                    lengths[number], space = size, space[size:]
 
 
 def file_size(fd: int) -> int:

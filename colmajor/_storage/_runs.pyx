@@ -8,6 +8,7 @@ import os
 
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t
+from libc.string cimport strlen
 
 ctypedef int64_t (*transfer_t)(int fd, void *data, int64_t count, int64_t offset) noexcept nogil
 
@@ -15,6 +16,8 @@ cdef extern from "_runs.h" nogil:
     int64_t system_read "read_at"(int fd, void *data, int64_t count, int64_t offset)
     int64_t system_write "write_at"(int fd, void *data, int64_t count, int64_t offset)
     int64_t size_of(int fd)
+    int open_to_read(const char *path)
+    void close_file(int fd)
     void begin_writeback(int fd)
     int claim_space(int fd, int64_t start, int64_t size)
 
@@ -46,6 +49,33 @@ def read_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, len
 def write_runs(int fd, unsigned char[::1] buffer, const int64_t[::1] offsets, length):
     """Write the next `length` bytes of `buffer` at each offset."""
     transfer_runs(system_write, fd, buffer, offsets, length)
+
+
+def read_files(bytes paths, unsigned char[::1] buffer, int64_t[::1] lengths):
+    """Read whole files into `buffer`, end to end. Each of their paths ends in a NUL.
+
+    Each one's length goes to `lengths`: 0 if it cannot be opened, and -1 if it is empty, does not
+    fit, or cannot be read.
+    """
+    cdef const char *path = paths
+    cdef int64_t size, end = 0
+    cdef Py_ssize_t n
+    cdef int fd
+    cdef bint fits
+    if paths.count(0) != lengths.shape[0]:
+        raise ValueError("each path needs one length")
+    with nogil:
+        for n in range(lengths.shape[0]):
+            fd, lengths[n] = open_to_read(path), 0
+            path += strlen(path) + 1
+            if fd < 0:
+                continue
+            size, lengths[n] = size_of(fd), -1
+            fits = 0 < size <= buffer.shape[0] - end
+            if fits and not transfer_fully(system_read, fd, &buffer[end], size, 0):
+                lengths[n] = size
+                end += size
+            close_file(fd)
 
 
 def file_size(int fd):

@@ -6,6 +6,7 @@ format does not pay for the others.
 """
 
 import importlib
+import itertools
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,10 +29,12 @@ DECODED_AT_ONCE = 1 << 20  # a larger gzip chunk is decoded in steps, in place, 
 ENCODED_AT_ONCE = 2 << 20
 
 Settings = tuple[int, ...]  # a filter's parameters, as HDF5 stores them
+Decoder = Callable[[memoryview, memoryview, Settings], int]
 
 _HAS_ISAL = find_spec("isal") is not None  # a faster zlib, which a browser lacks
 _ZLIB_WBITS = {"gzip": 31, "zlib": 15, "deflated": -15}  # how zlib is told of a stream's wrapper
 _MAX_WINDOW_BYTES = 512 << 20  # a header may ask liblzma for 4 GiB; `xz -9` needs 65 MiB
+_CONTEXT_BYTES = 512 << 10  # what zstd or Blosc keeps while it decodes
 _STEP_BYTES = DECODED_AT_ONCE // 4
 # libdeflate's levels for zlib's. Its 1 can compress far less, and its 3 matches zlib's 4 faster.
 _LIBDEFLATE_LEVELS = {1: 2, 4: 3}
@@ -40,6 +43,7 @@ _CHECKSUM_BYTES = 4
 
 _HEADER = struct.Struct(">QI")  # of lz4 and bitshuffle: the bytes in all, and in one block
 _LENGTH = struct.Struct(">I")  # before each of their blocks
+_ZSTD_ONE_SEGMENT = 0x20  # a flag in a frame's header
 _BLOSC_HEADER = struct.Struct("<4xI4xI")  # the bytes when decoded, and as stored
 _BLOSC_COMPRESSOR_SETTING, _BLOSC_SNAPPY = 6, 3
 _BITSHUFFLE_LZ4, _BITSHUFFLE_ZSTD = 2, 3
@@ -48,7 +52,7 @@ _BITSHUFFLE_LOOPS = "colmajor._storage._bitshuffle"  # loaded late, as its plain
 
 
 @cache
-def _library(name: str = "imagecodecs") -> Any:
+def library(name: str = "imagecodecs") -> Any:
     """Import a module. This is faster than an import statement, which counts for small chunks."""
     return importlib.import_module(name)
 
@@ -100,7 +104,7 @@ def stream_errors() -> tuple[type[Exception], ...]:
 
 def zlib_module() -> Any:
     """Return the fastest module that has zlib's `crc32` and `error`."""
-    return _library("isal.isal_zlib") if _HAS_ISAL else zlib
+    return library("isal.isal_zlib") if _HAS_ISAL else zlib
 
 
 class _ZlibDecompressor:
@@ -124,7 +128,7 @@ class _ZlibDecompressor:
 
 
 def _decode_deflate(stored: memoryview, out: memoryview, settings: Settings) -> int:
-    deflate = _library("deflate")
+    deflate = library("deflate")
     try:
         data = deflate.zlib_decompress(stored, len(out))
     except deflate.DeflateError as error:
@@ -134,20 +138,25 @@ def _decode_deflate(stored: memoryview, out: memoryview, settings: Settings) -> 
 
 
 def _decode_lzf(stored: memoryview, out: memoryview, settings: Settings) -> int:
-    return len(_library().lzf_decode(stored, out=out))
+    return len(library().lzf_decode(stored, out=out))
 
 
 def _decode_zstd(stored: memoryview, out: memoryview, settings: Settings) -> int:
-    return len(_library().zstd_decode(stored, out=out))
+    return len(library().zstd_decode(stored, out=out))
 
 
-def _decode_blosc(stored: memoryview, out: memoryview, settings: Settings) -> int:
+def blosc_size(stored: memoryview) -> int:
+    """Return the size to which a Blosc chunk says that it decodes."""
     size, length = _BLOSC_HEADER.unpack_from(stored)
     if length > len(stored):  # Blosc would read past the end
         raise ValueError("it is cut off")
-    if size != len(out):
-        return int(size)
-    return len(_library().blosc_decode(stored, numthreads=1, out=out))
+    return int(size)
+
+
+def _decode_blosc(stored: memoryview, out: memoryview, settings: Settings) -> int:
+    if (size := blosc_size(stored)) != len(out):
+        return size
+    return len(library().blosc_decode(stored, numthreads=1, out=out))
 
 
 def _decode_lz4(stored: memoryview, out: memoryview, settings: Settings) -> int:
@@ -159,7 +168,7 @@ def _decode_lz4(stored: memoryview, out: memoryview, settings: Settings) -> int:
         if len(data) == len(target):  # it did not shrink, and was stored as it was
             target[:] = data
         else:
-            _check_filled(_library().lz4_decode(data, out=target), target)
+            _check_filled(library().lz4_decode(data, out=target), target)
     return len(out)
 
 
@@ -180,7 +189,7 @@ def _decode_bitshuffle(stored: memoryview, out: memoryview, settings: Settings) 
         _decompress_bitshuffle(stored, out, shuffled, block_bytes, method)
     else:
         out[:] = stored
-    _library(_BITSHUFFLE_LOOPS).unshuffle(out[:shuffled], itemsize, block_bytes)
+    library(_BITSHUFFLE_LOOPS).unshuffle(out[:shuffled], itemsize, block_bytes)
     return len(out)
 
 
@@ -203,9 +212,9 @@ def _decompress_bitshuffle(
     all_shrank = lengths and block_bytes not in lengths and lengths[-1] != shuffled % block_bytes
     if is_lz4 and all_shrank:
         _HEADER.pack_into(stored, 0, shuffled, block_bytes)
-        _check_filled(_library().lz4h5_decode(stored[:end], out=bits), bits)
+        _check_filled(library().lz4h5_decode(stored[:end], out=bits), bits)
     else:
-        decode = _library().lz4_decode if is_lz4 else _library().zstd_decode
+        decode = library().lz4_decode if is_lz4 else library().zstd_decode
         for data, target in _stored_blocks(stored, bits, block_bytes):
             _check_filled(decode(data, out=target), target)
 
@@ -213,7 +222,7 @@ def _decompress_bitshuffle(
 def _block_lengths(stored: memoryview, size: int, block_bytes: int) -> list[int]:
     """Return the stored length of each block of a chunk that decodes to `size` bytes."""
     count = len(range(0, size, block_bytes))
-    lengths: list[int] = _library(_BITSHUFFLE_LOOPS).block_lengths(stored, _HEADER.size, count)
+    lengths: list[int] = library(_BITSHUFFLE_LOOPS).block_lengths(stored, _HEADER.size, count)
     return lengths
 
 
@@ -241,7 +250,7 @@ def _encode_deflate(parts: Iterable[bytes], size: int, settings: Settings) -> by
     """Compress a chunk of `size` bytes: a small one with libdeflate, a large one part by part."""
     if size <= ENCODED_AT_ONCE and find_spec("deflate"):  # a browser has none
         level = _LIBDEFLATE_LEVELS.get(settings[0], settings[0])
-        return bytearray(_library("deflate").zlib_compress(b"".join(parts), level))
+        return bytearray(library("deflate").zlib_compress(b"".join(parts), level))
     compressor, stored = zlib.compressobj(settings[0]), bytearray()
     for part in parts:
         stored += compressor.compress(part)
@@ -252,7 +261,7 @@ def _encode_deflate(parts: Iterable[bytes], size: int, settings: Settings) -> by
 def _encode_zstd(parts: Iterable[bytes], size: int, settings: Settings) -> bytearray:
     level = settings[0] if settings else 0  # 0 is zstd's default
     is_negative = level >= 1 << 31  # HDF5 keeps settings unsigned, and imagecodecs stops at 1
-    return bytearray(_library().zstd_encode(b"".join(parts), 1 if is_negative else level))
+    return bytearray(library().zstd_encode(b"".join(parts), 1 if is_negative else level))
 
 
 def _supports_blosc(settings: Settings) -> bool:
@@ -268,17 +277,18 @@ def _supports_bitshuffle(settings: Settings) -> bool:
 class Compressor(NamedTuple):
     """One way to compress a chunk."""
 
-    decode: Callable[[memoryview, memoryview, Settings], int]
+    decode: Decoder
     encode: Callable[[Iterable[bytes], int, Settings], bytearray] | None = None
     library: str = "imagecodecs"  # which must be installed
     copies: int = 2  # of a large chunk, while it is decoded
     supports: Callable[[Settings], bool] = lambda settings: True
+    decode_frames: Decoder | None = None  # for zstd: several chunks in a row, as one stream
 
 
 COMPRESSORS = {
     DEFLATE: Compressor(_decode_deflate, _encode_deflate, "deflate", copies=1),
     LZF: Compressor(_decode_lzf),
-    ZSTD: Compressor(_decode_zstd, _encode_zstd),
+    ZSTD: Compressor(_decode_zstd, _encode_zstd, decode_frames=_decode_zstd),
     LZ4: Compressor(_decode_lz4),
     BLOSC: Compressor(_decode_blosc, supports=_supports_blosc),
     BITSHUFFLE: Compressor(_decode_bitshuffle, copies=3, supports=_supports_bitshuffle),
@@ -362,15 +372,37 @@ class Pipeline(NamedTuple):
             raise ValueError(f"{size:,} bytes expected, {found:,} found")
         return out
 
-    def decode_all(self, chunks: Iterable[memoryview], targets: Iterable[memoryview]) -> bool:
-        """Decode many small chunks, each into its target. Return False if any is in doubt."""
-        decode = self.compressor.decode if self.compressor else _copy_uncompressed
+    def decode_all(
+        self, stored: memoryview, lengths: list[int], out: memoryview, size: int
+    ) -> bool:
+        """Decode chunks that lie end to end, each to the next `size` bytes of `out`.
+
+        Return False if any is in doubt.
+        """
+        ends = itertools.accumulate(lengths, initial=0)
+        chunks = [stored[start:end] for start, end in itertools.pairwise(ends)]
         if self.checksum:
-            chunks = map(_without_checksum, chunks)
+            chunks = list(map(_without_checksum, chunks))
+        elif self.compressor and self.compressor.decode_frames:
+            # Setting zstd up for a chunk takes as long as decoding 8 KiB, so do that only once.
+            joined, total = stored[: sum(lengths)], len(chunks) * size
+            with suppress(*_DAMAGE):
+                are_alike = all(zstd_size(chunk) == size for chunk in chunks)
+                if are_alike and self.compressor.decode_frames(joined, out[:total], ()) == total:
+                    return True
+        decode = self.compressor.decode if self.compressor else _copy_uncompressed
         with suppress(*_DAMAGE):
-            pairs = zip(chunks, targets, strict=False)
-            return all(decode(chunk, out, self.settings) == len(out) for chunk, out in pairs)
+            return all(
+                decode(chunk, out[number * size : (number + 1) * size], self.settings) == size
+                for number, chunk in enumerate(chunks)
+            )
         return False
+
+    def working_bytes(self, size: int) -> int:
+        """Return the memory that decoding a chunk of `size` bytes takes, beside its two ends."""
+        if not self.compressor:
+            return 0
+        return size if self.compressor.library == "deflate" else min(size, _CONTEXT_BYTES)
 
     def items(self, decoded: "Array", shape: tuple[int, ...]) -> "Array":
         """View decoded bytes in the chunk's shape, with one more axis for the bytes of an item.
@@ -382,11 +414,24 @@ class Pipeline(NamedTuple):
         return decoded.reshape(*shape, -1)
 
 
+def zstd_size(stored: memoryview) -> int | None:
+    """Return the size to which a zstd frame says that it decodes, or None if it does not say.
+
+    After four bytes of signature come flags, maybe a window's size and a dictionary, and that size.
+    """
+    (flags,) = struct.unpack_from("B", stored, 4)
+    is_one_segment, width = flags & _ZSTD_ONE_SEGMENT, 1 << (flags >> 6)
+    if width == 1 and not is_one_segment:
+        return None
+    start = (5 if is_one_segment else 6) + (0, 1, 2, 4)[flags & 3]
+    return int.from_bytes(stored[start : start + width], "little") + (256 if width == 2 else 0)
+
+
 def _inflate(buffer: memoryview, length: int, size: int) -> memoryview | None:
     """Decode one gzip chunk, as `Pipeline.decode` describes."""
     if size <= DECODED_AT_ONCE:
         # libdeflate is the fastest, but cannot work in steps, nor tell too long from damaged.
-        deflate = _library("deflate")
+        deflate = library("deflate")
         with suppress(deflate.DeflateError, *_DAMAGE):
             return memoryview(deflate.zlib_decompress(buffer[:length], size))
     with suppress(*stream_errors()):

@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from colmajor._memory.threads import for_each
 from colmajor._storage.origins import Permissions, real_path
 
 _LOCK_TIMEOUT = 2.0  # seconds to wait for another run on the same target
@@ -30,6 +31,7 @@ _LOCK_RETRY = 0.02  # seconds
 _MAX_NAME_BYTES = 50 if sys.platform == "win32" else 200
 _AT_FDCWD, _RENAME_NOREPLACE, _RENAME_EXCHANGE = -100, 1, 2  # Linux
 _RENAME_SWAP, _RENAME_EXCL = 2, 4  # macOS
+_SYNCING_THREADS = 16
 
 
 @contextmanager
@@ -303,14 +305,19 @@ def _rename_atomically(source: Path, target: Path, *, exchange: bool) -> bool:
 
 def _sync_tree(path: Path) -> None:
     """Wait until a file, or a folder and all that is in it, is on the disk."""
-    if path.is_symlink():
-        return
-    if path.is_dir():
-        for child in path.iterdir():
-            _sync_tree(child)
-        _sync_folder(path)
-    else:
-        _sync(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    is_folder = path.is_dir() and not path.is_symlink()
+
+    def sync(item: Path) -> None:
+        if item.is_symlink():
+            return
+        if item.is_dir():
+            _sync_folder(item)
+        else:
+            _sync(item, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+
+    # Each call waits for the disk, which can serve many that wait together with one flush.
+    for_each(path.rglob("*") if is_folder else (), sync, _SYNCING_THREADS if is_folder else 1)
+    sync(path)
 
 
 def _sync_folder(folder: Path) -> None:

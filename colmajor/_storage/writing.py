@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from colmajor._memory.blocks import Block, axis_order, blocks, fit_block, shape_
 from colmajor._memory.casting import CastError
 from colmajor._memory.copy import copy_into
 from colmajor._memory.dtypes import Array, DType, is_ml_dtype
-from colmajor._memory.threads import Scratch
+from colmajor._memory.threads import Scratch, for_each
 from colmajor._storage._runs import reserve
 from colmajor._storage.copying import copy_array, writing_threads
 from colmajor._storage.flat import FlatArray
@@ -25,6 +26,9 @@ from colmajor._storage.transfer import Advance, Permuted, Readable, Writable, pl
 from colmajor.errors import FormatError
 
 _STREAMED_BYTES = 4 << 20  # the largest block for a file that cannot seek
+_SMALL_BYTES = 64 << 10  # for an array this small, planning takes longer than copying
+# Threads gain most by taking one such array each: a smaller is all Python, a larger can be shared.
+_SIDE_BY_SIDE_BYTES = range(256 << 10, 16 << 20)
 _CHECK_COPIES, _CHECK_MASKS = 3, 4  # of a block, that the check for overflow holds at once
 
 
@@ -122,23 +126,35 @@ class Job:
         Damage to one does not stop this, so that the user learns of all the damage at once.
         """
         for name in self.contents.arrays if names is None else names:
-            try:
+            with self._errors_of(name):
                 array = self.contents.open_array(name)
                 write(array)
                 array.stored.verify()
-            except FormatError as error:
-                self.contents.add_damage(name, error)
-            except ValueError as error:  # a library does not say which array it objects to
-                if type(error) is not ValueError or repr(name) in str(error):
-                    raise
-                raise ValueError(f"{name!r}: {error}") from None
+
+    @contextmanager
+    def _errors_of(self, name: str) -> Iterator[None]:
+        """Note damage to an array, and go on. Re-raise any ValueError with the array's name."""
+        try:
+            yield
+        except FormatError as error:
+            self.contents.add_damage(name, error)
+        except ValueError as error:  # a library does not say which array it objects to
+            if type(error) is not ValueError or repr(name) in str(error):
+                raise
+            raise ValueError(f"{name!r}: {error}") from None
 
     def sole_array(self) -> OutputArray:
         """Open the array of a conversion to a format that holds only one."""
         (name,) = self.contents.arrays
         return self.contents.open_array(name)
 
-    def move(self, array: OutputArray, target: Writable, max_memory: int | None = None) -> None:
+    def move(
+        self,
+        array: OutputArray,
+        target: Writable,
+        max_memory: int | None = None,
+        threads: int | None = None,
+    ) -> None:
         """Copy one array into `target`, within the job's memory and any lower `max_memory`."""
         memory = min(self.memory, max_memory or self.memory)
         widest = max(array.dtype.itemsize, target.dtype.itemsize, 1)
@@ -146,7 +162,9 @@ class Job:
         if array.is_cast:  # a block is held in both dtypes, and the check makes copies and masks
             beside += _CHECK_COPIES * array.stored.dtype.itemsize + _CHECK_MASKS
         memory = memory * widest // (widest + beside)
-        threads = writing_threads(memory, array.nbytes) if array.stored.reads_in_parallel() else 1
+        if threads is None:
+            is_shared = array.stored.reads_in_parallel()
+            threads = writing_threads(memory, array.nbytes) if is_shared else 1
         copy_array(array, target, max(memory, 1), threads, self.advance, self.draft.parent)
 
     def write_flat(
@@ -159,17 +177,33 @@ class Job:
         with self.draft.open("wb") as stream:
             stream.writelines(header)
             end = stream.tell()
+        waiting: deque[tuple[OutputArray, FlatArray]] = deque()
+        threads = writing_threads(self.memory, self.contents.nbytes)
 
         def append(array: OutputArray) -> None:
             nonlocal end
             start, end, dtype = end, end + array.nbytes, array.dtype
             if not is_ml_dtype(dtype):
                 dtype = dtype.newbyteorder(byte_order)  # type: ignore[arg-type]
-            self.move(array, FlatArray(file, start, array.shape, dtype, self.order))
+            target = FlatArray(file, start, array.shape, dtype, self.order)
+            if (
+                array.stored.reads_in_parallel()
+                and array.nbytes in _SIDE_BY_SIDE_BYTES
+                and len(self.contents.arrays) > 1
+            ):
+                waiting.append((array, target))
+            else:
+                self.move(array, target)
+
+        def move_next(_: int) -> None:
+            array, target = waiting.popleft()  # and so its scratch is freed afterwards
+            with self._errors_of(array.name):
+                self.move(array, target, self.memory // threads, threads=1)
 
         with File.open(self.draft, "r+") as file:
             reserve(file.fileno(), end + self.contents.nbytes)
             self.write_each(append, names)
+            for_each(range(len(waiting)), move_next, threads)
 
     @contextmanager
     def in_order(self, array: OutputArray) -> Iterator[tuple[Readable, Advance | None]]:
@@ -191,11 +225,15 @@ class Job:
         """Write the elements to a file that cannot seek."""
         if not array.nbytes:
             return
+        target = _SequentialFile(file.write, array.shape, array.dtype, self.order)
+        if array.nbytes <= min(self.memory, _SMALL_BYTES) and not array.chunks:
+            target.fill(array, tuple(slice(0, length) for length in array.shape))
+            self.advance(array.nbytes)
+            return
         items = max(min(self.memory // 2, _STREAMED_BYTES) // array.dtype.itemsize, 1)
         block_shape = fit_block(
             array.shape, items, (axis_order(self.order, len(array.shape)), items)
         )
-        target = _SequentialFile(file.write, array.shape, array.dtype, self.order)
         with self.in_order(array) as (source, advance):
             in_file_order = blocks(array.shape, block_shape, self.order)
             transfer(plan_copy(source, target, in_file_order, advance=advance))

@@ -16,12 +16,14 @@ import numpy as np
 
 from colmajor._memory.blocks import Block
 from colmajor._memory.dtypes import Array
+from colmajor._storage.codecs import library
 from colmajor._storage.sources import File, Source
 from colmajor.errors import FormatError
 
 NEVER_WRITTEN = 2**64 - 1  # in a shard's index
 _INDEX_ENTRY_BYTES = 16  # a chunk's offset and length
 _CHECKSUM_BYTES = 4
+_DAMAGED_INDEX = "the shard is cut off, or its index is damaged"
 
 
 def chunk_corners(block: Block, chunks: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
@@ -48,12 +50,23 @@ def shard_index(array: Any, file: Source) -> Array:
     file_size = file.size or 0
     spare = file_size - size - _CHECKSUM_BYTES * len(checksums)
     if spare >= 0:
-        data = file.read(spare if sharding.get("index_location", "end") == "end" else 0, size)
+        is_last = sharding.get("index_location", "end") == "end"
+        data = file.read(spare if is_last else 0, file_size - spare)
+        for checksum in reversed(checksums):
+            data = _without_checksum(data, checksum["name"])
         entries = np.frombuffer(data, ">u8" if is_big_endian else "<u8").reshape(*grid, 2)
         written = entries[entries[..., 0] != NEVER_WRITTEN]
         if (written.sum(axis=1, dtype=float) <= file_size).all():
             return entries
-    raise ValueError("the shard is cut off, or its index is damaged")
+    raise ValueError(_DAMAGED_INDEX)
+
+
+def _without_checksum(data: bytes, name: str) -> bytes:
+    """Return a shard's index less the checksum at its end, or raise ValueError if that is wrong."""
+    try:
+        return bytes(library("numcodecs").get_codec({"id": name}).decode(data))
+    except RuntimeError:
+        raise ValueError(_DAMAGED_INDEX) from None
 
 
 def check_chunk_file(array: Any, folder: Path, key: str) -> None:

@@ -153,14 +153,15 @@ def _is_safetensors(path: Path) -> bool:
 
 def _is_zarr(path: Path) -> bool:
     """Return whether it is a folder with Zarr's metadata in it, or that metadata itself."""
-    from colmajor.formats._zarr import METADATA, is_node
+    from colmajor.formats._zarr.array import METADATA
+    from colmajor.formats._zarr.store import is_node
 
     return is_node(path) or (path.name in METADATA and path.is_file())
 
 
 def _is_zipped_zarr(file: File) -> bool:
     """Return whether it is a zip archive with Zarr's metadata in it."""
-    from colmajor.formats._zarr import METADATA
+    from colmajor.formats._zarr.array import METADATA
 
     members = Archive(file).members if is_zip(file) else []
     return any(member.name.rpartition("/")[2] in METADATA for member in members)
@@ -227,12 +228,12 @@ SAFETENSORS = Format(
 ZARR = Format(
     "a Zarr store",
     _is_zarr,
-    "colmajor.formats._zarr:Store",
+    "colmajor.formats._zarr.store:Store",
     (".zarr",),
-    "colmajor.formats._zarr_writer:WRITER",
+    "colmajor.formats._zarr.writer:WRITER",
 )
 ZIPPED_ZARR = Format(
-    "a zipped Zarr store", _by_content(_is_zipped_zarr), "colmajor.formats._zarr_zip:ZippedStore"
+    "a zipped Zarr store", _by_content(_is_zipped_zarr), "colmajor.formats._zarr.zipped:ZippedStore"
 )
 IDX = Format(
     "an IDX file",

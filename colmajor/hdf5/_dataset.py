@@ -14,6 +14,7 @@ from h5py import h5d, h5s, h5t
 
 from colmajor._memory.blocks import ceil_div
 from colmajor._memory.dtypes import DType
+from colmajor._storage.chunked import Chunking
 from colmajor._storage.codecs import DEFLATE, Pipeline, Settings
 from colmajor._storage.selection import Indices, chunks_touched, split_fields
 from colmajor._text import counted
@@ -161,6 +162,12 @@ class Hyperslab:
         self.dtype: DType = dataset.dtype
         self.chunk_bytes: int = math.prod(storage.chunk_shape) * self.dtype.itemsize
         self.pipeline = pipeline_of(storage.filters, self.dtype)
+
+    def chunking(self) -> Chunking:
+        """Return how its elements lie in their chunks, which must have a `pipeline`."""
+        assert self.pipeline
+        shape = self.storage.chunk_shape
+        return Chunking(shape, self.dtype, tuple(range(len(shape))), self.pipeline)
 
     def chunk_count(self) -> int:
         """Count the chunks in which any of the selected elements lie."""

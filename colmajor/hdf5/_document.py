@@ -53,6 +53,7 @@ from colmajor.hdf5._inspect.attributes import is_netcdf
 from colmajor.hdf5._inspect.describe import describe, describe_object
 from colmajor.hdf5._matlab import MatlabFile, is_matlab
 from colmajor.hdf5._netcdf import NetcdfFile
+from colmajor.hdf5._small import Place, SmallDataset, SmallDatasetFinder
 
 _ONE_FILE_DRIVERS = ("sec2", "stdio", "windows", "direct")
 
@@ -190,11 +191,11 @@ class _Listing:
 
     def __init__(self, file: OpenFile, top: ObjectID) -> None:
         # Most are objects of this file, of which a reference is all that need be kept.
-        self.entries: dict[str, h5py.Reference | Callable[[], Entry]] = {}
+        self.entries: dict[str, h5py.Reference | Place | Callable[[], Entry]] = {}
         self.external: list[str] = []
         self.odd: list[str] = []  # the names that are not UTF-8, as we spell them
         self.linked_files: list[Path] = []
-        self._file = file
+        self._file, self._finder = file, SmallDatasetFinder(file)
         self._has_unreadable = False
         self._open_other = lru_cache(8)(file.open_other)  # there may be thousands
         self._seen: dict[str, dict[int, str]] = defaultdict(dict)  # by file
@@ -214,6 +215,8 @@ class _Listing:
         found = self.entries[name]
         if isinstance(found, h5py.Reference):
             return self._open(name, self._file.path, found)
+        if isinstance(found, Place):
+            return SmallDataset(self._label(name), self._file.guarded(), found)
         return found()
 
     def _first_names(self, file: OpenFile) -> dict[int, str]:
@@ -225,16 +228,19 @@ class _Listing:
         seen = self._first_names(file)
         for node in walk(top, path, seen=seen, explain=file.explain, keep_open=MANY_OBJECTS):
             name = node.path or "/"
+            if decoded(node.name).encode() != node.name:
+                self.odd.append(name)
             if node.problem or node.kind == "user-defined link":
                 self._add_unreadable(name, node.problem or f"cannot follow a {node.kind}")
             elif node.id is None:
                 self._links.append((file, node))
+            elif file is self._file and (place := self._finder.place_of(node.id)):
+                self.entries[name] = place
+                continue
             elif file is self._file:
                 self.entries[name] = reference_to(node.id)
             else:
                 self.entries[name] = partial(self._open, name, file.path, reference_to(node.id))
-            if decoded(node.name).encode() != node.name:
-                self.odd.append(name)
             if node.kind == "external link" and node.parent and node.parent.id:
                 file_name, _ = node.parent.id.links.get_val(node.name)
                 self.linked_files.append(file.path.parent / os.fsdecode(file_name))

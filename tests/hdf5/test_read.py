@@ -89,7 +89,7 @@ def routes_taken(monkeypatch):
     watch(read_module, "_read_small", "shortcut", when=lambda values: values is not None)
     watch(routes.ContiguousReader, "read_block", "contiguous")
     watch(routes.ChunkDecoder, "decode", "chunks", when=lambda chunk: chunk is not None)
-    watch(routes._Batch, "read", "batches", when=bool)
+    watch(routes.Batch, "read", "batches", when=bool)
     watch(routes.LibraryReader, "read_block", "library")
     return taken
 

@@ -13,6 +13,7 @@ import pytest
 import zarr
 from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as hnp
+from safetensors.numpy import load_file
 from support import corpus_files
 from support.formats import SOURCES, TARGETS, load, save
 from support.npy import PADDED, noise, saved
@@ -288,3 +289,28 @@ def test_the_command(capsys):
     assert main([*line.split(), "--overwrite"]) == 0
     assert main(["convert", "a.npy", "c.npy", "--dtype", "real"]) == 2
     assert "'real' is not a dtype" in capsys.readouterr().err
+
+
+def test_small_datasets_of_every_kind_come_out_as_h5py_reads_them():
+    twelve_bits = h5py.h5t.STD_I16LE.copy()
+    twelve_bits.set_precision(12)
+    with h5py.File("small.h5", "w", userblock_size=512) as file:
+        file.update({"big": A.astype(">f4"), "one": 2.5, "flags": A > 3, "none": A[:0]})
+        file.create_dataset("never", (3,), "i4")
+        file.create_dataset("narrow", (2,), h5py.Datatype(twelve_bits))[...] = [-5, 7]
+        file.create_dataset("outside", data=A, external=[("outside.bin", 0, A.nbytes)])
+        expected = {name: dataset[...] for name, dataset in file.items()}
+    cm.convert("small.h5", "small.npz", order="F")
+    np.testing.assert_equal(dict(np.load("small.npz")), expected)
+    assert cm.diff("small.h5", "small.npz").values_equal
+
+
+def test_arrays_that_are_cast_side_by_side_keep_their_places():
+    arrays = {f"w{n}": np.full((400, 400 + n), n, "f4") for n in range(20)} | {"few": np.ones(3)}
+    np.savez("many.npz", **arrays)
+    cm.convert("many.npz", "half.safetensors", dtype="f2")
+    np.testing.assert_equal(load_file("half.safetensors"), arrays)
+    arrays["w7"][3, 4] = 1e6
+    np.savez("many.npz", **arrays)
+    with pytest.raises(ValueError, match=r"'w7'.*\[3, 4\].*overflow float16"):
+        cm.convert("many.npz", "other.safetensors", dtype="f2")

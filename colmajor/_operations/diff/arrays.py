@@ -4,6 +4,7 @@ Values are compared a block at a time, so the arrays may be of any size and any 
 """
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
@@ -17,7 +18,7 @@ from colmajor._memory.equality import Tolerance, comparable, element_text, large
 from colmajor._memory.threads import Scratch
 from colmajor._operations.diagnose.diagnose import Diagnosis, diagnose_arrays
 from colmajor._operations.diff.result import Difference, with_note
-from colmajor._storage.copying import copy_array
+from colmajor._storage.copying import copy_array, writing_threads
 from colmajor._storage.derived import followed, interpreted
 from colmajor._storage.flat import FlatArray
 from colmajor._storage.meaning import Meaning
@@ -274,7 +275,10 @@ class _Mismatches:
 def _find_mismatches(a: StoredArray, b: StoredArray, settings: Settings) -> _Mismatches:
     """Compare every element of two arrays that have the same shape."""
     comparison = _Comparison(a, settings.tolerance)
-    copy_array(b, comparison, _block_bytes(a, b), advance=settings.advance)
+    nbytes, threads = math.prod(a.shape) * a.dtype.itemsize, 1
+    if a.reads_in_parallel() and b.reads_in_parallel():
+        threads = writing_threads(_BLOCK_BYTES, nbytes)
+    copy_array(b, comparison, threads * _block_bytes(a, b), threads, settings.advance)
     a.verify()
     b.verify()
     return comparison.found
@@ -309,6 +313,7 @@ class _Comparison:
         self.found = _Mismatches()
         self._array, self._tolerance, self._until_unequal = array, tolerance, until_unequal
         self._left, self._right = Scratch(), Scratch()
+        self._lock = threading.Lock()
 
     def fill(self, source: Readable, block: Block) -> None:
         """Read one block of both arrays, and compare the two."""
@@ -323,7 +328,8 @@ class _Comparison:
             raise UnreadableError("the values", str(error)) from None
         if wrong.any():
             beyond = self._tolerance.exceeded(left, right) if self._tolerance else wrong
-            self._record(block, left, right, beyond)
+            with self._lock:
+                self._record(block, left, right, beyond)
 
     def _record(self, block: Block, left: Array, right: Array, wrong: Array) -> None:
         """Add a block's unequal elements to `found`. `wrong` marks those beyond the tolerance."""
@@ -342,5 +348,10 @@ class _Comparison:
             found.first_index = in_array(at)
             found.first_values = element_text(left, at), element_text(right, at)
         largest = largest_error(left, right)
-        if largest and (found.max_error is None or largest[0] > found.max_error):
-            found.max_error, found.max_error_index = largest[0], in_array(largest[1])
+        if not largest:
+            return
+        # Of equal errors the lowest index is kept, whichever thread came first.
+        error, index = largest[0], in_array(largest[1])
+        is_earlier = error == found.max_error and index < (found.max_error_index or ())
+        if found.max_error is None or error > found.max_error or is_earlier:
+            found.max_error, found.max_error_index = error, index

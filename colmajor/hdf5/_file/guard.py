@@ -143,7 +143,7 @@ class GuardedFile(OpenFile):
             self.source = origin
         self.superblock = read_superblock(self.source)
         # A writer that HDF5 knows of, in this process or by SWMR, keeps the file consistent.
-        self._is_watched = self._is_on_disk and not (written_here or self.superblock.flagged_open)
+        self.is_watched = self._is_on_disk and not (written_here or self.superblock.flagged_open)
         if written_here:
             self.superblock.excuse_flags("open for writing in this process")
 
@@ -151,7 +151,7 @@ class GuardedFile(OpenFile):
         return self
 
     def check_unchanged(self) -> None:
-        if self._is_watched:
+        if self.is_watched:
             self.source.verify()
 
     def _flush(self) -> bool:

@@ -33,7 +33,7 @@ from colmajor.hdf5._file.open import (
     read_error,
     version_on_disk,
 )
-from colmajor.hdf5._io.plan import choose_blocks, choose_route, smallest_read
+from colmajor.hdf5._io.plan import blocks_for, choose_blocks, choose_route, smallest_read
 from colmajor.hdf5._io.routes import make_reader
 
 SMALL_READ_BYTES = 64 << 10  # h5py reads this much in less time than it takes to make a plan
@@ -88,7 +88,7 @@ class Hdf5Array(StoredArray):
         blocking = choose_blocks(slab, route, out, memory, threads)
         reader = make_reader(route, slab, blocking, out)
         return Plan(
-            blocking.blocks(slab, out), reader.read_block, blocking.threads, reader.opened()
+            blocks_for(slab, blocking, out), reader.read_block, blocking.threads, reader.opened()
         )
 
     def read_selection(

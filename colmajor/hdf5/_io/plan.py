@@ -13,10 +13,9 @@ call into HDF5. Whatever they cannot prove safe takes the third. `explain` shows
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import h5py
@@ -35,20 +34,22 @@ from colmajor._memory.blocks import (
     memory_budget,
     with_long_runs,
 )
-from colmajor._memory.copy import BYTES_PER_THREAD
 from colmajor._memory.dtypes import Array
 from colmajor._memory.strides import check_order, contiguous_strides
 from colmajor._memory.threads import thread_count
+from colmajor._storage.chunked import (
+    FILTERED_BYTES_PER_THREAD,
+    MIN_THREAD_BYTES,
+    MIN_THREADED_CHUNK_BYTES,
+    PLAIN_BYTES_PER_THREAD,
+    Blocking,
+    batch_blocks,
+    choose_batches,
+)
 from colmajor._storage.codecs import DECODED_AT_ONCE
 from colmajor._storage.flat import cheapest_runs
 from colmajor._storage.read import READ_MEMORY
-from colmajor._storage.selection import (
-    cache_aligned_blocks,
-    chunks_touched,
-    indices_per_chunk,
-    make_request,
-    split_at_chunks,
-)
+from colmajor._storage.selection import cache_aligned_blocks, indices_per_chunk, make_request
 from colmajor._text import byte_size, command, counted
 from colmajor._twins import is_plain
 from colmajor.hdf5._dataset import Hyperslab, Storage, check_dataset, is_irregular
@@ -60,21 +61,14 @@ Route = Literal["contiguous", "chunks", "library"]
 # if long runs need that, and smaller if the budget does.
 BLOCK_BYTES = 2 << 20
 CHUNKS_PER_BLOCK = 512  # HDF5 keeps some kilobytes of notes on each chunk of a selection
-MIN_THREADED_CHUNK_BYTES = 8192  # over smaller chunks, threads would only queue for the GIL
 INDEX_COLUMNS = 3  # in the list of chunks, beside each one's position: see routes.py
 
-_MIN_BLOCK_BYTES = BLOCK_BYTES // 2  # a further thread is started only if it can have this much
 # One by one, HDF5 gathers smaller unfiltered chunks faster, and it can read larger ones in parts.
 _UNFILTERED_CHUNK_BYTES = range(32 << 10, BLOCK_BYTES + 1)
-# The bytes that make a further thread worth starting. Decoding is slow, so it takes fewer of those.
-_FILTERED_BYTES_PER_THREAD, _PLAIN_BYTES_PER_THREAD = BYTES_PER_THREAD // 16, BYTES_PER_THREAD // 2
 _LIBRARY_THREADS = 2  # HDF5 reads for one, while the other transposes
 
 # A batch needs the addresses of all chunks. Listing them pays if a read takes enough of them.
 _MIN_BATCHED_CHUNKS, _MIN_BATCHED_FRACTION = 16, 1 / 4
-_MAX_CHUNKS_PER_BATCH = 2048
-_BATCH_BYTES = 1 << 20  # stays in the second-level cache between being decoded and being placed
-_PYTHON_BYTES_PER_CHUNK = 192  # in the lists that describe a batch
 
 
 def choose_route(slab: Hyperslab) -> tuple[Route, str]:
@@ -152,11 +146,6 @@ def _address_table_bytes(storage: Storage) -> int:
     return 2 * math.prod(storage.grid) * row_bytes  # the index, and as much again to sort it
 
 
-def max_stored_bytes(chunk_bytes: int) -> int:
-    """Return the most that a sound chunk takes in the file: compression can make noise larger."""
-    return chunk_bytes + chunk_bytes // 8 + 64
-
-
 def smallest_read(slab: Hyperslab) -> tuple[int, ...]:
     """Return the shape that is best read whole: a chunk, unless that is large and unfiltered."""
     storage = slab.storage
@@ -165,28 +154,11 @@ def smallest_read(slab: Hyperslab) -> tuple[int, ...]:
     return (1,) * len(slab.axes)
 
 
-@dataclass(frozen=True)
-class Blocking:
-    """How a hyperslab is cut into blocks on its way to or from an array in memory."""
-
-    block_shape: tuple[int, ...]
-    threads: int
-    buffer_bytes: int  # for each thread; a block that needs more passes through it in parts
-    scratch: int  # all the bytes that the threads hold together
-    batched: bool = False  # the chunks of a block are fetched together, by their addresses
-
-    def blocks(self, slab: Hyperslab, array: Array) -> Iterator[Block]:
-        """Yield the blocks, as parts of `array`. None of them splits a chunk that is read whole."""
-        chunks = smallest_read(slab)
-        if not self.batched:
-            return cache_aligned_blocks(array, slab.axes, self.block_shape, chunks)
-        # A batch has space for a fixed number of chunks. So a selection that begins inside a chunk
-        # gets a shorter first block.
-        slices = [
-            split_at_chunks(indices, side, chunk, first_side=side - indices[0] % chunk)
-            for indices, side, chunk in zip(slab.axes, self.block_shape, chunks, strict=True)
-        ]
-        return itertools.product(*slices)
+def blocks_for(slab: Hyperslab, blocking: Blocking, array: Array) -> Iterator[Block]:
+    """Yield the blocks, as parts of `array`. None of them splits a chunk that is read whole."""
+    if blocking.batched:
+        return batch_blocks(slab.axes, blocking.block_shape, slab.storage.chunk_shape)
+    return cache_aligned_blocks(array, slab.axes, blocking.block_shape, smallest_read(slab))
 
 
 def choose_blocks(
@@ -208,7 +180,7 @@ def choose_blocks(
         bytes_per_item += array.itemsize
 
     decoding = _decoding_bytes(slab, route)
-    affordable_threads = memory // (decoding + _MIN_BLOCK_BYTES)
+    affordable_threads = memory // (decoding + MIN_THREAD_BYTES)
     threads = max(min(threads, affordable_threads, _useful_threads(slab, route)), 1)
     per_thread = memory // threads - decoding
     if per_thread <= 0:  # a chunk exceeds the budget by itself, and needs something beside it
@@ -256,40 +228,12 @@ def _choose_batches(slab: Hyperslab, array: Array, memory: int, threads: int) ->
     """Choose blocks of whole chunks, to be fetched together. None if that is not possible."""
     if not _can_batch(slab, memory):
         return None
-    chunk_shape, itemsize = slab.storage.chunk_shape, slab.dtype.itemsize
-    chunk_items = math.prod(chunk_shape)
-    # Each chunk of a batch is held as it is stored, decoded, and maybe converted.
-    per_chunk = max_stored_bytes(slab.chunk_bytes) + slab.chunk_bytes + _PYTHON_BYTES_PER_CHUNK
-    if array.dtype != slab.dtype:
-        per_chunk += chunk_items * array.itemsize
-    decoding, table = _decoding_bytes(slab, "chunks"), _address_table_bytes(slab.storage)
-    affordable_threads = (memory - table) // (decoding + max(per_chunk, _MIN_BLOCK_BYTES))
-    if not affordable_threads:
+    table = _address_table_bytes(slab.storage)
+    threads = 1 if phil._is_owned() else threads  # see `_useful_threads`
+    batches = choose_batches(slab.chunking(), slab.axes, array, memory - table, threads)
+    if table + max(batches.scratch, MIN_THREAD_BYTES) > memory:
         return None
-    useful_threads = _useful_threads(slab, "chunks", batched=True)
-    threads = max(min(threads, affordable_threads, useful_threads), 1)
-    max_chunks = min(((memory - table) // threads - decoding) // per_chunk, _MAX_CHUNKS_PER_BATCH)
-    max_items = max_chunks * chunk_items
-
-    pairs = zip(slab.axes, chunk_shape, strict=True)
-    touched_shape = [chunks_touched(indices, side) * side for indices, side in pairs]
-    array_order, file_order = fastest_first(array.strides), axis_order("C", array.ndim)
-    # Chunks that lie side by side usually follow one another in the file, and make one long read.
-    # For a chunk that is a long read by itself this is 0, and asks for nothing.
-    chunks_per_read = FILE_RUN_BYTES // slab.chunk_bytes
-    runs = (
-        (array_order, MEMORY_RUN_BYTES // itemsize),
-        (file_order, chunks_per_read * chunk_shape[-1]),
-    )
-    needed = fit_block(touched_shape, max_items, *runs, unit=chunk_shape)
-    # The reads are now long enough, so any further chunks go to lengthen the runs of the array:
-    # for a column-major one, the block grows downwards.
-    cached_items = min(max_items, _BATCH_BYTES // itemsize)
-    block_shape = fit_block(touched_shape, cached_items, (array_order, cached_items), unit=needed)
-
-    count = math.prod(block_shape) // chunk_items
-    scratch = table + threads * (count * per_chunk + decoding)
-    return Blocking(block_shape, threads, count * slab.chunk_bytes, scratch, batched=True)
+    return replace(batches, scratch=table + batches.scratch)
 
 
 def _decoding_bytes(slab: Hyperslab, route: Route) -> int:
@@ -302,17 +246,16 @@ def _decoding_bytes(slab: Hyperslab, route: Route) -> int:
     return copies * slab.chunk_bytes + working_space
 
 
-def _useful_threads(slab: Hyperslab, route: Route, batched: bool = False) -> int:
+def _useful_threads(slab: Hyperslab, route: Route) -> int:
     """Return how many threads this read could keep busy."""
     # In a loop over group.items() or .values(), and inside visititems, the caller holds h5py's
     # lock. Any other thread that came to need it, if only to collect garbage, would wait for ever.
     if phil._is_owned():
         return 1
     is_filtered = bool(slab.storage.filters)
-    runs_python_per_chunk = route == "chunks" and (is_filtered or not batched)
-    if runs_python_per_chunk and slab.chunk_bytes < MIN_THREADED_CHUNK_BYTES:
+    if route == "chunks" and slab.chunk_bytes < MIN_THREADED_CHUNK_BYTES:
         return 1
-    bytes_per_thread = _FILTERED_BYTES_PER_THREAD if is_filtered else _PLAIN_BYTES_PER_THREAD
+    bytes_per_thread = FILTERED_BYTES_PER_THREAD if is_filtered else PLAIN_BYTES_PER_THREAD
     threads: int = math.prod(slab.shape) * slab.dtype.itemsize // bytes_per_thread
     return min(threads, _LIBRARY_THREADS) if route == "library" else threads
 

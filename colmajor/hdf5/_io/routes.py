@@ -8,20 +8,19 @@ and call it for different blocks. `make_reader` picks one of four:
     LibraryReader     the route "library"                  the array that h5py returns
     ContiguousReader  the route "contiguous"               a buffer of rows, in `FlatArray.gather`
     ChunkReader       the route "chunks"                   a row-major buffer, filled chunk by chunk
-    BatchReader       the same, with many small chunks     the decoded chunks, in `_Batch`
+    BatchReader       the same, with many small chunks     the decoded chunks, as for Zarr
 
 A whole read of an ordinary chunked file is in batches: `_can_batch` in plan.py has the conditions.
-A chunk's *corner* is the index of its first element. Its *filter mask* has a bit set for each
-filter that HDF5 skipped when it wrote that chunk.
+Batches are in _storage/chunked.py. A chunk's *filter mask* has a bit set for each filter that HDF5
+skipped when it wrote that chunk.
 """
 
 import itertools
-import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import h5py
@@ -29,11 +28,12 @@ import numpy as np
 from h5py import defs
 from h5py._objects import phil  # h5py's lock
 
-from colmajor._memory.blocks import Block, axis_order, blocks, ceil_div, fastest_first, fit_block
+from colmajor._memory.blocks import Block, axis_order, blocks, fastest_first, fit_block
 from colmajor._memory.copy import CORE_CACHE_BYTES, copy_into
 from colmajor._memory.dtypes import BYTE, Array
 from colmajor._memory.kernel._kernel import strided_copy
 from colmajor._memory.threads import Scratch
+from colmajor._storage.chunked import Batch, Blocking, max_stored_bytes
 from colmajor._storage.codecs import DECODED_AT_ONCE
 from colmajor._storage.flat import FlatArray
 from colmajor._storage.selection import Indices, as_index, indices_in_block, split_at_chunks
@@ -49,7 +49,7 @@ from colmajor.hdf5._file.open import (
     read_error,
 )
 from colmajor.hdf5._io import _chunk_index
-from colmajor.hdf5._io.plan import INDEX_COLUMNS, Blocking, Route, max_stored_bytes
+from colmajor.hdf5._io.plan import INDEX_COLUMNS, Route
 
 _RESULT_RUN_ITEMS = 256  # that a buffer of chunks should span along the result's fastest axis
 _MANY_CHUNKS = 8192  # from here on, HDF5's cache of the chunk index takes megabytes
@@ -110,7 +110,7 @@ class ChunkReader(LibraryReader):
 
     def __init__(self, slab: Hyperslab, blocking: Blocking, out: Array) -> None:
         super().__init__(slab, blocking, out)
-        self._decoder, self._scratch = ChunkDecoder(slab), Scratch()
+        self._blocking, self._decoder, self._scratch = blocking, ChunkDecoder(slab), Scratch()
 
     def read_block(self, block: Block) -> None:
         target, axes = self.out[block], indices_in_block(self.slab.axes, block)
@@ -158,14 +158,13 @@ class BatchReader(ChunkReader):
     @contextmanager
     def opened(self) -> Iterator[None]:
         with super().opened(), _DatasetFile(self.slab.dataset) as file:
-            table, count = _address_table(self.slab), self.buffer_bytes // self.slab.chunk_bytes
-            self._batch = _Batch(self.slab, file, table, self._scratch, count)
+            fetch = partial(_fetch_by_address, file, _address_table(self.slab))
+            self._batch = Batch(self.slab.chunking(), self._blocking, fetch, scratch=self._scratch)
             yield
 
     def read_block(self, block: Block) -> None:
         axes = indices_in_block(self.slab.axes, block)
-        in_dataset = tuple(slice(indices[0], indices[-1] + 1) for indices in axes)
-        if self._batch.read(self.out[block], in_dataset, self.bypass_cache):
+        if self._batch.read(self.out[block], axes, self.bypass_cache):
             return
         # Some chunk is missing, unusual or damaged, so this block takes a more careful route.
         if self.slab.storage.filters:
@@ -269,119 +268,14 @@ class ChunkDecoder(threading.local):
         return any(start + side > length for start, side, length in axes)
 
 
-class _Batch(threading.local):
-    """Fetches and decodes many chunks at once, so that Python's cost for each hardly counts.
-
-    The chunks of a block are decoded one after another into a *stack*, of which each thread has its
-    own. Seen with one axis for each of the grid's and one for each of a chunk's, that stack is a
-    strided array. So one copy puts all the whole chunks in their places.
-    """
-
-    def __init__(
-        self, slab: Hyperslab, file: File, table: Array, scratch: Scratch, count: int
-    ) -> None:
-        """`table` is from `_address_table`, and `count` is the most chunks in a block."""
-        assert slab.pipeline
-        self._slab, self._pipeline, self._file = slab, slab.pipeline, file
-        self._table, self._scratch, self._count = table, scratch, count
-        # Most blocks lie alike on their chunks, so the views of the stack are made only once.
-        self._views: dict[tuple[tuple[int, int], ...], list[tuple[Block, Array]]] = {}
-
-    @cached_property
-    def _stack(self) -> Array:
-        return np.empty((self._count, self._slab.chunk_bytes), BYTE)
-
-    @cached_property
-    def _stack_rows(self) -> list[memoryview]:
-        return [row.data for row in self._stack]
-
-    def read(self, out: Array, block: Block, bypass_cache: bool) -> bool:
-        """Fill `out` with a block of the dataset. Return False if any of its chunks is in doubt."""
-        slab, shuffle = self._slab, self._pipeline.shuffle
-        in_grid = []  # for each axis, the chunks that the block touches
-        spans = []  # and the block's start and stop, counted from the corner of the first of those
-        for side, chunk in zip(block, slab.storage.chunk_shape, strict=True):
-            first = side.start // chunk
-            in_grid.append(slice(first, ceil_div(side.stop, chunk)))
-            spans.append((side.start - first * chunk, side.stop - first * chunk))
-        addresses, lengths = self._table[:, *in_grid].reshape(2, -1).copy()
-        if not self._fill_stack(addresses, lengths):
-            return False
-        key = tuple(spans)
-        if key not in self._views:
-            self._views[key] = list(self._views_of_stack(spans))
-        # A shuffle is a transpose too, so the same copy undoes it, if it copies bytes. But then it
-        # cannot convert the dtype as well, and a buffer must come between.
-        in_one_copy = not shuffle or out.dtype == slab.dtype
-        values = out if in_one_copy else self._scratch.array(out.shape, slab.dtype, "C")
-        target = values[..., np.newaxis].view(BYTE) if shuffle else values
-        for part, source in self._views[key]:
-            # The reshape only splits each axis in two, so it is a view of the target.
-            copy_into(target[part].reshape(source.shape), source, bypass_cache and in_one_copy)
-        if not in_one_copy:
-            copy_into(out, values, bypass_cache)
-        return True
-
-    def _fill_stack(self, addresses: Array, lengths: Array) -> bool:
-        """Read and decode the chunks at these addresses. Return False if any is in doubt."""
-        length_list = lengths.tolist()
-        if 0 in length_list:
-            return False
-        if not self._pipeline.changes_size:
-            self._file.read_runs(self._stack.ravel(), addresses, lengths)
-            return True
-        # The buffer gets its full size at once: while it grew, it would be in memory twice.
-        size = self._count * max_stored_bytes(self._slab.chunk_bytes)
-        buffer = self._scratch.array((size,), BYTE, "C")
-        self._file.read_runs(buffer, addresses, lengths)
-        stored, ends = buffer.data, itertools.accumulate(length_list, initial=0)
-        chunks = [stored[start:end] for start, end in itertools.pairwise(ends)]
-        return self._pipeline.decode_all(chunks, self._stack_rows)
-
-    def _views_of_stack(self, spans: Sequence[tuple[int, int]]) -> Iterator[tuple[Block, Array]]:
-        """Yield each part of a block, with the view of the stack that has its values.
-
-        A view has two axes for each of the block's: which chunk, and where in that chunk. If the
-        chunks are shuffled, a last axis has the bytes of an item. For a block of 3 × 1 shuffled
-        chunks of 100 × 50 float64, the shapes are:
-
-            (3, 40000)           the stack: a row of bytes for each chunk
-            (3, 1, 8, 100, 50)   the grid of chunks; within each, the byte, the row and the column
-            (3, 1, 100, 50, 8)   the byte last, as it is in the result
-            (3, 100, 1, 50, 8)   each axis of the grid beside its axis of the chunk
-
-        The result's block of 300 × 50 × 8 bytes can be reshaped to that, and so copied from it.
-        """
-        chunk_shape, rank = self._slab.storage.chunk_shape, len(spans)
-        grid = [ceil_div(stop, chunk) for (_, stop), chunk in zip(spans, chunk_shape, strict=True)]
-        stack = self._stack[: math.prod(grid)]
-        if self._pipeline.shuffle:  # within a chunk, an item's bytes are the slowest axis
-            stack = np.moveaxis(stack.reshape(*grid, -1, *chunk_shape), rank, -1)
-        else:
-            stack = stack.view(self._slab.dtype).reshape(*grid, *chunk_shape)
-        paired = [axis for k in range(rank) for axis in (k, rank + k)]
-        stack = stack.transpose(*paired, *range(2 * rank, stack.ndim))
-        for parts in itertools.product(*map(_head_body_tail, spans, chunk_shape)):
-            in_block, in_stack = zip(*parts, strict=True)
-            yield in_block, stack[tuple(itertools.chain(*in_stack))]
-
-
-def _head_body_tail(
-    span: tuple[int, int], chunk: int
-) -> Iterator[tuple[slice, tuple[slice, slice]]]:
-    """Split one axis of a block into the end of a chunk, whole chunks, and the start of a chunk.
-
-    For each that is not empty, yield its slice of the block, and two slices of the stack: which
-    chunks, and what of each.
-    """
-    start, stop = span
-    head_end = min(ceil_div(start, chunk) * chunk, stop)
-    body_end = max(stop - stop % chunk, head_end)
-    for low, high in itertools.pairwise((start, head_end, body_end, stop)):
-        if low < high:
-            which = slice(low // chunk, ceil_div(high, chunk))
-            within = slice(low % chunk, (high - 1) % chunk + 1)
-            yield slice(low - start, high - start), (which, within)
+def _fetch_by_address(file: File, table: Array, in_grid: Block, buffer: Array) -> list[int] | None:
+    """Be a `Fetch`, given the file and its `_address_table`."""
+    addresses, lengths = table[:, *in_grid].reshape(2, -1).copy()
+    length_list: list[int] = lengths.tolist()
+    if 0 in length_list:
+        return None
+    file.read_runs(buffer, addresses, lengths)
+    return length_list
 
 
 def _address_table(slab: Hyperslab) -> Array:

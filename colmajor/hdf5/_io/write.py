@@ -11,7 +11,6 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any
 
 import h5py
@@ -21,21 +20,14 @@ from h5py._hl.base import array_for_new_object, guess_dtype
 from h5py._objects import phil
 from numpy.typing import ArrayLike
 
-from colmajor._memory.blocks import (
-    Block,
-    axis_order,
-    block_count,
-    blocks,
-    fit_block,
-    memory_budget,
-    shape_of,
-)
+from colmajor._memory.blocks import Block, axis_order, blocks, fit_block, memory_budget, shape_of
 from colmajor._memory.casting import cast, cast_errors_naming, check_unmasked
 from colmajor._memory.copy import CORE_CACHE_BYTES, copy_into, view_of
 from colmajor._memory.dtypes import Array, DType, widen_ml_dtype
 from colmajor._memory.tensors import from_tensor
-from colmajor._memory.threads import Scratch, for_each, thread_count
+from colmajor._memory.threads import Scratch, thread_count
 from colmajor._storage._runs import reserve
+from colmajor._storage.chunked import MIN_THREADED_CHUNK_BYTES, ChunkEncoder
 from colmajor._storage.codecs import ENCODED_AT_ONCE
 from colmajor._storage.copying import copy_array
 from colmajor._storage.read import READ_MEMORY
@@ -54,14 +46,13 @@ from colmajor.hdf5._io.array import Hdf5Array
 from colmajor.hdf5._io.plan import (
     BLOCK_BYTES,
     CHUNKS_PER_BLOCK,
-    MIN_THREADED_CHUNK_BYTES,
+    blocks_for,
     choose_blocks,
     choose_route,
     smallest_read,
 )
 from colmajor.hdf5._io.routes import small_index_cache
 
-_COPIES_PER_THREAD = 4  # of a chunk: in order, shuffled, stored, and the codec's
 # Upper bounds on what HDF5 adds to the file beside the values.
 _HEADER_BYTES = 64 << 10
 _INDEX_BYTES = 32  # for each chunk of the dataset: some kinds of index are made whole at once
@@ -360,9 +351,8 @@ class _LibraryWriter:
 
     def blocks_of(self, array: Array, memory: int) -> Iterator[Block]:
         """Cut an array that is in memory into the blocks in which it is best written."""
-        return choose_blocks(self.slab, "library", array, memory, threads=1).blocks(
-            self.slab, array
-        )
+        blocking = choose_blocks(self.slab, "library", array, memory, threads=1)
+        return blocks_for(self.slab, blocking, array)
 
     def fill(self, source: Readable, block: Block) -> None:
         values, dataset = self._row_major(source, block), self.slab.dataset
@@ -430,15 +420,10 @@ class _ChunkWriter(_LibraryWriter):
         self, slab: Hyperslab, reservation: DiskReservation, memory: int, threads: int | None
     ) -> None:
         super().__init__(slab, slab.dtype, reservation)
-        assert slab.pipeline
-        self._pipeline, self._chunk_shape = slab.pipeline, slab.storage.chunk_shape
-        # A large chunk is encoded a part at a time, to save memory.
-        items = max(ENCODED_AT_ONCE // slab.dtype.itemsize, 1)
-        runs = axis_order("C", len(self.shape)), items
-        self._part_shape = fit_block(self._chunk_shape, items, runs)
-        self._part_scratch = Scratch()
-        per_thread = _COPIES_PER_THREAD * min(slab.chunk_bytes, ENCODED_AT_ONCE)
-        self._threads = min(thread_count(threads), memory // per_thread)
+        fill = np.zeros((), self.dtype)
+        fill[...] = slab.dataset.fillvalue
+        self._threads = thread_count(threads)
+        self._encoder = ChunkEncoder(slab.chunking(), fill, memory, self._threads)
 
     def blocks_of(self, array: Array, memory: int) -> Iterator[Block]:
         # Nothing is copied, but a block's encoded chunks may all have to wait for its first.
@@ -446,7 +431,9 @@ class _ChunkWriter(_LibraryWriter):
             memory //= 2
         items = min(memory // 2, max_block_bytes(self.slab) or memory) // self.dtype.itemsize
         runs = axis_order("C", array.ndim), items
-        return blocks(self.shape, fit_block(self.shape, items, runs, unit=self._chunk_shape))
+        return blocks(
+            self.shape, fit_block(self.shape, items, runs, unit=self.slab.storage.chunk_shape)
+        )
 
     def fill(self, source: Readable, block: Block) -> None:
         """Encode and store a block of whole chunks.
@@ -458,59 +445,23 @@ class _ChunkWriter(_LibraryWriter):
         else:
             values = self._row_major(source, block)
         store_lock, stored_count = threading.Lock(), 0
-        waiting: dict[int, tuple[Block, bytearray]] = {}
+        waiting: dict[int, tuple[tuple[int, ...], bytearray]] = {}
 
-        def encode(numbered: tuple[int, Block]) -> None:
+        def store_in_order(number: int, corner: tuple[int, ...], encoded: bytearray) -> None:
             nonlocal stored_count
-            number, chunk = numbered
-            data = self._shuffled(values[chunk])
-            waiting[number] = chunk, self._pipeline.encode(data, self.slab.chunk_bytes)
+            waiting[number] = corner, encoded
             with store_lock:
                 while stored_count in waiting:
-                    self._store(block, *waiting.pop(stored_count))
+                    self._store(*waiting.pop(stored_count))
                     stored_count += 1
 
-        threads = min(self._threads, block_count(values.shape, self._chunk_shape))
-        if phil._is_owned():  # the caller would wait for ever for a thread that needs h5py's lock
-            threads = 1
-        for_each(enumerate(blocks(values.shape, self._chunk_shape)), encode, threads)
+        # A caller that holds h5py's lock would wait for ever for a thread that needs it.
+        self._encoder.write(values, block, store_in_order, 1 if phil._is_owned() else self._threads)
 
-    def _store(self, block: Block, chunk: Block, encoded: bytearray) -> None:
-        """Store an encoded chunk. `chunk` is its place within `block`."""
-        corner = tuple(outer.start + inner.start for outer, inner in zip(block, chunk, strict=True))
+    def _store(self, corner: tuple[int, ...], encoded: bytearray) -> None:
         with phil:  # no other write may take the reserved space
             self.reservation.reserve(len(encoded) + self._index_bytes)
             self.slab.dataset.id.write_direct_chunk(corner, encoded)
-
-    def _shuffled(self, values: Array) -> Iterator[bytes]:
-        """Yield a chunk's bytes; if it is shuffled, every item's first byte first, and so on."""
-        if not self._pipeline.shuffle:
-            yield from (part.tobytes() for part in self._parts(values))
-        elif self._part_shape == self._chunk_shape:
-            (chunk,) = self._parts(values)
-            transposed = np.empty(chunk.shape[::-1], np.uint8)
-            copy_into(transposed, chunk.T)
-            yield transposed.tobytes()
-        else:
-            for byte in range(self.dtype.itemsize):
-                yield from (part[:, byte].tobytes() for part in self._parts(values))
-
-    def _parts(self, values: Array) -> Iterator[Array]:
-        """Yield a chunk's parts in row-major order, each with a row of bytes for each item."""
-        for block in blocks(self._chunk_shape, self._part_shape):
-            part = self._part_scratch.array(shape_of(block), self.dtype, "C")
-            present = values[block]
-            if present.size < part.size:  # at the dataset's edge
-                copy_into(part, np.broadcast_to(self._fill_value, part.shape))
-            copy_into(part[tuple(map(slice, present.shape))], present)
-            yield part.reshape(-1, 1).view(np.uint8)
-
-    @cached_property
-    def _fill_value(self) -> Array:
-        """What a chunk holds past the dataset's edge."""
-        fill = np.zeros((), self.dtype)
-        fill[...] = self.slab.dataset.fillvalue
-        return fill
 
 
 def _row_dtype(dtype: DType) -> DType | None:

@@ -1,4 +1,4 @@
-"""The `Writer` by which `convert` makes a Zarr store. The format is described in _zarr.py."""
+"""The `Writer` by which `convert` makes a Zarr store."""
 
 import base64
 import errno
@@ -15,15 +15,18 @@ from typing import Any
 
 import numpy as np
 
-from colmajor._memory.blocks import Block, shape_of
+from colmajor._memory.blocks import Block, axis_order, shape_of
 from colmajor._memory.dtypes import Array, DType, is_ml_dtype
-from colmajor._memory.threads import Scratch
+from colmajor._memory.threads import Scratch, thread_count
+from colmajor._storage.chunked import ChunkEncoder, Chunking
 from colmajor._storage.meaning import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from colmajor._storage.model import StoredArray
 from colmajor._storage.text import as_fixed_text, as_variable_text, is_variable_text
 from colmajor._storage.transfer import Readable
 from colmajor._storage.writing import Job, OutputArray, Writer, is_plain_path
-from colmajor.formats._zarr import JSON_FILES, OWN_FILE, import_zarr, is_node, split_at_chunks
+from colmajor.formats._zarr.array import JSON_FILES, OWN_FILE, codecs_of, split_at_chunks
+from colmajor.formats._zarr.chunks import ChunkFiles, encoding_pipeline
+from colmajor.formats._zarr.store import import_zarr, is_node
 
 _CODECS: dict[str, dict[str, Any]] = {
     "gzip": {"name": "gzip", "configuration": {"level": 4}},
@@ -48,8 +51,13 @@ def _write(job: Job) -> None:
     def write(array: OutputArray) -> None:
         nonlocal has_dimensions
         has_dimensions |= any(array.dimension_names) and array.stored.is_variable()
-        # Half of the memory is left for the copies that the library makes.
-        job.move(array, _ZarrTarget(_create(top, array, job), job.order), job.memory // 2)
+        created, memory = _create(top, array, job), job.memory // 2  # half is for encoding
+        if array.shape and array.dtype.kind in "biufc":
+            job.move(
+                array, _ChunkTarget(created, job.order, job.draft / array.name, memory // 2), memory
+            )
+        else:
+            job.move(array, _LibraryTarget(created, job.order), memory)
 
     with warnings.catch_warnings():
         # The library warns of its own extensions: text of a fixed width, records, and the summary.
@@ -137,32 +145,41 @@ def _holds_name(name: str, others: Container[str]) -> bool:
     )
 
 
-class _ZarrTarget:
-    """A new Zarr array, as the target of a copy."""
+class _LibraryTarget:
+    """A new Zarr array as the target of a copy. The library encodes each block."""
 
     def __init__(self, array: Any, order: str) -> None:
         self.shape, self.dtype, self.order = array.shape, array.dtype, order
         self.chunks = array.chunks
         self._array, self._scratch = array, Scratch()
-        self._fill = np.array(array.fill_value, self.dtype)
 
     def fill(self, source: Readable, block: Block) -> None:
-        """Read one block of `source`, and give it to the library to encode."""
         values = self._scratch.array(shape_of(block), self.dtype, self.order)
         source.read_into(values, block)
-        for in_block, in_array in split_at_chunks(block, self.chunks, self.dtype):
-            part = values[in_block or ...]
-            if not self._is_all_fill(part):
-                self._array[in_array or ...] = part
+        self._write(values, block)
 
-    def _is_all_fill(self, values: Array) -> bool:
-        """Does each element have the very bytes of the fill value? Then it needs no file."""
-        if self.dtype.kind not in "fc":
-            return False
-        as_bytes, first = f"V{self.dtype.itemsize}", values.flat[:1].tobytes()
-        if first != self._fill.tobytes():  # as nearly always
-            return False
-        return bool((values.view(as_bytes) == self._fill.view(as_bytes)).all())
+    def _write(self, values: Array, block: Block) -> None:
+        for in_block, in_array in split_at_chunks(block, self.chunks, self.dtype):
+            self._array[in_array or ...] = values[in_block or ...]
+
+
+class _ChunkTarget(_LibraryTarget):
+    """A new Zarr array of numbers in `folder`, whose chunks we encode ourselves, on threads."""
+
+    def __init__(self, array: Any, order: str, folder: Path, memory: int) -> None:
+        super().__init__(array, order)
+        self.dtype = array.dtype.newbyteorder("<")  # as the library's codec `bytes` has it
+        pipeline = encoding_pipeline(list(codecs_of(array.metadata.to_dict())), self.dtype)
+        axes = tuple(axis_order(order, array.ndim))[::-1]
+        chunking, fill = (
+            Chunking(self.chunks, self.dtype, axes, pipeline),
+            np.array(array.fill_value, self.dtype),
+        )
+        self._encoder = ChunkEncoder(chunking, fill, memory, thread_count(None), omits_fill=True)
+        self._files = ChunkFiles(array, folder)
+
+    def _write(self, values: Array, block: Block) -> None:
+        self._encoder.write(values, block, self._files.store, thread_count(None))
 
 
 def _can_save(dtype: DType) -> bool:

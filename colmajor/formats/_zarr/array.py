@@ -1,66 +1,42 @@
-"""The Zarr format: chunked arrays, with a file for each chunk.
-
-A Zarr store is a folder of folders. Each is a group or an array, as a JSON file in it says.
-
-=======================  ================================  ==============================
-                         version 2                         version 3
-=======================  ================================  ==============================
-the JSON                 .zgroup or .zarray, and .zattrs   zarr.json
-the file of chunk 1, 0   1.0                               c/1/0
-the order in a chunk     "order": "C" or "F"               C, or the codec `transpose`
-the byte order           in the dtype                      the codec `bytes`
-=======================  ================================  ==============================
-
-A chunk that has no file holds the fill value. In version 3 a file may be a shard of many chunks,
-with an index of their offsets and lengths, as little-endian pairs of 64 bits.
-
-xarray makes a store a netCDF dataset. It names an array's axes in `dimension_names` or, in version
-2, in the attribute `_ARRAY_DIMENSIONS`. Missing data is marked by the fill value in version 2, and
-in version 3 by the attribute `_FillValue`, where a float is its eight bytes in base64.
-
-The `zarr` library encodes and decodes the chunks, and is imported only once a store is opened or
-written. Where a chunk's bytes lie is worked out here, since the library does not say.
-"""
+"""One array of a Zarr store."""
 
 import base64
-import importlib
 import json
 import math
 import os
 import re
 import struct
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from colmajor._memory.blocks import Block, axis_order, blocks, fit_block
-from colmajor._memory.copy import copy_into
+from colmajor._memory.copy import CORE_CACHE_BYTES, copy_into
 from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.strides import Index, checked_index
-from colmajor._storage.derived import array_or_group
+from colmajor._memory.threads import thread_count
+from colmajor._storage.chunked import Batch, Chunking, batch_blocks, choose_batches
+from colmajor._storage.codecs import DECODED_AT_ONCE
 from colmajor._storage.description import Description, Section, Table, dtype_name, leading_elements
 from colmajor._storage.flat import MAX_PREVIEW_BYTES, array_fields
 from colmajor._storage.location import Location, locate_element
 from colmajor._storage.model import (
     DecodedBlock,
-    Document,
     Entry,
     Group,
-    Link,
-    Openers,
     StoredArray,
     UnreadableError,
-    choose_name,
     decoded_chunk,
 )
+from colmajor._storage.read import READ_MEMORY
+from colmajor._storage.selection import Indices, as_ranges, indices_in_block
 from colmajor._storage.sources import File, Source
-from colmajor._storage.writing import is_plain_path
+from colmajor._storage.transfer import Plan
 from colmajor._storage.zarr_chunks import (
     NEVER_WRITTEN,
     check_chunk_file,
@@ -69,32 +45,21 @@ from colmajor._storage.zarr_chunks import (
     shard_index,
 )
 from colmajor._system import MAX_DECOMPRESSED_BYTES
-from colmajor._text import byte_size, clipped, close_names, more, pip_install
+from colmajor._text import byte_size, clipped, more
 from colmajor.errors import FormatError, without_file
-from colmajor.formats._json import read_json
+from colmajor.formats._zarr.chunks import LAYOUT_CODECS, ChunkFiles, Codec, pipeline_of
 
 METADATA = ("zarr.json", ".zarray", ".zgroup")
 JSON_FILES = (*METADATA, ".zattrs", ".zmetadata")
 OWN_FILE = re.compile(
     r"zarr\.json|\.z(array|group|attrs|metadata)|c|(c\.)?\d+(\.\d+)*|\.DS_Store|\._.*"
 )
-_LIBRARY_BLOCK_BYTES = 4 << 20
-_MAX_ROWS, _MAX_TEXT = 100, 100  # in a description
+_LIBRARY_BLOCK_BYTES = _MIN_BATCH_MEMORY = 4 << 20
+MAX_ROWS, _MAX_TEXT = 100, 100  # in a description
 _DIMENSIONS = "_ARRAY_DIMENSIONS"  # the attribute in which xarray names them in version 2
 
-Codec = tuple[str, dict[str, Any]]  # its name and its settings
 
-
-def is_node(folder: Path) -> bool:
-    """Return whether a folder is a Zarr group or array, even if its metadata is a broken link."""
-    return any(os.path.lexists(folder / name) for name in METADATA)
-
-
-def _is_broken_link(path: Path) -> bool:
-    return path.is_symlink() and not path.exists()
-
-
-def _files_of(folder: Path, *, with_chunks: bool) -> Iterator[Path]:
+def files_of(folder: Path, *, with_chunks: bool) -> Iterator[Path]:
     """Yield the folder of a group or an array, its JSON files and, maybe, all its chunks."""
     yield folder
     yield from filter(os.path.lexists, map(folder.joinpath, JSON_FILES))
@@ -107,18 +72,6 @@ def _files_of(folder: Path, *, with_chunks: bool) -> Iterator[Path]:
                     if child.is_dir() and (real := os.path.realpath(child)) not in entered:
                         entered.add(real)  # links may loop
                         folders.append(Path(child))
-
-
-def import_zarr(path: Path) -> Any:
-    """Return the `zarr` module, or raise an ImportError that says how to install it."""
-    try:
-        zarr = importlib.import_module("zarr")
-    except ImportError:
-        zarr = None
-    if zarr is None or not hasattr(zarr, "create_array"):
-        cure = pip_install("--upgrade zarr")
-        raise ImportError(f"{path}: Zarr needs zarr 3, the extra `zarr`: {cure}")
-    return zarr
 
 
 def split_at_chunks(
@@ -142,162 +95,15 @@ def split_at_chunks(
         yield tuple(in_block), tuple(in_array)
 
 
-class Store(Document):
-    """An open Zarr store: a group with all that is below it, or a single array."""
-
-    def __init__(self, path: Path) -> None:
-        path = path if path.is_dir() else path.parent  # its metadata may stand for the store
-        super().__init__(path)
-        self._zarr = import_zarr(path)
-        self._version = 3 if (path / "zarr.json").is_file() else 2
-        # If the metadata is damaged, judge by what the folder holds.
-        is_array = (path / ".zarray").is_file()
-        self.has_names = _is_group(path) or (not is_array and any(map(is_node, path.iterdir())))
-
-    @cached_property
-    def _listing(self) -> tuple[dict[str, str | None], list[str]]:
-        """Every name, with its first name if it is a second one; and the folders passed over.
-
-        This opens no group or array, so that one's damage hides no other. Each folder is entered
-        once, and links come last, so that they take no folder's first name.
-        """
-        names: dict[str, str | None] = {}
-        first_names: dict[str, str] = {}  # by real path
-        strays = []
-        folders, links = deque(["/"]), deque[str]()
-        while folders or links:
-            name = (folders or links).popleft()
-            folder = self.path / name.strip("/")
-            first = first_names.setdefault(os.path.realpath(folder), name)
-            names[name] = None if first == name else first
-            if first != name or not folder.is_dir() or (folder / ".zarray").exists():
-                continue
-            is_group = _is_group(folder)
-            for base in sorted(set(os.listdir(folder)) - set(JSON_FILES)):
-                child, child_name = folder / base, f"{name}/{base}".lstrip("/")
-                if is_node(child) or (is_group and _is_broken_link(child)):
-                    (links if child.is_symlink() else folders).append(child_name)
-                elif is_group and child.is_dir() and not base.startswith("."):
-                    strays.append(child_name)
-        return names, strays
-
-    def _has(self, name: str) -> bool:
-        """Return whether there is a group or an array of this name, without listing them all."""
-        folder = self.path / name
-        is_inside = is_plain_path(name) and "\\" not in name
-        return is_inside and (is_node(folder) or _is_broken_link(folder))
-
-    def _entry(self, name: str) -> Entry:
-        """Open the group or array of this name."""
-        folder, label = self.path / name.strip("/"), self._label(name)
-        with errors_reported(label, "its metadata cannot be read"):
-            for path in _files_of(folder, with_chunks=False):
-                if _is_broken_link(path):
-                    raise ValueError(f"{path.name} is a link to nothing")
-                if path.is_file():
-                    with File.open(path) as file:
-                        read_json(file, 0, file.size)
-            node = self._zarr.open(folder.absolute(), mode="r", use_consolidated=False)
-            if isinstance(node, self._zarr.Array):
-                return ZarrArray(label, folder, node, "" if name == "/" else f"{name}/")
-            return _ZarrGroup(label, folder, dict(node.attrs))
-
-    def _entry_or_link(self, name: str) -> Entry:
-        """Open an entry. A second name for a folder is a `Link` to its first."""
-        first = self._listing[0][name]
-        if first is None:
-            return self._entry(name)
-        fields = {"format": "Zarr", "kind": "link", "target": first}
-        return Link(self._label(name), fields, first, partial(self._entry, first))
-
-    def _label(self, name: str) -> str:
-        return self.path.name if name == "/" else f"{self.path.name}[{name!r}]"
-
-    def entries(self) -> Mapping[str, Callable[[], Entry]]:
-        """Return every name, with the call that opens it."""
-        if not self.has_names:
-            return super().entries()
-        return Openers(self._listing[0], self._entry_or_link)
-
-    def external_entries(self) -> Iterable[str]:
-        """Name them all: two stores with the same files may have lost the same chunks."""
-        return self.entries()
-
-    def unread(self) -> list[str]:
-        """Report the folders that are neither group nor array: they may have lost their JSON."""
-        strays = self._listing[1] if self.has_names else []
-        return [f"the folder {name!r}, which has no Zarr metadata" for name in strays]
-
-    def array(self, name: str | None = None) -> StoredArray:
-        """Return the array of this name. One that is alone needs no name."""
-        if not self.has_names and isinstance(top := self._entry("/"), StoredArray):
-            return top
-        name = name.strip("/") if name else None
-        if name and self._has(name):
-            if isinstance(found := self._entry(name), StoredArray):
-                return found
-            inside = close_names("", (x for x in self._listing[0] if x.startswith(f"{name}/")))
-            raise KeyError(f"{self.path}: {name!r} is a group, not an array; in it {inside}")
-        opened = {key: open_entry() for key, open_entry in self.entries().items()}
-        arrays = {key: entry for key, entry in opened.items() if isinstance(entry, StoredArray)}
-        return arrays[choose_name(self.path, name, arrays)]
-
-    def describe(self, name: str | None = None) -> Description:
-        """Describe the store as a whole, or the array of this name."""
-        kind = f"Zarr {self._version}"
-        try:
-            found = array_or_group(self, name) if name is not None or not self.has_names else self
-            if isinstance(found, ZarrArray):
-                return found.describe(self.path.name, f"{kind} array")
-        except UnreadableError as error:
-            return Description(self.path.name, kind, problems=(str(error),))
-        group = f"{name or ''}/".lstrip("/").replace("//", "/")
-        names = [key for key in self._listing[0] if f"{key}/".startswith(group)]
-        entries, problems = {}, []
-        for key in names[:_MAX_ROWS]:
-            try:
-                entries[key] = self._entry(key)
-            except UnreadableError as error:
-                problems.append(str(error))
-        columns: tuple[str, ...] = ("shape", "dtype", "dimensions", "chunks", "shards", "codecs")
-        arrays = {key: entry for key, entry in entries.items() if isinstance(entry, ZarrArray)}
-        if any("means" in array.facts() for array in arrays.values()):
-            columns += ("means",)
-        rows = tuple((key, *(x.facts().get(c, "") for c in columns)) for key, x in arrays.items())
-        omitted = more(len(names) - _MAX_ROWS, "object")
-        sections = (Table("Arrays", ("array", *columns), rows, (), omitted), *_attributes(entries))
-        facts = {"groups and arrays": f"{len(names):,}"}
-        return Description(self.path.name, f"{kind} group", facts, sections, tuple(problems))
-
-
-def _is_group(folder: Path) -> bool:
-    """Return whether a folder's metadata says that it is a group. Damaged metadata does not."""
-    damage = (OSError, ValueError, LookupError, TypeError, RecursionError)
-    with suppress(*damage), File.open(folder / "zarr.json") as file:
-        return bool(json.loads(read_json(file, 0, file.size))["node_type"] == "group")
-    return (folder / ".zgroup").is_file()
-
-
-class _ZarrGroup(Group):
-    """A group of a store, in `folder`."""
-
-    def __init__(self, label: str, folder: Path, attributes: Mapping[str, Any]) -> None:
-        super().__init__(label, "Zarr", attributes)
-        self._folder = folder
-
-    def files(self) -> Iterator[Path]:
-        return _files_of(self._folder, with_chunks=False)
-
-
-def _attributes(entries: Mapping[str, Entry]) -> list[Section]:
+def attribute_table(entries: Mapping[str, Entry]) -> list[Section]:
     """Return the table of these entries' attributes, or nothing if they have none."""
     rows = [
         (name, key, clipped(json.dumps(value, ensure_ascii=False, default=str), _MAX_TEXT))
         for name, entry in entries.items()
         for key, value in entry.attributes().items()
     ]
-    omitted = more(len(rows) - _MAX_ROWS, "attribute")
-    table = Table("Attributes", ("of", "name", "value"), tuple(rows[:_MAX_ROWS]), (), omitted)
+    omitted = more(len(rows) - MAX_ROWS, "attribute")
+    table = Table("Attributes", ("of", "name", "value"), tuple(rows[:MAX_ROWS]), (), omitted)
     return [table] if rows else []
 
 
@@ -325,7 +131,7 @@ class ZarrArray(StoredArray):
         self._folder, self._array, self._prefix = folder, array, prefix
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self._metadata = array.metadata.to_dict()
-        self._codecs = list(_codecs(self._metadata))
+        self._codecs = list(codecs_of(self._metadata))
         self._axes = tuple(range(len(self.shape)))  # of a stored chunk, from the slowest on
         for name, settings in self._codecs:
             if name == "transpose":
@@ -355,7 +161,7 @@ class ZarrArray(StoredArray):
         return len(names) == len(self.shape) and all(names)
 
     def files(self) -> Iterator[Path]:
-        return _files_of(self._folder, with_chunks=True)
+        return files_of(self._folder, with_chunks=True)
 
     def fill_value(self) -> Any:
         value = self._array.fill_value
@@ -385,8 +191,53 @@ class ZarrArray(StoredArray):
             facts["means"] = str(self.meaning() or "")
         return {key: value for key, value in facts.items() if value}
 
+    @cached_property
+    def _chunking(self) -> Chunking | None:
+        """How its elements lie in their chunks, if we can decode those ourselves."""
+        pipeline = pipeline_of(self._codecs, self.dtype)
+        is_usual = self._has_plain_chunks() and not self._metadata.get("storage_transformers")
+        if not (
+            pipeline and is_usual and self.shape and 0 < self._chunk_bytes <= MAX_DECOMPRESSED_BYTES
+        ):
+            return None
+        return Chunking(self.chunks, self._stored_dtype(), self._axes, pipeline)
+
+    def plan_read(
+        self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int, threads: int
+    ) -> Plan:
+        """Plan to read in batches. A selection with steps or lists is picked from such reads."""
+        if not self._chunking or any(getattr(indices, "step", 0) != 1 for indices in axes):
+            return super().plan_read(out, axes, fields, memory, threads)
+        chunking, files = self._chunking, ChunkFiles(self._array, self._folder)
+        if chunking.nbytes > DECODED_AT_ONCE and (longest := files.longest(axes)):
+            # A large chunk that has shrunk well may leave enough memory for another thread.
+            chunking = replace(chunking, longest=min(longest, chunking.stored_bytes))
+        shards, fill = self._array.shards, self._array.fill_value
+        blocking = choose_batches(chunking, axes, out, memory, threads, shards)
+        fill = np.zeros((), self.dtype) if fill is None else np.array(fill, self.dtype)
+        batch = Batch(chunking, blocking, files.fetch, fill)
+        bypass_cache = out.nbytes > CORE_CACHE_BYTES
+
+        def read_block(block: Block) -> None:
+            wanted = indices_in_block(axes, block)
+            if not batch.read(out[block], wanted, bypass_cache):
+                self._read_with_library(out[block], tuple(slice(x[0], x[-1] + 1) for x in wanted))
+
+        all_blocks = batch_blocks(axes, blocking.block_shape, self.chunks, shards)
+        return Plan(all_blocks, read_block, blocking.threads)
+
+    def reads_in_parallel(self) -> bool:
+        return self._chunking is not None
+
     def read_into(self, out: Array, block: Block) -> None:
-        """Fill `out` with one block of the array, decoded by the library."""
+        if self._chunking and out.size:
+            memory = min(max(out.nbytes // 2, _MIN_BATCH_MEMORY), READ_MEMORY)
+            self.read_selection(out, as_ranges(block), (), memory, thread_count(None))
+        else:
+            self._read_with_library(out, block)
+
+    def _read_with_library(self, out: Array, block: Block) -> None:
+        """Fill `out` with one block of the array, decoded by the zarr library."""
         if "pickle" in json.dumps(self._codecs, default=str).lower():
             raise UnreadableError(self.label, "its chunks are pickles, which are never loaded")
         if self._chunk_bytes > MAX_DECOMPRESSED_BYTES:
@@ -425,8 +276,7 @@ class ZarrArray(StoredArray):
 
     def _filters(self) -> list[str]:
         """Return the names of the codecs that change the elements' bytes, not just their order."""
-        layout = ("transpose", "bytes", "sharding_indexed")
-        return [name for name, _ in self._codecs if name not in layout]
+        return [name for name, _ in self._codecs if name not in LAYOUT_CODECS]
 
     def _chunk(self, index: tuple[int, ...]) -> DecodedBlock:
         return decoded_chunk(self, index, self._axes, self._stored_dtype())
@@ -495,7 +345,7 @@ class ZarrArray(StoredArray):
 
     def describe(self, name: str, kind: str) -> Description:
         """Describe the array, with the first elements of its first chunk."""
-        sections, problems = _attributes({self._prefix.rstrip("/") or "/": self}), []
+        sections, problems = attribute_table({self._prefix.rstrip("/") or "/": self}), []
         facts, in_order = self.facts(), sorted(self._axes)
         can_be_drawn = self._has_plain_chunks() and list(self._axes) in (in_order, in_order[::-1])
         try:
@@ -523,7 +373,7 @@ class ZarrArray(StoredArray):
         return self.dtype.newbyteorder(">" if endian == "big" else "<") if endian else self.dtype
 
 
-def _codecs(metadata: Mapping[str, Any]) -> Iterator[Codec]:
+def codecs_of(metadata: Mapping[str, Any]) -> Iterator[Codec]:
     """Yield an array's codecs in the order they were applied, those within a shard included."""
     for codec in (*(metadata.get("filters") or ()), metadata.get("compressor")):  # version 2
         if codec:
@@ -532,5 +382,5 @@ def _codecs(metadata: Mapping[str, Any]) -> Iterator[Codec]:
     for codec in metadata.get("codecs", ()):
         settings = codec.get("configuration", {})
         if codec["name"] == "sharding_indexed":
-            yield from _codecs(settings)
+            yield from codecs_of(settings)
         yield codec["name"], settings

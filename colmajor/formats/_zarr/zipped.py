@@ -17,14 +17,8 @@ from colmajor._storage.zarr_chunks import chunk_key, misplaced_error, other_keys
 from colmajor._system import MAX_DECOMPRESSED_BYTES
 from colmajor.errors import FormatError
 from colmajor.formats._json import read_json
-from colmajor.formats._zarr import (
-    JSON_FILES,
-    METADATA,
-    Store,
-    ZarrArray,
-    errors_reported,
-    import_zarr,
-)
+from colmajor.formats._zarr.array import JSON_FILES, METADATA, ZarrArray, errors_reported
+from colmajor.formats._zarr.store import Store, import_zarr
 
 
 class ZippedStore(Store):
@@ -77,6 +71,8 @@ class ZippedStore(Store):
 
 class _ZippedArray(ZarrArray):
     """An array of a zipped store. `prefix` is its folder in the archive."""
+
+    _chunking = None  # its chunks are no files, so the library reads them
 
     def __init__(self, label: str, store: ZippedStore, array: Any, prefix: str) -> None:
         super().__init__(label, store.path, array, prefix)
