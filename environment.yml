@@ -43,6 +43,12 @@ dependencies:
   - hypothesis
   - protobuf>=5
   - safetensors>=0.5
+  - xarray>=2025.1.2
+  - netcdf4>=1.7
+  - tensorstore>=0.1.70
+  - scipy>=1.13
+  - anndata>=0.12
+  - pytables>=3.10
   - nibabel>=5.3
   - astropy>=6.1
   - mrcfile>=1.5.1

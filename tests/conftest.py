@@ -10,6 +10,9 @@ from hypothesis import HealthCheck, settings
 
 collect_ignore = ["support"]  # it holds no tests, and one script there needs Keras
 
+# Where this is not set, importing netCDF4 points it at plugins that h5py's own HDF5 cannot use.
+os.environ.setdefault("HDF5_PLUGIN_PATH", str(Path(__file__).with_name("support")))
+
 # Seeded, so that a failure here is a failure everywhere. HYPOTHESIS_PROFILE=deep searches afresh.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=150, **_common)

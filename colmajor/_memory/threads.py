@@ -1,7 +1,6 @@
 """Share work among threads. The kernels release the GIL, so Python threads run in parallel."""
 
 import contextvars
-import math
 import operator
 import os
 import queue
@@ -9,10 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TypeVar
 
 Item = TypeVar("Item")
 
@@ -112,20 +108,3 @@ def _wait_for_one(finished: queue.SimpleQueue[None]) -> None:
     while True:
         with suppress(queue.Empty):
             return finished.get(timeout=_WAIT_SECONDS)
-
-
-class Scratch(threading.local):
-    """A buffer that is reused from block to block. Each thread has its own, until it ends."""
-
-    def __init__(self) -> None:
-        self._bytes = np.empty(0, np.uint8)
-
-    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any], order: str) -> NDArray[Any]:
-        """Return an array of unset elements, which is valid until this thread's next call."""
-        layout: Literal["C", "F"] = "F" if order == "F" else "C"
-        if dtype.hasobject:
-            return np.empty(shape, dtype, layout)
-        size = math.prod(shape) * dtype.itemsize
-        if len(self._bytes) < size:
-            self._bytes = np.empty(size, np.uint8)
-        return np.ndarray(shape, dtype, self._bytes, order=layout)

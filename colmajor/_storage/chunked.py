@@ -36,7 +36,8 @@ from colmajor._memory.blocks import (
 )
 from colmajor._memory.copy import BYTES_PER_THREAD, copy_into
 from colmajor._memory.dtypes import BYTE, Array, DType
-from colmajor._memory.threads import Scratch, for_each
+from colmajor._memory.scratch import Scratch
+from colmajor._memory.threads import for_each
 from colmajor._storage.codecs import ENCODED_AT_ONCE, Pipeline
 from colmajor._storage.selection import Indices, chunks_touched, split_at_chunks
 

@@ -22,7 +22,8 @@ from colmajor._memory.blocks import (
     run_length,
     shape_of,
 )
-from colmajor._memory.threads import Scratch, thread_count
+from colmajor._memory.scratch import Scratch
+from colmajor._memory.threads import thread_count
 from colmajor._storage.flat import BUFFER_BYTES, LONG_RUN_BYTES, FlatArray
 from colmajor._storage.sources import scratch_file
 from colmajor._storage.transfer import (

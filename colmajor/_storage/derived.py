@@ -17,8 +17,8 @@ from colmajor._memory.casting import CastError
 from colmajor._memory.copy import copy_into, view_of
 from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.equality import element_text
+from colmajor._memory.scratch import Scratch
 from colmajor._memory.strides import Index
-from colmajor._memory.threads import Scratch
 from colmajor._storage.description import Description
 from colmajor._storage.flat import array_fields
 from colmajor._storage.location import Location

@@ -25,8 +25,8 @@ from colmajor._memory.blocks import (
 )
 from colmajor._memory.copy import BYTES_PER_THREAD, CORE_CACHE_BYTES, copy_into, view_of
 from colmajor._memory.dtypes import BYTE, Array, DType, dtype_code
+from colmajor._memory.scratch import Scratch
 from colmajor._memory.strides import Index, contiguous_strides
-from colmajor._memory.threads import Scratch
 from colmajor._storage._runs import start_writeback
 from colmajor._storage.description import (
     Description,

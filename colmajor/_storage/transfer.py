@@ -21,7 +21,8 @@ import numpy as np
 from colmajor._memory.blocks import Block, axis_order, ceil_div, fit_block, shape_of
 from colmajor._memory.copy import CORE_CACHE_BYTES, copy_into, view_of
 from colmajor._memory.dtypes import Array, DType
-from colmajor._memory.threads import Scratch, for_each
+from colmajor._memory.scratch import Scratch
+from colmajor._memory.threads import for_each
 from colmajor._storage.selection import Indices, as_index, indices_in_block, split_at_chunks
 
 # Of an array without chunks, a larger block saves no time, and no longer fits the cache.

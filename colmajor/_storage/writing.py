@@ -15,7 +15,8 @@ from colmajor._memory.blocks import Block, axis_order, blocks, fit_block, shape_
 from colmajor._memory.casting import CastError
 from colmajor._memory.copy import copy_into
 from colmajor._memory.dtypes import Array, DType, is_ml_dtype
-from colmajor._memory.threads import Scratch, for_each
+from colmajor._memory.scratch import Scratch
+from colmajor._memory.threads import for_each
 from colmajor._storage._runs import reserve
 from colmajor._storage.copying import copy_array, writing_threads
 from colmajor._storage.flat import FlatArray

@@ -17,6 +17,7 @@ from support.hdf5 import assert_same, selections
 
 import colmajor as cm
 from colmajor._storage.sources import Decompressed
+from colmajor.formats._zarr.array import ZarrArray
 
 CUBE = np.arange(5 * 7 * 4, dtype="<i4").reshape(5, 7, 4)
 
@@ -157,14 +158,14 @@ def test_a_whole_read_verifies_the_checksum(kind, memory):
 
 @pytest.mark.parametrize("memory", [None, 1])
 def test_each_chunk_that_is_touched_is_read_once(memory, monkeypatch):
-    array, taken, take = noise(12, 15), np.zeros((12, 15), int), zarr.Array.__getitem__
+    array, taken, take = noise(12, 15), np.zeros((12, 15), int), ZarrArray.read_into
     source = save("3.zarr", array)
 
-    def counted(self, box):
-        taken[box] += 1
-        return take(self, box)
+    def counted(self, out, block):
+        taken[block] += 1
+        take(self, out, block)
 
-    monkeypatch.setattr(zarr.Array, "__getitem__", counted)
+    monkeypatch.setattr(ZarrArray, "read_into", counted)
     selection = np.s_[1::7, [0, 2, 4, 13]]
     assert_same(cm.read(source, selection, memory=memory), array[selection].copy("F"))
     touched = np.outer([1, 0, 1, 0], [1, 1, 0, 0, 1])

@@ -90,6 +90,18 @@ def test_an_element_lights_its_bytes_and_a_byte_its_element(kind):
     assert not [file for file in psutil.Process().open_files() if os.getcwd() in file.path]
 
 
+def test_a_stored_value_has_its_meaning_beside_it():
+    packing = {"scale_factor": 0.5, "_FillValue": -9}
+    zarr.create_array(
+        "a.zarr", data=np.array([4, -9], "i2"), dimension_names=["x"], attributes=packing
+    )
+    user = User("a.zarr")
+    assert user.cells == [["4", "-9"]]
+    assert "means 2.0 (float64: stored × 0.5; -9 is missing)" in user.text("status")
+    assert "means nan" in user.do("index", "1").text("status")
+    assert "means 2.0" in str(cm.browse("a.zarr"))
+
+
 def test_a_row_walks_in_c_order_and_jumps_in_f_order():
     user = User(saved(CUBE[0]))
     assert "row it walks2 bytes a step" in user.text("lanes")

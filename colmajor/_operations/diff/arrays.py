@@ -15,7 +15,7 @@ import numpy as np
 from colmajor._memory.blocks import Block, shape_of
 from colmajor._memory.dtypes import Array, widen_ml_dtype
 from colmajor._memory.equality import Tolerance, comparable, element_text, largest_error, unequal
-from colmajor._memory.threads import Scratch
+from colmajor._memory.scratch import Scratch
 from colmajor._operations.diagnose.diagnose import Diagnosis, diagnose_arrays
 from colmajor._operations.diff.result import Difference, with_note
 from colmajor._storage.copying import copy_array, writing_threads

@@ -17,7 +17,8 @@ import numpy as np
 
 from colmajor._memory.blocks import Block, axis_order, shape_of
 from colmajor._memory.dtypes import Array, DType, is_ml_dtype
-from colmajor._memory.threads import Scratch, thread_count
+from colmajor._memory.scratch import Scratch
+from colmajor._memory.threads import thread_count
 from colmajor._storage.chunked import ChunkEncoder, Chunking
 from colmajor._storage.meaning import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from colmajor._storage.model import StoredArray

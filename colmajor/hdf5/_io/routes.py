@@ -32,7 +32,7 @@ from colmajor._memory.blocks import Block, axis_order, blocks, fastest_first, fi
 from colmajor._memory.copy import CORE_CACHE_BYTES, copy_into
 from colmajor._memory.dtypes import BYTE, Array
 from colmajor._memory.kernel._kernel import strided_copy
-from colmajor._memory.threads import Scratch
+from colmajor._memory.scratch import Scratch
 from colmajor._storage.chunked import Batch, Blocking, max_stored_bytes
 from colmajor._storage.codecs import DECODED_AT_ONCE
 from colmajor._storage.flat import FlatArray

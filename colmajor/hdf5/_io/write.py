@@ -24,8 +24,9 @@ from colmajor._memory.blocks import Block, axis_order, blocks, fit_block, memory
 from colmajor._memory.casting import cast, cast_errors_naming, check_unmasked
 from colmajor._memory.copy import CORE_CACHE_BYTES, copy_into, view_of
 from colmajor._memory.dtypes import Array, DType, widen_ml_dtype
+from colmajor._memory.scratch import Scratch
 from colmajor._memory.tensors import from_tensor
-from colmajor._memory.threads import Scratch, thread_count
+from colmajor._memory.threads import thread_count
 from colmajor._storage._runs import reserve
 from colmajor._storage.chunked import MIN_THREADED_CHUNK_BYTES, ChunkEncoder
 from colmajor._storage.codecs import ENCODED_AT_ONCE

@@ -93,6 +93,7 @@ class Page:
     picture: Plane | None = None
     is_picture_large: bool = False
     place: Place | None = None  # of the chosen element
+    meaning: str = ""  # what that stands for, if not for itself
     row: list[Place] = field(default_factory=list)  # the window's row and column through it
     column: list[Place] = field(default_factory=list)
     chosen_field: Span | None = None  # chosen in the element's place

@@ -323,6 +323,8 @@ def _status(page: Page) -> str:
         own = counted(page.dtype.itemsize, "byte")
         where = f"{own} at offset {place.within:,} of the decoded {block}"
     where = f": {where}" if place.path else ""
+    if page.meaning:
+        where += _tag("div", escape(clipped(page.meaning, 300)))
     return _tag("b", escape(name)) + where + _tag("div", escape(clipped(note, 300)), "faint")
 
 

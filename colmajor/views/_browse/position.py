@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from colmajor._storage.derived import meaning_in_words
 from colmajor._storage.description import Description, Span
 from colmajor._storage.model import DecodedBlock, StoredArray
 from colmajor._storage.sources import File, Source
@@ -218,6 +219,8 @@ class Position:
         width = self.width - labels - (SMALL_PICTURE + _GAP_PIXELS if is_drawn else 0)
         page.window = self._read_window(array, width)
         rows, columns = page.window.rows, page.window.columns
+        i, j = along_axis(index, down) - rows.start, along_axis(index, across) - columns.start
+        page.meaning = meaning_in_words(array, index, page.window.values[i, j, ...])
         page.row = [
             place_of(array, with_position(index, across, at), self.root)[0] for at in columns
         ]

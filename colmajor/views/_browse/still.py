@@ -52,6 +52,8 @@ def _sentences(page: Page) -> list[str]:
         kind = page.kind[:1].upper() + page.kind[1:]
         basis = "The best guess" if page.guesses else "As bytes"
         found += [f"{kind}. {basis}: {code}", caveat]
+    if page.meaning and page.place:
+        found.append(f"The value stored at {list(page.place.element)} {page.meaning}.")
     for way, places in (("Along a row", page.row), ("Down a column", page.column)):
         verb, step = describe_steps(places, page.dtype.itemsize)
         if verb:
