@@ -53,17 +53,18 @@ def reorder_in_place(
     memory keeps its strides while the bytes move under it, and so shows the values in the wrong
     places. An array that is in that order already is left alone.
 
-    Ctrl-C takes effect once the work has been finished and undone, so `a` is then as it was.
+    Ctrl-C takes effect once the work has been finished and undone, so `a` is then as it was. So
+    does any signal whose handler raises.
 
     Parameters
     ----------
     a : ndarray or torch.Tensor
         Writable, and contiguous in C or F order. A memory map is refused: for a .npy file, use
-        `npy.reorder`.
+        `npy.reorder`. So is a masked array.
     order : {"F", "C"}
         The default is column-major.
     memory : int, optional
-        Bytes of scratch. By default the call needs less than 32 MiB in all.
+        Bytes of scratch. By default the call needs less than 32 MiB in all. Very little is slow.
     threads : int, optional
         The default is one a core, up to eight.
 

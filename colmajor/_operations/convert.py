@@ -64,6 +64,10 @@ def convert(
     The target means what the source does. Packed numbers stay packed in .nc, .h5 and .zarr, and are
     unpacked as `read` does it for any other target, or to be cast.
 
+    An array passes through a temporary file beside the target if the new chunks cut across the old,
+    or if a .npz or a database is written in another layout. Outside HDF5, an array with two names
+    is written twice. It is no loss if an empty group goes, or the `format` that safetensors notes.
+
     Parameters
     ----------
     source : str, os.PathLike, Raw, or an open h5py file, group or dataset
@@ -72,7 +76,9 @@ def convert(
     dataset : str, optional
         Convert only this array, or this group, which then is the target's top. If the source holds
         one nameless array, this becomes its name, which is otherwise the stem of the source's.
-        In a format with no attributes, naming an array asks for its values alone.
+        In a format with no attributes, naming an array asks for its values alone. Only what may
+        give those a meaning that is not applied then needs ":attributes": enum labels and, outside
+        netCDF, a scale, an offset, a mark of missing data or a fill value other than NaN.
     axes : sequence of int, optional
         Permute the axes as `np.transpose` does, in each array that has as many. The others are
         written as they are, and named in a warning.
@@ -97,7 +103,8 @@ def convert(
     memory : int, optional
         The bytes of scratch to use, 48 MiB by default. One chunk is the floor.
     overwrite : bool
-        Replace `dst`: a whole file, or a folder that holds that format and nothing else.
+        Replace `dst`: a whole file, or a folder that holds that format and nothing else. Never a
+        file that the source draws on, nor the source itself if any of that would be left behind.
 
     Raises
     ------

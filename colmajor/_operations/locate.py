@@ -30,6 +30,10 @@ _MAX_VALUE_BYTES = 16 << 20
 def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> Location:
     """Find the bytes of the element at `index`.
 
+    In a Zarr store, a folder or a set of shards, the offset is in the file that the note names. Of
+    a Zarr shard that is nested or encoded as a whole, it gives all. An element that was never
+    written has no bytes, and is a ValueError.
+
     Parameters
     ----------
     array_or_path : numpy.ndarray, h5py.Dataset, str or os.PathLike

@@ -44,6 +44,9 @@ def read(
     Chunks that the selection does not touch are not read. A file that is compressed as one stream
     is unpacked from its start, on one thread; a read of the whole array verifies its checksum.
 
+    Of HDF5, unlike in `hdf5.read`, the axes of an array dtype are ordinary axes, and a null
+    dataspace has the shape (0,).
+
     Parameters
     ----------
     source : str, os.PathLike, Raw, or an open h5py file, group or dataset
@@ -123,7 +126,8 @@ def dask_array(
 
     Each task opens the file by its absolute path, so every worker must see it there. It needs the
     extra `dask`. Of a file that is compressed as one stream, such as a .gz, each task unpacks all
-    that comes before its block: `convert` a large one first.
+    that comes before its block: `convert` a large one first. The last block tests a checksum of
+    the whole array, if there is one.
 
     Parameters
     ----------

@@ -88,7 +88,7 @@ def open_store(path: Path) -> Store:
 
 
 class Database(Mapping[str, Datum]):
-    """The records of a database, each read when it is asked for. `open` returns one."""
+    """The records of the database at `db`, each read when it is asked for. `open` returns one."""
 
     def __init__(self, db: StrPath) -> None:
         self._open_store: Store | None = None

@@ -67,7 +67,10 @@ class Array:
 
 @dataclass(frozen=True)
 class Field:
-    """Some bytes of a header, with the name and the meaning that `inspect` and `browse` show."""
+    """The `length` bytes of a header from `offset` on.
+
+    `inspect`, `browse` and `element_at` show them with their `name` and `meaning`.
+    """
 
     name: str
     offset: int

@@ -28,6 +28,22 @@ def guess(path_or_bytes: Any) -> "Guesses":
     It reads a sample, and relies on neighbouring values being alike, as they are in images, maps,
     volumes and recordings. Noise, compressed data and text get no candidate, but a reason.
 
+    So do a network's weights, a constant file, one under 288 bytes and one of a known format. It
+    tries u1, i1, i2, u2, i4, u4, i8, f2, f4 and f8 in both byte orders. A shape is (planes, rows,
+    columns, up to 4 channels), less the axes that the data lacks; complex numbers are two channels.
+
+    - C or Fortran order cannot be told: shapes are for C order. Nor can the sign, if no value sets
+      its top bit: bytes then come out unsigned, and wider integers signed.
+    - Two dtypes that give the same picture, as both byte orders may, are both offered.
+    - Rows under 5 or over 262,144 pixels, planes over 4,096 rows and a fourth axis are not found,
+      and come out merged. The longer the rows, the fewer a plane may have.
+    - The bytes that fill no row are taken for a header. One that is longer than a row is found only
+      up to 4,096 bytes, and one before an array of one axis not at all.
+    - Bytes after the array are noticed if it begins at byte 0 and its edges show. Otherwise they
+      are taken for a header, and the picture wraps around.
+    - Of Fortran records, the largest of the first 16 is guessed. A format that colmajor does not
+      read gets candidates only if it has rows, as uncompressed TIFF does.
+
     Parameters
     ----------
     path_or_bytes : str, os.PathLike, bytes-like or array

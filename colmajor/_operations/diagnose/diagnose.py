@@ -104,6 +104,10 @@ def diagnose(
     pairs; and, by itself, padding at the end of each row. The simplest explanation wins, and its
     cure has been checked on every element.
 
+    A shift is found only if half of the data survives with exact values, and is sought within 4 MiB
+    (less if paired with another mistake). Above six axes, only the likelier permutations and flips
+    are tried.
+
     Parameters
     ----------
     got : array_like, str, os.PathLike or Raw

@@ -50,6 +50,10 @@ def diff(
     Where both hold many arrays, those are paired by name. Two databases are compared by
     their records, and files of no known format byte by byte.
 
+    Where values differ, a transpose is found at any size, and other layout mistakes in arrays of up
+    to 64 MiB. That search stops after 20 arrays in which it found none. Databases are compared with
+    no tolerance. To compare across orders, a compressed array may be unpacked to a temporary file.
+
     Parameters
     ----------
     path_a, path_b : str, os.PathLike or Raw

@@ -73,13 +73,17 @@ def read(
 ) -> Any:
     """Return `dataset[selection]` in column-major memory, without a second copy.
 
+    It keeps the shape and moves the elements. A file from MATLAB or Julia has its axes reversed,
+    and needs ``read(dataset, order="C").T``, which moves nothing. For MATLAB's, `cm.read` does it.
+
     Parameters
     ----------
     dataset : h5py.Dataset
     selection : index, optional
         NumPy's basic indexing (write it with `np.s_`), negative steps included, or whatever
         else h5py takes: an ascending list or a mask on one axis, a mask of the whole dataset,
-        names of fields.
+        names of fields. A region reference or a `MultiBlockSlice` is read by h5py, outside the
+        budget.
     order : {"F", "C"}
         The layout of the result. The shape and the values are the same for both.
     dtype : dtype, optional

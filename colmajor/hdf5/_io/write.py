@@ -74,6 +74,11 @@ def write(
     The dataset gets its name only once it is complete, so a failed write leaves none behind,
     and the rest of the file as it was.
 
+    With HDF5's default driver, disk space is claimed ahead of each block, so a limit on file size
+    or (on Linux) a full disk raises OSError. gzip comes from libdeflate: most data comes out a few
+    percent smaller than h5py's, and about a third of real arrays up to 5% larger; a regular pattern
+    may lose more. The file is the same for any number of threads.
+
     Parameters
     ----------
     group : h5py.Group or h5py.File
@@ -82,6 +87,8 @@ def write(
     array : array_like
         In any layout: column-major, strided, or an `np.memmap`. A lazy array (h5py, Zarr, Dask,
         xarray) is asked for a block at a time. HDF5 has no bfloat16, so that becomes float32.
+        Where its chunks cut across the dataset's, the data passes through a temporary file. For a
+        `vlen_dtype`, each item must be one row.
     memory : int, optional
         The scratch budget in bytes, 20 MiB by default. One chunk of either side is the floor.
     threads : int, optional

@@ -13,6 +13,23 @@ def browse(source: Any, *, dataset: str | None = None) -> View:
     Click an element to see its bytes, or a byte to see its element or field. Only what is in view
     is read, and the file is closed in between. Where no kernel runs, a still picture stands in.
 
+    - To go to an element or a byte, type an index such as ``3, -1`` or an offset such as
+      ``0x1000``, and press Enter.
+    - To find a value, type it, and press Enter for each match, in the order of storage. Esc stops.
+      Whatever a cell shows finds all that are shown so. A number with a point and four digits or
+      more also matches all that round to it, and a record matches by any field.
+    - After a click, the arrows, Page Up, Page Down, Home and End move. Among the values, Shift
+      makes the page keys move sideways, and Home and End vertically; "," and "." change the plane.
+      Esc goes back to the notebook.
+    - Of compressed data, "Decoded bytes" has the element in its chunk or stream, and "In the file"
+      has the chunk.
+    - A file with no header opens on the best `guess`. Its ``cm.Raw(...)`` line reads what is shown.
+    - In an LMDB, a byte shows its field of a page or of a Datum. LevelDB has no offsets.
+
+    When a cell rewrites the file, the view follows; while a cell runs, it waits. A picture covers
+    at most 16 MiB around the element, and a last axis of 3 or 4 is drawn as colours. Turning a page
+    is slower in a gzip or zip stream, which is unpacked from its start.
+
     Parameters
     ----------
     source : str, os.PathLike or Raw

@@ -21,7 +21,7 @@ _SHEET = (
 class View:
     """A picture in Jupyter, and text everywhere else.
 
-    Leave it on the last line of a cell to see the picture. `print` and `str` give the text.
+    Leave it on the last line of a cell to see the picture, `html`. `print` and `str` give `text`.
 
     Examples
     --------
