@@ -6,6 +6,7 @@ for installs, servers and downloads, the `colmajor` lines are only parsed.
 
 import argparse
 import doctest
+import inspect
 import os
 import re
 import shlex
@@ -26,6 +27,30 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # All that a console block may start. Nothing here installs, serves or downloads.
 HARMLESS = re.compile(r"colmajor (?!fetch|lab)|python -c |(cat|cmp|echo|grep|head|ls|tail)\b")
+# The options that a release has documented. Like the calls in test_surface.py, they may only grow.
+OPTIONS = """
+inspect -d --dataset --key --at --raw --json
+locate -d --dataset --raw --json
+guess --json
+hexdump -s --skip -n --length -v --no-squeezing -C --canonical --json
+diff -d --dataset --raw --stored --rtol --atol --values --json
+diagnose -d --dataset --raw --rtol --atol --json
+convert -d --dataset --stored --raw --axes --order --dtype --chunks --compression --labels
+    --leave-out --allow --memory --overwrite
+reorder --order --memory --overwrite --json
+weights -l --layer -o --output --export --order --overwrite --json
+convert-mnist --backend -backend --transpose --overwrite
+fetch --mirror --overwrite
+lab
+handout --lessons --course --update
+book --lessons --course --overwrite
+progress --lessons --course
+grade --lessons --course --csv --totals --feedback --feedback-zip --written --written-marks --report
+    --points --gradebook --column --gradebook-out --overwrite --timeout --memory --jobs --unconfined
+autograder --lessons --course --points --timeout --memory --overwrite
+verify --lessons --timeout --memory
+doctor
+"""
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -151,20 +176,42 @@ def test_relative_links_resolve(page):
     assert not broken
 
 
-def test_every_public_name_is_in_the_manual_with_its_signature():
-    manual = text_of(ROOT / "docs/api.md")
-    calls = [f"`cm.{name}{signature(value)}`" for name, value in public_callables().items()]
-    assert [call for call in calls if call not in manual] == []
+def test_the_manual_has_every_public_name_and_no_stale_signature():
+    shown = dict(re.findall(r"`cm\.([\w.]+)(\(.*?\))?`", text_of(ROOT / "docs/api.md")))
+    real = {name: signature(value) for name, value in public_callables().items()}
+    assert real.keys() - shown.keys() == set()
+    assert {name for name in real if shown[name] not in ("", real[name])} == set()
 
 
-def test_every_command_has_a_section_with_exactly_its_options(parser):
-    parts = re.split(r"^## (.*)\n", text_of(ROOT / "docs/commands.md"), flags=re.MULTILINE)
-    documented = {}
-    for name, section in zip(parts[1::2], parts[2::2], strict=True):
-        first_column = " ".join(re.findall(r"^\| (`-.*?) \| ", section, re.MULTILINE))
-        documented[name] = set(re.findall(r"`(-[\w-]+)", first_column))
-    (commands,) = (a for a in parser._actions if isinstance(a, argparse._SubParsersAction))
-    assert documented == {
-        name: set(command._option_string_actions) - {"-h", "--help"}
-        for name, command in commands.choices.items()
+def test_help_explains_every_argument():
+    """The manual leaves that to it."""
+    unexplained = [
+        f"{name}: {argument}"
+        for name, value in public_callables().items()
+        for argument in inspect.signature(value).parameters
+        if not re.search(rf"\b{argument}\b", value.__doc__)
+    ]
+    assert unexplained == []
+
+
+@pytest.fixture(scope="module")
+def commands(parser):
+    (group,) = (a for a in parser._actions if isinstance(a, argparse._SubParsersAction))
+    return group.choices
+
+
+def test_the_manual_has_every_command(commands):
+    rows = re.findall(r"^\| `colmajor ([\w-]+)", text_of(ROOT / "docs/commands.md"), re.MULTILINE)
+    assert sorted(rows) == sorted(commands)
+
+
+def test_the_documented_options_stay_and_help_explains_them(commands):
+    promised = OPTIONS.replace("\n    ", " ").strip().splitlines()
+    explained = {
+        name: {
+            option for action in command._actions if action.help for option in action.option_strings
+        }
+        - {"-h", "--help"}
+        for name, command in commands.items()
     }
+    assert explained == {name: set(options) for name, *options in map(str.split, promised)}
