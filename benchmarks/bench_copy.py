@@ -80,7 +80,8 @@ def in_place(shape, dtype, target, with_peer, threads):
         "a.copy()": a.copy,
         "a copy to a reused array": lambda: np.copyto(out, a) or out,
         "cm.copy": partial(cm.copy, a, threads=threads),
-        "colmajor": partial(cm.reorder_in_place, a, threads=threads),
+        # It changes the strides of what it is given, and `a` must keep its own for the next round.
+        "colmajor": lambda: cm.reorder_in_place(a.view(), threads=threads),
     }
     if with_peer:
         contestants["fastremap"] = partial(fastremap.asfortranarray, a)

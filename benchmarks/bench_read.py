@@ -22,7 +22,7 @@ MATRICES = [(8192, 8192), (9000, 7001), (2_000_000, 32)]
 
 # (shape, dtype, storage, the highest ratio that we aim for)
 READS = [
-    *[(shape, "f8", {}, 1.4) for shape in MATRICES],
+    *[(shape, "f8", {}, 1.25) for shape in MATRICES],
     ((8192, 8192), "f4", {**PACKED, "chunks": (256, 256)}, 0.33),
 ]
 COPIES = [

@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 from foreign import CACHE, ROOT, SYSTEMS, fetch_python, module, run
@@ -93,9 +94,20 @@ def python(home, *arguments):
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     line = ["wine", home / "python.exe", "-u", *arguments]
     with subprocess.Popen(line, cwd=ROOT, env=environment(home), bufsize=0, **streams) as process:
-        while text := process.stdout.read(4096):
-            print(text.decode("cp1252", "replace"), end="", flush=True)
-    return process.returncode
+        printer = threading.Thread(target=relay, args=[process.stdout])
+        printer.start()
+        try:
+            return process.wait()
+        finally:
+            # Any program that it left behind would hold the pipe open for ever.
+            subprocess.run(["wineserver", "--kill"], env=environment(home), check=False)
+            printer.join()
+
+
+def relay(pipe):
+    """Print what comes through a pipe, as it comes."""
+    while text := pipe.read(4096):
+        print(text.decode("cp1252", "replace"), end="", flush=True)
 
 
 def main(arguments):

@@ -41,16 +41,15 @@ def chunk_key(array: Any, index: tuple[int, ...]) -> str:
 
 def shard_index(array: Any, file: Source) -> Array:
     """Return the offset and length of each chunk of a shard, once they are known to fit it."""
-    codecs = {codec["name"]: codec for codec in array.metadata.to_dict()["codecs"]}
-    sharding = codecs["sharding_indexed"]["configuration"]
+    (sharding,) = array.metadata.codecs  # with any other codec, the library reports no shards
     grid = [n // side for n, side in zip(array.shards, array.chunks, strict=True)]
-    as_bytes, *checksums = sharding["index_codecs"]
+    as_bytes, *checksums = (codec.to_dict() for codec in sharding.index_codecs)
     is_big_endian = as_bytes.get("configuration", {}).get("endian") == "big"
     size = _INDEX_ENTRY_BYTES * math.prod(grid)
     file_size = file.size or 0
     spare = file_size - size - _CHECKSUM_BYTES * len(checksums)
     if spare >= 0:
-        is_last = sharding.get("index_location", "end") == "end"
+        is_last = getattr(sharding.index_location, "value", sharding.index_location) == "end"
         data = file.read(spare if is_last else 0, file_size - spare)
         for checksum in reversed(checksums):
             data = _without_checksum(data, checksum["name"])
