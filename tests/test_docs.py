@@ -1,7 +1,7 @@
-"""The manual's examples run, its links resolve, and it leaves nothing public out.
+"""The manual's examples run, its links resolve, it stays short, and it names all that is public.
 
-`pycon` and `console` blocks run in order, in one scratch folder a page. In `sh` blocks, which are
-for installs, servers and downloads, the `colmajor` lines are only parsed.
+`pycon` and `console` blocks run in order, in one scratch folder a page, or a task of the guide. In
+`sh` blocks, which are for installs, servers and downloads, the `colmajor` lines are only parsed.
 """
 
 import argparse
@@ -23,7 +23,11 @@ from support.surface import public_callables, signature
 from colmajor.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+MAX_WORDS = 18_000
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
+GUIDE = ROOT / "docs/guide.md"
+GUIDE_IMPORTS, *TASKS = GUIDE.read_text(encoding="utf-8").split("\n## ")
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # All that a console block may start. Nothing here installs, serves or downloads.
 HARMLESS = re.compile(r"colmajor (?!fetch|lab)|python -c |(cat|cmp|echo|grep|head|ls|tail)\b")
@@ -122,16 +126,32 @@ def run_pycon(block, names, page):
     names.update(test.globs)
 
 
-@each_page
-def test_examples_run(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "data", tmp_path / "data")
-    monkeypatch.chdir(tmp_path)
+def run_examples(text, page):
     names = {}
-    for language, block in FENCE.findall(text_of(page)):
+    for language, block in FENCE.findall(text):
         if language == "pycon":
             run_pycon(block, names, page)
         elif language == "console":
             run_console(block)
+
+
+@pytest.fixture
+def beside_the_samples(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("beside_the_samples")
+@pytest.mark.parametrize("page", [p for p in PAGES if p != GUIDE], ids=lambda page: page.name)
+def test_examples_run(page):
+    run_examples(text_of(page), page)
+
+
+@pytest.mark.usefixtures("beside_the_samples")
+@pytest.mark.parametrize("task", TASKS, ids=lambda task: task.partition("\n")[0])
+def test_each_task_of_the_guide_runs_by_itself(task):
+    assert {language for language, _ in FENCE.findall(task)} in ({"pycon"}, {"console"})
+    run_examples(f"{GUIDE_IMPORTS}\n{task}", GUIDE)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +194,16 @@ def test_relative_links_resolve(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert not broken
+
+
+def test_the_manual_stays_short():
+    words = {page.name: len(text_of(page).split()) for page in MANUAL}
+    assert sum(words.values()) <= MAX_WORDS, words
+
+
+def test_the_readme_lists_every_page():
+    readme = text_of(ROOT / "README.md")
+    assert [page.name for page in MANUAL if f"](docs/{page.name})" not in readme] == []
 
 
 def test_the_manual_has_every_public_name_and_no_stale_signature():
