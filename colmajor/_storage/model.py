@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from colmajor._storage.sources import Buffer, Source, SourceFile
 from colmajor._storage.transfer import Plan, block_shape_for_picking, plan_read_and_pick, transfer
 from colmajor._text import close_names, counted
 from colmajor.errors import FormatError
+
+_Fact = TypeVar("_Fact")
 
 _MAX_NAMES_SEARCHED = 2000  # for one that is close to a misspelt name
 _DIGEST_CHARACTERS = 16
@@ -64,6 +66,19 @@ class Entry:
         return ()
 
 
+def entry_label(path: Path, name: str) -> str:
+    """Return what messages call an entry."""
+    return path.name if name == "/" else f"{path.name}[{name!r}]"
+
+
+def as_fields(attributes: Mapping[str, Any]) -> dict[str, str]:
+    """Return attributes as an entry's `fields`, each in full."""
+    return {
+        f"attribute {key!r}": repr(x.tolist() if isinstance(x, np.ndarray | np.generic) else x)
+        for key, x in attributes.items()
+    }
+
+
 class Dimension(NamedTuple):
     """A named axis that the arrays of a netCDF group share. An unlimited one can grow."""
 
@@ -77,11 +92,7 @@ class Group(Entry):
     dimensions: Mapping[str, Dimension] = {}  # those that it defines, if it is netCDF's
 
     def __init__(self, label: str, format_name: str, attributes: Mapping[str, Any]) -> None:
-        fields = {
-            f"attribute {key!r}": repr(x.tolist() if isinstance(x, np.ndarray | np.generic) else x)
-            for key, x in attributes.items()
-        }
-        super().__init__(label, {"format": format_name, "kind": "group", **fields})
+        super().__init__(label, {"format": format_name, "kind": "group"} | as_fields(attributes))
         self._attributes = attributes
 
     def attributes(self) -> Mapping[str, Any]:
@@ -213,9 +224,13 @@ class StoredArray(Entry, abc.ABC):
     def meaning(self) -> Meaning | None:
         """Return what its stored values stand for, or None if they stand for themselves."""
         try:
-            return cf_meaning(self.attributes(), self.dtype) if self.is_variable() else None
+            return self._stated_meaning()
         except ValueError as error:
             raise UnreadableError(self.label, f"{error}; {AS_STORED}") from None
+
+    def _stated_meaning(self) -> Meaning | None:
+        """Work out `meaning`, or raise ValueError if what the file states makes no sense."""
+        return cf_meaning(self.attributes(), self.dtype) if self.is_variable() else None
 
     def is_variable(self) -> bool:
         """Is it a variable of netCDF or xarray, so that its attributes follow CF's conventions?"""
@@ -278,6 +293,12 @@ class Document(abc.ABC):
     @abc.abstractmethod
     def array(self, name: str | None = None) -> StoredArray:
         """Open one array. One that is alone needs no name. KeyError says what there is instead."""
+
+    def cached(self, key: str, work_out: Callable[[], _Fact]) -> _Fact:
+        """Return what `cache` holds under a key, after working it out if need be."""
+        if key not in self.cache:
+            self.cache[key] = work_out()
+        return cast(_Fact, self.cache[key])
 
     def interpreted(self) -> "Document":
         """Return the file with the names and shapes that its own library shows, if they differ.

@@ -165,9 +165,7 @@ class DatabaseDocument(RecordStore):
         """Name a byte of an LMDB: a field of a page, a key, or a field of a Datum."""
         store = self._store
         assert isinstance(store, LmdbReader)  # LevelDB has no offsets, and so no byte to ask about
-        if "extents" not in self.cache:
-            self.cache["extents"] = store.extents()
-        span, key = _lmdb_fields.field_at(store, self.cache["extents"], offset)
+        span, key = _lmdb_fields.field_at(store, self.cached("extents", store.extents), offset)
         if key is None:
             return span, None, ()
         part = self._value(key).field_at(offset - span.offset)
@@ -183,7 +181,7 @@ class DatabaseDocument(RecordStore):
         if not self._is_of_datums:
             return Openers(dict.fromkeys(keys), self.array)
         entries: dict[str, Callable[[], Entry]] = {"images": partial(self._stack, "images")}
-        if self._has_labels:
+        if self.cached("has_labels", self._has_labels):
             entries["labels"] = partial(self._stack, "labels")
         if any(key != f"{number:08d}" for number, key in enumerate(keys)):
             entries["keys"] = self._key_array
@@ -205,13 +203,10 @@ class DatabaseDocument(RecordStore):
         keys = self._keys
         return bool(keys) and "images" not in keys and self._value(keys[0]).kind == DATUM
 
-    @property
     def _has_labels(self) -> bool:
-        """Whether any Datum has a label. To say no reads the whole database, so it is cached."""
-        if "has_labels" not in self.cache:
-            datums = (value for _, value in self.records() if kind_of_value(value) == DATUM)
-            self.cache["has_labels"] = any(has_label(parse_record(each, "")) for each in datums)
-        return bool(self.cache["has_labels"])
+        """Return whether any Datum has a label. To say no reads the whole database."""
+        datums = (value for _, value in self.records() if kind_of_value(value) == DATUM)
+        return any(has_label(parse_record(each, "")) for each in datums)
 
     def _key_array(self) -> StoredArray:
         """Return the keys as an array of byte strings."""
@@ -227,15 +222,13 @@ class DatabaseDocument(RecordStore):
 
     @property
     def _keys(self) -> Sequence[str]:
-        """Every key. Listing them reads the whole database, so they are cached."""
-        if "keys" not in self.cache:
-            store = self._store
-            records = (
-                store.records(values=False) if isinstance(store, LmdbReader) else self.records()
-            )
-            self.cache["keys"] = [key_text(b"/".join(path)) for path, _ in records if path[-1]]
-        keys: Sequence[str] = self.cache["keys"]
-        return keys
+        return self.cached("keys", self._list_keys)
+
+    def _list_keys(self) -> list[str]:
+        """Return every key. This reads the whole database."""
+        store = self._store
+        records = store.records(values=False) if isinstance(store, LmdbReader) else self.records()
+        return [key_text(b"/".join(path)) for path, _ in records if path[-1]]
 
     def _stack(self, name: str) -> _Stack:
         label = f"{self._title}[{name!r}]"

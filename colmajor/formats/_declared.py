@@ -33,7 +33,6 @@ from colmajor._storage.location import Location
 from colmajor._storage.matlab import Sparse
 from colmajor._storage.meaning import Meaning, cf_meaning
 from colmajor._storage.model import (
-    AS_STORED,
     Dimension,
     Document,
     Entry,
@@ -41,7 +40,9 @@ from colmajor._storage.model import (
     Openers,
     StoredArray,
     UnreadableError,
+    as_fields,
     choose_name,
+    entry_label,
 )
 from colmajor._storage.read import read_all
 from colmajor._storage.sources import (
@@ -136,7 +137,7 @@ class _DeclaredArray(StridedArray):
         super().__init__(source, operator.index(declared.offset), shape, dtype, strides)
         self.check_size()
         self.fields = array_fields(format_name, shape, dtype, self.order)
-        self.fields |= {f"attribute {k!r}": _text(v) for k, v in self.attributes().items()}
+        self.fields |= as_fields(self.attributes())
         if declared.dimensions:
             self.fields["dimensions"] = ", ".join(declared.dimensions)
 
@@ -160,7 +161,7 @@ class _DeclaredArray(StridedArray):
     def dimension_names(self) -> tuple[str, ...]:
         return tuple(self._declared.dimensions)
 
-    def meaning(self) -> Meaning | None:
+    def _stated_meaning(self) -> Meaning | None:
         given, stored = self._declared, self.dtype
         missing = () if given.missing is None else (given.missing,)
         dtype = stored
@@ -173,10 +174,7 @@ class _DeclaredArray(StridedArray):
         meaning = Meaning(dtype.newbyteorder("="), given.scale, given.add, missing)
         if meaning != Meaning(stored.newbyteorder("=")):
             return meaning
-        try:
-            return cf_meaning(self.attributes(), stored)
-        except ValueError as error:
-            raise UnreadableError(self.label, f"{error}; {AS_STORED}") from None
+        return cf_meaning(self.attributes(), stored)
 
 
 class _Complex(Derived):
@@ -206,11 +204,6 @@ class _Complex(Derived):
         return self.parts["real"].index_at(offset) or self.parts["imag"].index_at(offset)
 
 
-def _text(value: object) -> str:
-    """Return an attribute in full."""
-    return repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
-
-
 class DeclaredFile(Document):
     """An open file of a registered format."""
 
@@ -225,10 +218,7 @@ class DeclaredFile(Document):
 
     @property
     def _contents(self) -> Contents:
-        if "contents" not in self.cache:
-            self.cache["contents"] = self._read_header()
-        contents: Contents = self.cache["contents"]
-        return contents
+        return self.cached("contents", self._read_header)
 
     def _read_header(self) -> Contents:
         """Call the reader, and turn whatever goes wrong in it into a FormatError."""
@@ -284,9 +274,9 @@ class DeclaredFile(Document):
         contents = self._contents
         if name and name in contents.sparse:
             parts = [interpreted(self.array(f"{name}/{x}")) for x in ("shape", "data", "ir", "jc")]
-            return Sparse(self._label(name), int(read_all(parts[0])[0]), *parts[1:])
+            return Sparse(entry_label(self.path, name), int(read_all(parts[0])[0]), *parts[1:])
         name = choose_name(self.path, name, contents.arrays)
-        declared, label = contents.arrays[name], self._label(name)
+        declared, label = contents.arrays[name], entry_label(self.path, name)
         if isinstance(declared, str):
             raise UnreadableError(label, declared)
         try:
@@ -298,9 +288,6 @@ class DeclaredFile(Document):
         except (TypeError, ValueError) as error:
             raise UnreadableError(label, f"cannot be read as {self._kind.name}: {error}") from None
         return array
-
-    def _label(self, name: str) -> str:
-        return self.path.name if name == "/" else f"{self.path.name}[{name!r}]"
 
     def _in_source(self, declared: object, label: str) -> _DeclaredArray:
         """Return an `Array` in the bytes that hold it, or a NumPy array in its own."""
@@ -321,7 +308,7 @@ class DeclaredFile(Document):
         if name in contents.arrays:
             return self.array(name)
         if name != "/":
-            return Group(self._label(name), self._kind.name, {})
+            return Group(entry_label(self.path, name), self._kind.name, {})
         top = Group(self.path.name, self._kind.name, contents.attributes or {})
         top.dimensions = {key: Dimension(*x) for key, x in (contents.dimensions or {}).items()}
         return top

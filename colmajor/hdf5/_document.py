@@ -10,16 +10,10 @@ from pathlib import Path
 import h5py
 
 from colmajor._storage.description import Description
-from colmajor._storage.model import Document, Entry, Link, Openers, UnreadableError
+from colmajor._storage.model import Document, Entry, Link, Openers, UnreadableError, entry_label
 from colmajor._storage.sources import STEP_BYTES, Source
 from colmajor._text import byte_size, close_names
-from colmajor.hdf5._entry import (
-    DatasetEntry,
-    GroupEntry,
-    entry_label,
-    errors_as_unreadable,
-    object_fields,
-)
+from colmajor.hdf5._entry import DatasetEntry, GroupEntry, errors_as_unreadable, object_fields
 from colmajor.hdf5._file.external import lies_elsewhere
 from colmajor.hdf5._file.guard import (
     BorrowedFile,

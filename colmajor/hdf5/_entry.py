@@ -15,7 +15,7 @@ from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.strides import Index
 from colmajor._storage.location import Location
 from colmajor._storage.meaning import Meaning
-from colmajor._storage.model import AS_STORED, DecodedBlock, Group, UnreadableError, decoded_chunk
+from colmajor._storage.model import DecodedBlock, Group, UnreadableError, decoded_chunk
 from colmajor._storage.selection import Indices
 from colmajor.hdf5._dataset import Storage, enum_labels
 from colmajor.hdf5._file.external import missing_data
@@ -123,11 +123,8 @@ class DatasetEntry(Hdf5Array):
         """Return one attribute, even one about dimensions, or None if it cannot be had."""
         return attribute_value(self._file, self.storage.dataset, name)
 
-    def meaning(self) -> Meaning | None:
-        try:
-            return meaning_of(self._file, self.storage.dataset)
-        except ValueError as error:
-            raise UnreadableError(self.label, f"{error}; {AS_STORED}") from None
+    def _stated_meaning(self) -> Meaning | None:
+        return meaning_of(self._file, self.storage.dataset)
 
     def is_variable(self) -> bool:
         return bool(self.shape) and has_dimensions(self._file, self.storage.dataset)
@@ -194,11 +191,6 @@ class GroupEntry(Group):
 
     def attributes(self) -> Mapping[str, Any]:
         return portable_attributes(self._group)
-
-
-def entry_label(path: Path, name: str) -> str:
-    """Return what messages call an entry."""
-    return path.name if name == "/" else f"{path.name}[{name!r}]"
 
 
 def object_fields(file: OpenFile, label: str, item: ObjectID) -> dict[str, str]:

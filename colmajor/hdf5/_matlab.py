@@ -27,10 +27,17 @@ import numpy as np
 
 from colmajor._storage.derived import Constant, Converted, Derived, DerivedDocument, interpreted
 from colmajor._storage.matlab import CLASSES, Sparse, element_name, matlab_meaning, object_error
-from colmajor._storage.model import Document, Entry, Group, StoredArray, UnreadableError
+from colmajor._storage.model import (
+    Document,
+    Entry,
+    Group,
+    StoredArray,
+    UnreadableError,
+    entry_label,
+)
 from colmajor._storage.read import read_all
 from colmajor._text import close_names
-from colmajor.hdf5._entry import DatasetEntry, entry_label, errors_as_unreadable
+from colmajor.hdf5._entry import DatasetEntry, errors_as_unreadable
 from colmajor.hdf5._file.guard import GuardedFile, ObjectID, OpenFile, address_of, open_object
 from colmajor.hdf5._file.open import H5PY_ERRORS, decoded
 from colmajor.hdf5._inspect.attributes import attribute_value, portable_attributes

@@ -28,9 +28,9 @@ from colmajor._storage.location import Location, locate_element
 from colmajor._storage.model import (
     DecodedBlock,
     Entry,
-    Group,
     StoredArray,
     UnreadableError,
+    as_fields,
     decoded_chunk,
 )
 from colmajor._storage.read import READ_MEMORY
@@ -139,7 +139,7 @@ class ZarrArray(StoredArray):
         if self._metadata.get("order") == "F":
             self._axes = self._axes[::-1]
         self.order = "F" if len(self.shape) > 1 and self._axes[-1] == 0 else "C"
-        fields = {**Group(label, "Zarr", self.attributes()).fields, "kind": "array", **self.facts()}
+        fields = {"format": "Zarr", "kind": "array", **as_fields(self.attributes()), **self.facts()}
         super().__init__(label, fields | array_fields("Zarr", self.shape, self.dtype, self.order))
 
     def attributes(self) -> dict[str, Any]:

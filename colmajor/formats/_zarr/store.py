@@ -21,6 +21,7 @@ from colmajor._storage.model import (
     StoredArray,
     UnreadableError,
     choose_name,
+    entry_label,
 )
 from colmajor._storage.sources import File
 from colmajor._storage.writing import is_plain_path
@@ -105,7 +106,7 @@ class Store(Document):
 
     def _entry(self, name: str) -> Entry:
         """Open the group or array of this name."""
-        folder, label = self.path / name.strip("/"), self._label(name)
+        folder, label = self.path / name.strip("/"), entry_label(self.path, name)
         with errors_reported(label, "its metadata cannot be read"):
             for path in files_of(folder, with_chunks=False):
                 if _is_broken_link(path):
@@ -124,10 +125,7 @@ class Store(Document):
         if first is None:
             return self._entry(name)
         fields = {"format": "Zarr", "kind": "link", "target": first}
-        return Link(self._label(name), fields, first, partial(self._entry, first))
-
-    def _label(self, name: str) -> str:
-        return self.path.name if name == "/" else f"{self.path.name}[{name!r}]"
+        return Link(entry_label(self.path, name), fields, first, partial(self._entry, first))
 
     def entries(self) -> Mapping[str, Callable[[], Entry]]:
         """Return every name, with the call that opens it."""

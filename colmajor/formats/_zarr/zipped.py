@@ -11,7 +11,7 @@ from typing import Any
 
 from colmajor._storage.archive import Archive
 from colmajor._storage.location import Location
-from colmajor._storage.model import Document, Entry, Group
+from colmajor._storage.model import Document, Entry, Group, entry_label
 from colmajor._storage.sources import File, Source
 from colmajor._storage.zarr_chunks import chunk_key, misplaced_error, other_keys
 from colmajor._system import MAX_DECOMPRESSED_BYTES
@@ -57,7 +57,10 @@ class ZippedStore(Store):
         return name in self._listing[0]
 
     def _entry(self, name: str) -> Entry:
-        folder, label = posixpath.join(self._top, name.strip("/")).rstrip("/"), self._label(name)
+        folder, label = (
+            posixpath.join(self._top, name.strip("/")).rstrip("/"),
+            entry_label(self.path, name),
+        )
         with errors_reported(label, "its metadata cannot be read"):
             for file in JSON_FILES:
                 if member := self.by_name.get(posixpath.join(folder, file)):
