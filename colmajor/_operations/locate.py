@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +16,7 @@ from colmajor._memory.dtypes import Array
 from colmajor._memory.strides import Index, checked_index
 from colmajor._memory.tensors import from_tensor
 from colmajor._storage.derived import meaning_in_words
-from colmajor._storage.description import SHOWN_BYTES, Description, Fields, Span
+from colmajor._storage.description import SHOWN_BYTES, Description, Fields, Span, spans_at
 from colmajor._storage.location import Location, locate_element, value_in_words
 from colmajor._storage.model import Document, RecordStore, StoredArray
 from colmajor._storage.sources import File
@@ -220,7 +220,8 @@ def element_at(source: Any, offset: int) -> Place:
                 skipped += 1
         # A description is abridged, so the nearest arrays are asked for their own headers.
         for name in (None, *(name for _, name in sorted(neighbours)[:2])):
-            if span := _span_at(_spans(document.describe(name)), offset):
+            if holders := spans_at(_spans(document.describe(name)), offset):
+                span = holders[0]
                 return Place(span.offset, span.length, span.meaning, name, field=span.name)
         size = document.path.stat().st_size
         if not 0 <= offset < size:
@@ -275,14 +276,6 @@ def _neighbour(name: str | None, array: StoredArray, offset: int) -> list[tuple[
     return []
 
 
-def _spans(description: Description) -> Iterable[Span]:
+def _spans(description: Description) -> list[Span]:
     """Return the top-level spans of all the fields in a description."""
     return [span for x in description.sections if isinstance(x, Fields) for span in x.spans]
-
-
-def _span_at(spans: Iterable[Span], offset: int) -> Span | None:
-    """Return the innermost span that holds a byte, if any does."""
-    span = next((span for span in spans if 0 <= offset - span.offset < span.length), None)
-    if span is None:
-        return None
-    return _span_at(span.children, offset) or span

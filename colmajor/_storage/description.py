@@ -6,7 +6,7 @@ A description is bounded: whoever leaves something out says so in an `omitted` f
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -38,6 +38,25 @@ class Span:
     data: bytes = b""  # its first bytes, at most SHOWN_BYTES of them
     children: tuple["Span", ...] = ()  # its parts, with offsets from the same origin
     damaged: bool = False  # this is where things go wrong; `meaning` says how
+
+    def holds(self, offset: int) -> bool:
+        """Is the byte at `offset` one of its own?"""
+        return 0 <= offset - self.offset < self.length
+
+
+def walk_spans(spans: Sequence[Span], depth: int = 0) -> Iterator[tuple[int, Span]]:
+    """Yield each span with its depth, and after it the spans within it."""
+    for span in spans:
+        yield depth, span
+        yield from walk_spans(span.children, depth + 1)
+
+
+def spans_at(spans: Sequence[Span], offset: int) -> list[Span]:
+    """Return the span that holds a byte and those around it, from the innermost outwards."""
+    for span in spans:
+        if span.holds(offset):
+            return [*spans_at(span.children, offset), span]
+    return []
 
 
 def span_in(source: Source, start: int, stop: int, name: str, meaning: str) -> Span:

@@ -100,6 +100,11 @@ def search_elements(
     return index if offset < found.offset + found.length else None
 
 
+def is_inside(index: Sequence[int], shape: Sequence[int]) -> bool:
+    """Return whether an index lies before the end of every axis."""
+    return all(position < length for position, length in zip(index, shape, strict=False))
+
+
 def value_in_words(value: object, data: bytes | None) -> str:
     r"""Return one short line that shows an element and, if they are given, its bytes.
 

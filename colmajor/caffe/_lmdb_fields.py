@@ -62,7 +62,7 @@ def field_at(reader: LmdbReader, extents: Sequence[Extent], offset: int) -> tupl
     page, end = f"{found.kind} page {found.first}", (number + 1) * size
     start = number * size  # of the gap around the byte, should no field hold it
     for span, key in _page_fields(reader, found, page):
-        if 0 <= offset - span.offset < span.length:
+        if span.holds(offset):
             return span, key
         if span.offset > offset:
             end = min(end, span.offset)

@@ -27,12 +27,13 @@ from colmajor._storage.description import (
     Span,
     Table,
     span_in,
+    spans_at,
 )
 from colmajor._storage.flat import FlatArray, array_fields
 from colmajor._storage.identify import identify
 from colmajor._storage.location import Location
 from colmajor._storage.model import StoredArray, UnreadableError
-from colmajor._storage.sources import Source, Window
+from colmajor._storage.sources import Buffer, Window
 from colmajor._text import byte_size, counted, more
 from colmajor.caffe._datum import SWAP_RED_AND_BLUE, AnnotatedDatum, decode_picture, parse_record
 from colmajor.caffe._wire import Cursor, WireError
@@ -96,23 +97,16 @@ def _unpack_msgpack(value: bytes) -> Any:
     return found if isinstance(found, list | dict) else None
 
 
-class Value(Source):
+class Value(Buffer):
     """One record's value, as bytes to read. `find` gives its location in the database's file."""
 
-    size: int
-
     def __init__(self, label: str, data: bytes, find: Callable[[], Location]) -> None:
-        self.name, self.data, self.size, self._find = label, data, len(data), find
+        super().__init__(label, memoryview(data))
+        self.data, self._find = data, find
 
     @cached_property
     def kind(self) -> str:
         return kind_of_value(self.data)
-
-    def read_some(self, buffer: memoryview, offset: int) -> int:
-        """Copy bytes from `offset` on into `buffer`, and return how many."""
-        part = memoryview(self.data)[offset : offset + len(buffer)]
-        buffer[: len(part)] = part
-        return len(part)
 
     def in_file(self, location: Location) -> Location:
         """Turn a location in the value into one in the database's file."""
@@ -175,12 +169,8 @@ class Value(Source):
 
     def field_at(self, offset: int) -> Span:
         """Return the innermost field that holds a byte, named as "tag of height" is."""
-        found, spans = Span(0, self.size, "value", self.kind), self.fields("").spans
-        names: list[str] = []
-        while inner := [span for span in spans if 0 <= offset - span.offset < span.length]:
-            found, spans = inner[0], inner[0].children
-            names.insert(0, found.name)
-        return replace(found, name=" of ".join(names) or found.name)
+        spans = spans_at(self.fields("").spans, offset) or [Span(0, self.size, "value", self.kind)]
+        return replace(spans[0], name=" of ".join(span.name for span in spans))
 
     def _lines(self) -> Table:
         """Return the first lines of a value that is text or msgpack."""

@@ -20,6 +20,7 @@ from colmajor._storage.description import (
     Table,
     leading_elements,
 )
+from colmajor._storage.location import is_inside
 from colmajor._text import byte_size, counted, listed, more
 from colmajor.errors import FormatError, without_file
 from colmajor.hdf5._dataset import is_indirect, plain_dtype, type_name
@@ -444,11 +445,7 @@ def _first_elements(storage: GuardedStorage, footprint: _Footprint) -> Elements 
     title = "Elements of the first chunk"
     corner = leading_elements(shape, dtype.base, "C", first.offset, read, title)
     # A chunk may reach past the dataset's edge, and what it holds there is not part of the array.
-    inside = tuple(
-        element
-        for element in corner.elements
-        if all(i < n for i, n in zip(element.index, storage.shape, strict=False))
-    )
+    inside = tuple(each for each in corner.elements if is_inside(each.index, storage.shape))
     rest = storage.size * math.prod(dtype.shape) - len(inside)
     return replace(corner, elements=inside, omitted=more(rest, "element"))
 

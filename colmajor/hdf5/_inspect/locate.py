@@ -16,7 +16,7 @@ from h5py import h5d, h5s
 from h5py._objects import phil
 
 from colmajor._memory.strides import Index, checked_index, contiguous_strides, index_at, offset_of
-from colmajor._storage.location import Location, locate_element
+from colmajor._storage.location import Location, is_inside, locate_element
 from colmajor._text import counted
 from colmajor.errors import FormatError
 from colmajor.hdf5._dataset import Shape, Storage, is_indirect
@@ -159,7 +159,7 @@ class GuardedStorage(Storage):
         if not hints:
             return None
         corners = itertools.chain(
-            (x.chunk_offset for x in hints if _is_inside(x.chunk_offset, self.shape)),
+            (x.chunk_offset for x in hints if is_inside(x.chunk_offset, self.shape)),
             self._first_corners(
                 len(listed) * _EXTRA_CORNERS_TRIED
             ),  # in case it has the corners wrong
@@ -185,7 +185,7 @@ class GuardedStorage(Storage):
         if search and not tried_all and hasattr(self.dataset, "chunk_iter"):
             self.dataset.chunk_iter(collect)
         for corner in corners:
-            if _is_inside(corner, self.shape):
+            if is_inside(corner, self.shape):
                 yield corner
 
 
@@ -225,11 +225,7 @@ def element_at(storage: GuardedStorage, offset: int) -> tuple[Shape, bool] | Non
     within = index_at((offset - start) // (length // math.prod(shape)), shape, "C")
     index = tuple(first + step for first, step in zip(corner, within, strict=True))
     # At the dataset's edge, a chunk has space for elements that do not exist.
-    return (index, True) if _is_inside(index, storage.shape) else (corner, False)
-
-
-def _is_inside(index: Shape, shape: Shape) -> bool:
-    return all(position < length for position, length in zip(index, shape, strict=False))
+    return (index, True) if is_inside(index, storage.shape) else (corner, False)
 
 
 def _in_contiguous(storage: GuardedStorage, index: Shape) -> Location:
@@ -324,7 +320,7 @@ def _in_source(storage: GuardedStorage, index: Shape) -> Location:
         place = origin.index_in(inner.shape)
         if place is None:
             raise _NoBytes(f"comes from {source}, by a selection too irregular to follow")
-        if not _is_inside(place, inner.shape):
+        if not is_inside(place, inner.shape):
             raise _NoBytes(f"has no bytes: its source, {source}, ends before it")
         location = _IN_LAYOUT[inner.layout](inner, place)
     note = f"virtual, from element {list(place)} of {source}: {location.note}"

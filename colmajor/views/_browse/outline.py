@@ -1,6 +1,6 @@
 """What a file holds: a tree of arrays that is listed a page at a time, and its header's fields."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -139,23 +139,6 @@ def fields_in(source: Source, descriptions: list[Description]) -> list[Span]:
 
 def _uncovered(span: Span, known: list[Span]) -> list[Span]:
     """Return a field, or those of its parts, that overlap none of the `known` fields."""
-    if any(_holds(span, x.offset) or _holds(x, span.offset) for x in known):
+    if any(span.holds(x.offset) or x.holds(span.offset) for x in known):
         return [part for child in span.children for part in _uncovered(child, known)]
     return [span] if span.data or span.damaged else []
-
-
-def _holds(span: Span, offset: int) -> bool:
-    return 0 <= offset - span.offset < span.length
-
-
-def walk_spans(spans: Sequence[Span], depth: int = 0) -> Iterator[tuple[int, Span]]:
-    """Yield each span with its depth, and after it the spans within it."""
-    for span in spans:
-        yield depth, span
-        yield from walk_spans(span.children, depth + 1)
-
-
-def field_at(spans: list[Span], offset: int) -> Span | None:
-    """Return the innermost field that holds a byte, or None."""
-    holders = [span for _, span in walk_spans(spans) if _holds(span, offset)]
-    return holders[-1] if holders else None

@@ -129,11 +129,6 @@ def along_axis(numbers: Sequence[int], axis: int | None, default: int = 0) -> in
     return default if axis is None else numbers[axis]
 
 
-def is_inside(index: Index, shape: Index) -> bool:
-    """Return whether an index lies before the end of every axis."""
-    return all(position < length for position, length in zip(index, shape, strict=False))
-
-
 def first_axes(shape: Index) -> Axes:
     """Return the axes to show at first as rows and columns.
 

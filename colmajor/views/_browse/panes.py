@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from colmajor._storage.description import dtype_name
+from colmajor._storage.description import dtype_name, walk_spans
 from colmajor._storage.location import value_in_words
 from colmajor._text import byte_size, clipped, counted
 from colmajor.views._browse.dump import DTYPES, MAX_CHANNELS
-from colmajor.views._browse.outline import TreeRow, walk_spans
+from colmajor.views._browse.outline import TreeRow
 from colmajor.views._browse.page import (
     ByteWindow,
     Page,

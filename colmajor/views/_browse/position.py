@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 
 from colmajor._storage.derived import meaning_in_words
-from colmajor._storage.description import Description, Span
+from colmajor._storage.description import Description, Span, walk_spans
+from colmajor._storage.location import is_inside
 from colmajor._storage.model import DecodedBlock, StoredArray
 from colmajor._storage.sources import File, Source
-from colmajor.views._browse.outline import READ_ERRORS, fields_in, walk_spans
+from colmajor.views._browse.outline import READ_ERRORS, fields_in
 from colmajor.views._browse.page import (
     PAGE_BYTES,
     WINDOW_ROWS,
@@ -25,7 +26,6 @@ from colmajor.views._browse.page import (
     first_axes,
     has_colours,
     has_picture,
-    is_inside,
     picture_ranges,
     place_of,
     read_plane,

@@ -15,15 +15,16 @@ from typing import Any
 from colmajor._memory.dtypes import as_dtype
 from colmajor._memory.strides import checked_index
 from colmajor._operations.locate import element_at
-from colmajor._storage.description import Span
+from colmajor._storage.description import Span, spans_at
 from colmajor._storage.identify import UnknownFormatError
+from colmajor._storage.location import is_inside
 from colmajor._storage.model import Document, RecordStore, StoredArray
 from colmajor._system import as_path
 from colmajor._text import counted
 from colmajor.formats._registry import document_of, with_absolute_path
 from colmajor.views._browse.dump import Dump, DumpLayout, as_bytes, guessed_layouts
-from colmajor.views._browse.outline import MEMBERS_PER_PAGE, READ_ERRORS, Outline, field_at
-from colmajor.views._browse.page import PAGE_BYTES, Page, error_text, is_inside, place_of
+from colmajor.views._browse.outline import MEMBERS_PER_PAGE, READ_ERRORS, Outline
+from colmajor.views._browse.page import PAGE_BYTES, Page, error_text, place_of
 from colmajor.views._browse.position import Position
 from colmajor.views._browse.search import (
     ChunkSearch,
@@ -289,7 +290,8 @@ class Session:
         if array and index is not None and is_inside(index, array.shape):
             position.choose_byte(offset, index)
             return
-        position.choose_byte(offset, field_at(position.fields, offset) or Span(offset, 1, "", ""))
+        holders = spans_at(position.fields, offset)
+        position.choose_byte(offset, holders[0] if holders else Span(offset, 1, "", ""))
         if position.block is not None:
             return
         if position.path == self.path:
@@ -359,7 +361,7 @@ class Session:
         else:
             self._search = None
             is_cheap = isinstance(search, OwnerSearch) and search.tried <= _FEW_ARRAYS
-            if is_cheap and not field_at(self._position.fields, search.offset):
+            if is_cheap and not spans_at(self._position.fields, search.offset):
                 place = element_at(self._source, search.offset)  # it knows other arrays' headers
                 name = " of ".join(filter(None, [place.field, place.dataset]))
                 span = Span(place.offset, place.length, name, place.note)

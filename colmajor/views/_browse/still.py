@@ -122,7 +122,7 @@ def _bytes(page: Page) -> str:
         for k in range(min(page.dtype.itemsize, len(data)))
     }
     for span in shown.fields if page.window else ():  # stop where the array's bytes do
-        if 0 <= start - span.offset < span.length:
+        if span.holds(start):
             data = data[: span.offset + span.length - start]
     lines = []
     for number, line in enumerate(list(format_blocks(iter([data]), start - origin))[:-1]):

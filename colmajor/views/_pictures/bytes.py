@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
@@ -17,7 +17,7 @@ import numpy as np
 
 from colmajor._memory.dtypes import Array
 from colmajor._memory.tensors import from_tensor
-from colmajor._storage.description import SHOWN_BYTES, Fields, Span
+from colmajor._storage.description import SHOWN_BYTES, Fields, Span, walk_spans
 from colmajor._text import byte_size, counted
 from colmajor.views._draw import markup, plain
 from colmajor.views._draw.hexlines import LINE_BYTES, as_ascii
@@ -81,18 +81,11 @@ def show_fields(
     return titled_view(title, fields_text(section, plain.PLAIN), fields_html(section))
 
 
-def _walk(spans: Sequence[Span], depth: int = 0) -> Iterator[tuple[Span, int]]:
-    """Yield each span with its depth, and after it the spans within it."""
-    for span in spans:
-        yield span, depth
-        yield from _walk(span.children, depth + 1)
-
-
 def _rows(fields: Fields) -> tuple[list[_Row], list[str]]:
     """Return the fields in reading order, and a line about any past the limit."""
-    walk = _walk(fields.spans)
+    walk = walk_spans(fields.spans)
     rows, leaves = [], 0
-    for span, depth in islice(walk, tables.MAX_ROWS):
+    for depth, span in islice(walk, tables.MAX_ROWS):
         rows.append(_Row(span, depth, leaves))
         if not span.children:
             leaves += 1
@@ -158,7 +151,7 @@ def fields_html(fields: Fields) -> str:
         picture += _hex_html(rows)
     table = tables.rows_html(columns, body, {0, 1})
     descendants = {
-        link: range(link + 1, min(len(rows), link + 1 + sum(1 for _ in _walk(row.span.children))))
+        link: range(link + 1, min(len(rows), link + len(list(walk_spans([row.span])))))
         for link, row in enumerate(rows)
         if row.span.children
     }
