@@ -28,6 +28,8 @@ from colmajor.hdf5._inspect.attributes import (
     attribute_value,
     dimension_names,
     has_dimensions,
+    is_bare_dimension,
+    is_scale,
     meaning_of,
     portable_attributes,
 )
@@ -125,6 +127,14 @@ class DatasetEntry(Hdf5Array):
 
     def _stated_meaning(self) -> Meaning | None:
         return meaning_of(self._file, self.storage.dataset)
+
+    def is_scale(self) -> bool:
+        """Does it define a dimension, along its first axis?"""
+        return bool(self.storage.shape) and is_scale(self._file, self.storage.dataset)
+
+    def is_bare_dimension(self) -> bool:
+        """Does it only stand in for a netCDF dimension that has no variable?"""
+        return self.is_scale() and is_bare_dimension(self._file, self.storage.dataset)
 
     def is_variable(self) -> bool:
         return bool(self.shape) and has_dimensions(self._file, self.storage.dataset)

@@ -36,6 +36,7 @@ from colmajor._storage.model import (
     entry_label,
 )
 from colmajor._storage.read import read_all
+from colmajor._system import MAX_RANK
 from colmajor._text import close_names
 from colmajor.hdf5._entry import DatasetEntry, errors_as_unreadable
 from colmajor.hdf5._file.guard import GuardedFile, ObjectID, OpenFile, address_of, open_object
@@ -43,8 +44,6 @@ from colmajor.hdf5._file.open import H5PY_ERRORS, decoded
 from colmajor.hdf5._inspect.attributes import attribute_value, portable_attributes
 
 _HIDDEN = (b"#refs#", b"#subsystem#")
-_MAX_AXES = 64
-
 Members = Mapping[str, Callable[[], Entry]]
 
 
@@ -149,7 +148,7 @@ class MatlabFile(DerivedDocument):
 
     def _empty(self, stored: StoredArray, kind: str) -> StoredArray:
         """Return the empty array whose shape `stored` holds."""
-        is_shape = len(stored.shape) == 1 and stored.shape[0] <= _MAX_AXES
+        is_shape = len(stored.shape) == 1 and stored.shape[0] <= MAX_RANK
         shape = read_all(stored).tolist() if is_shape else [1]
         if 0 not in shape:  # a struct with no fields is stored as if it were empty
             shape = [0, 0]

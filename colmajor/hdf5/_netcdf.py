@@ -28,7 +28,6 @@ from colmajor._storage.model import Dimension, Entry, Group, Openers, StoredArra
 from colmajor._storage.selection import Indices
 from colmajor._storage.text import as_variable_text, is_variable_text
 from colmajor.hdf5._entry import DatasetEntry
-from colmajor.hdf5._inspect.attributes import BARE_DIMENSION
 
 NOT_A_COORDINATE = "_nc4_non_coord_"
 
@@ -54,7 +53,7 @@ class NetcdfFile(DerivedDocument):
             return super().array()
         found = self.stored.array(name)
         assert isinstance(found, DatasetEntry)
-        if name is None or not _is_bare(found):
+        if name is None or not found.is_bare_dimension():
             return self._variable((name or "").strip("/"), found)
         if name.strip("/") not in self.entries():
             cause = f"{name!r} is a dimension of length {found.shape[0]}, and has no variable"
@@ -67,7 +66,7 @@ class NetcdfFile(DerivedDocument):
     @cached_property
     def _stored_names(self) -> dict[str, str]:
         """The name in HDF5 of each group and variable."""
-        bare = {name for name, dataset in self._datasets() if _is_bare(dataset)}
+        bare = {name for name, dataset in self._datasets() if dataset.is_bare_dimension()}
         names = (name for name in self.stored.entries() if name not in bare)
         return {name.replace(NOT_A_COORDINATE, ""): name for name in names}
 
@@ -104,7 +103,7 @@ class NetcdfFile(DerivedDocument):
 
         No scale can be attached to a scale, so a coordinate with several axes has only numbers.
         """
-        if len(dataset.shape) > 1 and _is_scale(dataset):
+        if len(dataset.shape) > 1 and dataset.is_scale():
             numbers = np.ravel(dataset.attribute(b"_Netcdf4Coordinates"))
             if len(numbers) == len(dataset.shape):
                 return tuple(self._names_by_number.get(number, "") for number in numbers.tolist())
@@ -115,7 +114,7 @@ class NetcdfFile(DerivedDocument):
         return {
             np.ravel(dataset.attribute(b"_Netcdf4Dimid"))[0]: posixpath.basename(name)
             for name, dataset in self._datasets()
-            if _is_scale(dataset)
+            if dataset.is_scale()
         }
 
     @cached_property
@@ -125,7 +124,7 @@ class NetcdfFile(DerivedDocument):
         growing = []
         for name, dataset in self._datasets():
             can_grow = [side == h5py.h5s.UNLIMITED for side in dataset.storage.largest_shape]
-            if _is_scale(dataset):
+            if dataset.is_scale():
                 group, _, leaf = name.rpartition("/")
                 found[group or "/"][leaf] = Dimension(dataset.shape[0], can_grow[0])
             if any(can_grow):
@@ -143,14 +142,6 @@ def _home(
     """Return the dimensions of the nearest group that defines one of this name for a variable."""
     groups = (dimensions.get(group, {}) for group in enclosing_groups(variable))
     return next((group for group in groups if name in group), None)
-
-
-def _is_scale(dataset: DatasetEntry) -> bool:
-    return bool(dataset.storage.shape) and str(dataset.attribute(b"CLASS")) == "DIMENSION_SCALE"
-
-
-def _is_bare(dataset: DatasetEntry) -> bool:
-    return _is_scale(dataset) and str(dataset.attribute(b"NAME")).startswith(BARE_DIMENSION)
 
 
 class _Variable(Derived):

@@ -11,7 +11,6 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import count
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,7 @@ from colmajor._text import byte_size, close_names
 from colmajor.errors import FormatError
 from colmajor.hdf5._document import Hdf5Document
 from colmajor.hdf5._entry import DatasetEntry
-from colmajor.hdf5._file.open import damage_reported
+from colmajor.hdf5._file.open import damage_reported, first_names
 from colmajor.hdf5._file.walk import Node, walk
 from colmajor.hdf5._inspect.attributes import read_attribute
 
@@ -255,7 +254,7 @@ def looks_like_keras(root: h5py.h5g.GroupID) -> bool:
         return True
     # In a large file of another kind, even a short walk takes long.
     has_keras_group = own or any(_subgroup(root, name.encode()) for name in MODEL_LISTS)
-    if not has_keras_group and _is_crowded(root):
+    if not has_keras_group and len(first_names(root, _MEMBERS_TRIED + 1)) > _MEMBERS_TRIED:
         return False
     for node in walk(root, limit=_MEMBERS_TRIED**2, per_group=_MEMBERS_TRIED):
         *above, last = re.split(r"[/\\]", node.path)
@@ -263,16 +262,6 @@ def looks_like_keras(root: h5py.h5g.GroupID) -> bool:
         if node.kind == "group" and last == "vars" and above and (listed or own):
             return True
     return False
-
-
-def _is_crowded(group: h5py.h5g.GroupID) -> bool:
-    """Return whether a group has more than a few members. `len` would visit them all."""
-    seen = count(1)
-    # The iteration goes on while the function returns None.
-    stop, _ = group.links.iterate(
-        lambda _: next(seen) > _MEMBERS_TRIED or None, order=h5py.h5.ITER_NATIVE
-    )
-    return bool(stop)
 
 
 def _subgroup(group: h5py.h5g.GroupID, name: bytes) -> Any:

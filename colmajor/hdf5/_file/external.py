@@ -23,7 +23,7 @@ from h5py import h5d, h5i, h5s
 from colmajor._memory.strides import contiguous_strides, index_at, offset_of
 from colmajor._system import MAX_NESTING
 from colmajor.errors import FormatError
-from colmajor.hdf5._file.guard import open_guarded, open_object, path_of
+from colmajor.hdf5._file.guard import ObjectID, open_guarded, open_object, path_of
 from colmajor.hdf5._file.open import H5PY_ERRORS, check_length, decoded, open_file
 
 if TYPE_CHECKING:
@@ -236,19 +236,23 @@ class VirtualDataset:
                 self._checked[source] = self._check_source(source, stack)
         return self._checked[source]
 
-    def _check_source(self, source: VirtualSource, stack: ExitStack) -> list[VirtualSource]:
-        """Open a source for `missing_from`. Its file stays open until `stack` is closed."""
+    def open(self, source: VirtualSource, stack: ExitStack) -> ObjectID:
+        """Open a source until `stack` is closed, or raise one of `H5PY_ERRORS`."""
         if source.path is None:
-            return [source]
+            raise FileNotFoundError(source.file_name)
+        if source.file_name == ".":
+            root = h5i.get_file_id(self._dataset)
+        else:
+            open_source = open_guarded if self._guard else open_file
+            file = stack.enter_context(open_source(source.path))
+            check_length(file)  # HDF5 does not look again at a source that it has open
+            root = file.id
+        return open_object(root, source.dataset.encode("utf-8", "surrogateescape"))
+
+    def _check_source(self, source: VirtualSource, stack: ExitStack) -> list[VirtualSource]:
+        """Work out `missing_from` for a source that has not been seen yet."""
         try:
-            if source.file_name == ".":
-                root = h5i.get_file_id(self._dataset)
-            else:
-                open_source = open_guarded if self._guard else open_file
-                file = stack.enter_context(open_source(source.path))
-                check_length(file)  # HDF5 does not look again at a source that it has open
-                root = file.id
-            dataset = open_object(root, source.dataset.encode("utf-8", "surrogateescape"))
+            dataset = self.open(source, stack)
         except H5PY_ERRORS as error:
             return [replace(source, fault=error.cause if isinstance(error, FormatError) else "")]
         if not isinstance(dataset, h5d.DatasetID):

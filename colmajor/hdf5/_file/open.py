@@ -85,6 +85,13 @@ def collector(names: list[bytes], limit: int) -> Callable[[bytes], bool | None]:
     return collect
 
 
+def first_names(group: h5py.h5g.GroupID, limit: int) -> list[bytes]:
+    """Return a group's first names as stored. Unlike `len`, this does not visit the rest."""
+    names: list[bytes] = []
+    group.links.iterate(collector(names, limit), order=h5py.h5.ITER_NATIVE)
+    return names
+
+
 def check_name_is_current(file: h5py.File) -> None:
     """Raise ValueError if the name of an open file no longer leads to it.
 

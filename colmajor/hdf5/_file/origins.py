@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from h5py import h5d, h5i
+from h5py import h5d
 
 from colmajor._system import MAX_NESTING
 from colmajor.hdf5._file.external import VirtualDataset, VirtualSource, is_virtual, segments
-from colmajor.hdf5._file.guard import open_guarded, open_object, path_of
+from colmajor.hdf5._file.guard import path_of
 from colmajor.hdf5._file.open import H5PY_ERRORS
 
 
@@ -27,23 +27,17 @@ def files_of(dataset: h5d.DatasetID) -> list[Path]:
             for source in _series(virtual, mapping):
                 if source not in could_open:
                     could_open[source] = True  # for now, so that a circle ends
-                    could_open[source] = add_source(source, dataset, virtual, depth)
+                    could_open[source] = add_source(source, virtual, depth)
                 if not could_open[source]:
                     break
 
-    def add_source(
-        source: VirtualSource, owner: h5d.DatasetID, virtual: VirtualDataset, depth: int
-    ) -> bool:
+    def add_source(source: VirtualSource, virtual: VirtualDataset, depth: int) -> bool:
         if source.path is None:
             return False
         files[source.path] = None
         with ExitStack() as stack:
             try:
-                if source.file_name == ".":
-                    root = h5i.get_file_id(owner)
-                else:
-                    root = stack.enter_context(open_guarded(source.path)).id
-                inner = open_object(root, source.dataset.encode("utf-8", "surrogateescape"))
+                inner = virtual.open(source, stack)
             except H5PY_ERRORS:  # a read would refuse it as missing
                 return False
             files[path_of(inner)] = None  # an external link may have led on

@@ -24,6 +24,7 @@ from colmajor.hdf5._file.open import (
     damage_reported,
     decoded,
     file_name_of,
+    first_names,
     reason,
 )
 
@@ -189,8 +190,7 @@ def members(file: OpenFile, group: str, start: int, count: int) -> list[str]:
     with damage_reported(file.path, f"cannot list {group or '/'!r}", file.explain):
         above = [find(file, "/".join(steps[:depth]) or "/") for depth in range(len(steps))]
         parent = above[-1]
-        first: list[bytes] = []
-        parent.links.iterate(collector(first, _NAMES_SEARCHED), order=h5py.h5.ITER_NATIVE)
+        first = first_names(parent, _NAMES_SEARCHED)
         names = sorted(first)[start : start + count]
         if len(first) == _NAMES_SEARCHED:
             names, listed = [], parent

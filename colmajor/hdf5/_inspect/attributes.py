@@ -27,7 +27,7 @@ from colmajor.hdf5._file.guard import (
     open_object,
     reference_to,
 )
-from colmajor.hdf5._file.open import H5PY_ERRORS, collector, decoded, reason
+from colmajor.hdf5._file.open import H5PY_ERRORS, collector, decoded, first_names, reason
 
 _MAX_ROWS = 100
 _NAMES_SORTED = 200
@@ -234,11 +234,11 @@ def is_netcdf(file: OpenFile) -> bool:
 
     Early versions of the library marked only the dimensions, so the first members are tried too.
     """
-    root, names = file.root.id, list[bytes]()
+    root = file.root.id
     with suppress(*H5PY_ERRORS):
         if h5py.h5a.exists(root, b"_NCProperties") or h5py.h5a.exists(root, b"_nc3_strict"):
             return True
-        root.links.iterate(collector(names, _NETCDF_MEMBERS_TRIED), order=h5py.h5.ITER_NATIVE)
+        names = first_names(root, _NETCDF_MEMBERS_TRIED)
         own = (name for name in names if root.links.get_info(name).type == h5py.h5l.TYPE_HARD)
         for item in (open_object(root, name) for name in own):
             if h5py.h5a.exists(item, b"_Netcdf4Dimid") or is_bare_dimension(file, item):
