@@ -46,8 +46,8 @@ def write(folder: Path, batches: Iterable[Batch]) -> None:
         with closing(connect(folder, create_if_missing=True, compression=None)) as db:
             for batch in batches:
                 db.write(batch)
-    except LevelDbError as error:
-        raise write_error(folder, str(error)) from None
+    except import_plyvel(folder).Error as error:
+        raise write_error(folder, _message_of(error)) from None
 
 
 class LevelDbReader:
@@ -56,7 +56,7 @@ class LevelDbReader:
     kind = "LevelDB"
 
     def __init__(self, folder: Path) -> None:
-        import_plyvel(folder)
+        self._library_error: type[Exception] = import_plyvel(folder).Error
         self._path = folder
         self._source = folder.resolve()
         self._identity = self._source.stat()
@@ -79,7 +79,7 @@ class LevelDbReader:
             self._opened.append(connect(self._stand_in, temporary=True, paranoid_checks=True))
         except BaseException as error:
             self.close()
-            if isinstance(error, LevelDbError):
+            if isinstance(error, self._library_error):
                 raise self._unreadable_error(error) from None
             raise
 
@@ -102,7 +102,7 @@ class LevelDbReader:
         """Return the value of a key, or None."""
         try:
             return self._connection().get(key)
-        except LevelDbError as error:
+        except self._library_error as error:
             raise self._unreadable_error(error) from None
 
     def keys(self) -> Iterator[bytes]:
@@ -130,7 +130,7 @@ class LevelDbReader:
                 self._check_not_replaced()
                 yield batch
                 start = batch[-1][0] + b"\0"  # the very next key there could be
-        except LevelDbError as error:
+        except self._library_error as error:
             raise self._unreadable_error(error) from None
 
     def _connection(self) -> Connection:
@@ -181,10 +181,10 @@ class LevelDbReader:
         if self._depends_on_path and not os.path.samestat(self._identity, self._source.stat()):
             raise OSError(f"{self._path}: it was replaced while it was open; open it again")
 
-    def _unreadable_error(self, error: LevelDbError) -> FormatError:
+    def _unreadable_error(self, error: Exception) -> FormatError:
         """Return the library's error as a FormatError, without the stand-in's path in it."""
         self._check_not_replaced()
-        words = str(error).split(str(self._stand_in))
+        words = _message_of(error).split(str(self._stand_in))
         message = words[0] + "".join(os.path.basename(word) for word in words[1:])
         causes = "; ".join([*self.losses, message])
         return FormatError(self._path, f"LevelDB cannot read it: {causes}")
@@ -269,10 +269,6 @@ def _log_entries(log: Path) -> tuple[list[bytes], bool]:
 # ---- The library, in this process or, after a fork, in a fresh one
 
 
-class LevelDbError(Exception):
-    """An error of the library, with its own message."""
-
-
 def import_plyvel(db: Path) -> Any:
     """Return the `plyvel` module, or raise an ImportError that says how to install it."""
     try:
@@ -289,49 +285,36 @@ class Connection:
     """One open database. Its methods take and return only what can be pickled."""
 
     def __init__(self, folder: Path, **options: Any) -> None:
-        plyvel = import_plyvel(folder)
-        self._error = plyvel.Error
-        try:
-            self._db = plyvel.DB(os.fsencode(folder), **options)
-        except self._error as error:
-            raise _as_leveldb_error(error) from None
+        self._db = import_plyvel(folder).DB(os.fsencode(folder), **options)
 
     def get(self, key: bytes) -> bytes | None:
         """Return the value of a key, or None."""
-        try:
-            return cast("bytes | None", self._db.get(key, verify_checksums=True))
-        except self._error as error:
-            raise _as_leveldb_error(error) from None
+        return cast("bytes | None", self._db.get(key, verify_checksums=True))
 
     def read(self, start: bytes, *, values: bool) -> Batch:
         """Return the next few records, from the key `start` on. An empty batch is the end."""
         batch, size = [], 0
-        try:
-            with self._db.iterator(start=start, verify_checksums=True, fill_cache=False) as records:
-                for key, value in records:
-                    batch.append((key, value if values else b""))
-                    size += len(key) + len(value)
-                    if size > _BATCH_BYTES:
-                        break
-        except self._error as error:
-            raise _as_leveldb_error(error) from None
+        with self._db.iterator(start=start, verify_checksums=True, fill_cache=False) as records:
+            for key, value in records:
+                batch.append((key, value if values else b""))
+                size += len(key) + len(value)
+                if size > _BATCH_BYTES:
+                    break
         return batch
 
     def write(self, batch: Batch) -> None:
         """Write a batch of records, all or none."""
-        try:
-            with self._db.write_batch(transaction=True) as pending:
-                for key, value in batch:
-                    pending.put(key, value)
-        except self._error as error:
-            raise _as_leveldb_error(error) from None
+        with self._db.write_batch(transaction=True) as pending:
+            for key, value in batch:
+                pending.put(key, value)
 
     def close(self) -> None:
         self._db.close()
 
 
-def _as_leveldb_error(error: Exception) -> LevelDbError:
-    return LevelDbError(os.fsdecode(error.args[0]) if error.args else type(error).__name__)
+def _message_of(error: BaseException) -> str:
+    """Return the message of one of the library's errors, which may be bytes."""
+    return os.fsdecode(error.args[0]) if error.args else type(error).__name__
 
 
 def _may_have_inherited_leveldb() -> bool:
