@@ -7,14 +7,13 @@ nothing and run no script but ours, whatever a cell holds or a student's process
 import base64
 import errno
 import hashlib
-import html
 from pathlib import Path
 
 from pygments.lexer import Lexer
 from pygments.lexers import CythonLexer, PythonLexer
 
-from colmajor._text import printable
 from colmajor.course._notebooks.cells import is_cython
+from colmajor.views._draw.markup import escape
 
 _POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; "
@@ -34,7 +33,7 @@ def html_page(generator: str, title: str, style: str, body: str, script: str = "
     return (
         f'{_first_lines(generator)}<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<title>{escaped(title)}</title><link rel="icon" href="data:,">\n'
+        f'<title>{escape(title)}</title><link rel="icon" href="data:,">\n'
         f"<style>{style}</style>\n{body}\n</html>\n"
     ).encode(errors="backslashreplace")
 
@@ -54,11 +53,6 @@ def check_only_pages(folder: Path, generator: str, kind: str) -> None:
                     continue
         cause = f"holds {path.name}, which is no {kind}; choose a new folder"
         raise FileExistsError(errno.EEXIST, cause, str(folder))
-
-
-def escaped(text: str) -> str:
-    """Return text as HTML, with its control characters spelt out."""
-    return html.escape(printable(text))
 
 
 def lexer_for(source: str) -> Lexer:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import errno
 import functools
-import html
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from colmajor._system import as_path
@@ -39,9 +38,8 @@ from colmajor.course._notebooks.lessons import (
     recognise,
 )
 from colmajor.course._shell import RUN_ABOVE
-
-if TYPE_CHECKING:
-    from colmajor.views._draw.view import View
+from colmajor.views._draw.markup import escape
+from colmajor.views._draw.view import View
 
 _SAVED_VERDICT = re.compile(r"(?m)^[✓✗○] (\w+)(?: passed|: (.*))\.$")
 _HEADING = re.compile(r"(?m)^(#{1,6}) +(.*)")
@@ -263,8 +261,6 @@ def _has_run_since(name: str, check_cell: Cell, cells: list[Cell]) -> bool:
 
 def _view(statuses: list[LessonProgress], notes: Iterable[str] = ()) -> View:
     """Lay out the lessons, the total, the next exercise and the notes, as text and as HTML."""
-    from colmajor.views._draw.view import View
-
     tasks = [task for status in statuses for task in _tasks(status)]
     text = [line for status in statuses for line in _lesson_text(status)]
     blocks = list(map(_lesson_html, statuses))
@@ -284,7 +280,7 @@ def _view(statuses: list[LessonProgress], notes: Iterable[str] = ()) -> View:
         first = f". There, first choose <i>{RUN_ABOVE}</i>." if status.notebook else ""
         blocks.append(f"<b>{lead}</b> {_link(status, exercise)}{first}")
     text += notes
-    blocks += map(_escaped, notes)
+    blocks += map(escape, notes)
     # Inline styles and translucent fills: right in both themes, and in an untrusted notebook.
     page = "".join(f'<div style="margin:6px 0;line-height:1.8">{block}</div>' for block in blocks)
     return View("\n".join(map(printable, text)), page)
@@ -338,8 +334,8 @@ def _lesson_html(status: LessonProgress) -> str:
             f"{_optional_label(status, exercise)}</span>"
         )
         if state in ("wrong", "unchecked"):
-            reasons.append(f"<br>{_escaped(f'{exercise.name}: {status.headline(exercise)}.')}")
-    return f"<b>{_escaped(_title(status))}</b><br>{' '.join(badges)}{''.join(reasons)}"
+            reasons.append(f"<br>{escape(f'{exercise.name}: {status.headline(exercise)}.')}")
+    return f"<b>{escape(_title(status))}</b><br>{' '.join(badges)}{''.join(reasons)}"
 
 
 def _link(status: LessonProgress, exercise: Exercise) -> str:
@@ -347,11 +343,7 @@ def _link(status: LessonProgress, exercise: Exercise) -> str:
     try:
         place = os.path.relpath(status.notebook) if status.notebook else ""
     except ValueError:  # on Windows, no link leads to another drive
-        return _escaped(exercise.name)
+        return escape(exercise.name)
     file = quote(os.fsencode(place.replace(os.sep, "/")))
     anchor = f"Exercise:-{exercise.name}-({exercise.level})"
-    return f'<a href="{file}#{_escaped(anchor)}">{_escaped(exercise.name)}</a>'
-
-
-def _escaped(text: str) -> str:
-    return html.escape(printable(text))
+    return f'<a href="{file}#{escape(anchor)}">{escape(exercise.name)}</a>'

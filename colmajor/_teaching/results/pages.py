@@ -13,13 +13,14 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
 from colmajor._teaching.grading.grade import Mark
-from colmajor._teaching.page import LIGHT_CODE, check_only_pages, escaped, html_page, lexer_for
+from colmajor._teaching.page import LIGHT_CODE, check_only_pages, html_page, lexer_for
 from colmajor._teaching.results.points import rounded
 from colmajor._teaching.results.scores import Score
 from colmajor._teaching.results.sheets import prose
 from colmajor._text import printable
 from colmajor.course._checker.verdict import NOT_CHECKED, UNANSWERED, Verdict
 from colmajor.course._notebooks.lessons import Course
+from colmajor.views._draw.markup import escape
 
 _GENERATOR = "colmajor"
 _STYLE = """
@@ -119,21 +120,21 @@ def _feedback_body(score: Score, course: Course) -> Iterator[str]:
     extra = f", and {rounded(score.extra)} extra for going further" if score.extra else ""
     yield f"<p><b>{_points_text(score.earned(), score.out_of())}</b>{extra}</p>"
     if score.doubt:
-        yield f"<p>This is not your final mark: {escaped(score.doubt)}.</p>"
+        yield f"<p>This is not your final mark: {escape(score.doubt)}.</p>"
     shares = {
         e.name: _points_text(score.earned(e.name), score.out_of(e.name)) for e in course.lessons
     }
     if len(shares) > 1:
         yield '<table class="list"><tr><th>Lesson<th class="number">Earned'
         for number, (lesson, share) in enumerate(shares.items()):
-            link = f'<a href="#lesson-{number}">{escaped(lesson)}</a>'
+            link = f'<a href="#lesson-{number}">{escape(lesson)}</a>'
             yield f'<tr><td>{link}<td class="number">{share}'
         yield "</table>"
     for mark in score.marks:
         if not mark.lesson:
             yield _not_graded(mark)
     for number, (lesson, share) in enumerate(shares.items()):
-        yield f'<h2 id="lesson-{number}">{escaped(lesson)} <small>{share}</small></h2>'
+        yield f'<h2 id="lesson-{number}">{escape(lesson)} <small>{share}</small></h2>'
         parts = [*_exercise_feedback(lesson, score), *_written_feedback(lesson, score)]
         yield from parts or ["<p>Not handed in.</p>"]
 
@@ -147,13 +148,13 @@ def _exercise_feedback(lesson: str, score: Score) -> Iterator[str]:
         yield _not_graded(marks[0])
         return
     late = ", handed in late" if marks[0].attempt.is_late else ""
-    yield f'<p class="faint">From {escaped(marks[0].attempt.notebook)}{late}.</p>'
+    yield f'<p class="faint">From {escape(marks[0].attempt.notebook)}{late}.</p>'
     for mark in marks:
         is_checked = mark.verdict.headline != NOT_CHECKED
         share = _share(mark.exercise, score) if is_checked else "not checked"
         is_shown = mark.source and mark.verdict.headline != UNANSWERED
         yield (
-            f"<section><h3><code>{escaped(mark.exercise)}</code> <small>{share}</small></h3>"
+            f"<section><h3><code>{escape(mark.exercise)}</code> <small>{share}</small></h3>"
             f"{highlighted(mark.source) if is_shown else ''}{verdict_html(mark.verdict)}</section>"
         )
 
@@ -191,7 +192,7 @@ def _paragraph(text: str) -> str:
 def _not_graded(mark: Mark) -> str:
     """Return a paragraph that says why a file could not be graded."""
     file = f" ({mark.attempt.notebook})" if mark.attempt.notebook else ""
-    return f"<p>Not graded: {escaped(mark.verdict.headline + file)}.</p>"
+    return f"<p>Not graded: {escape(mark.verdict.headline + file)}.</p>"
 
 
 def _points_text(earned: Decimal, worth: Decimal) -> str:
@@ -200,7 +201,7 @@ def _points_text(earned: Decimal, worth: Decimal) -> str:
 
 def results_page(title: str, body: str, extra_style: str = "") -> bytes:
     """Return a page that has its title as its heading."""
-    body = f"<main><h1>{escaped(title)}</h1>\n{body}</main>"
+    body = f"<main><h1>{escape(title)}</h1>\n{body}</main>"
     return html_page(_GENERATOR, title, _STYLE + extra_style, body)
 
 

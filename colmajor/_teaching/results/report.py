@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from colmajor._teaching.grading.grade import Grades, Mark
-from colmajor._teaching.page import escaped
 from colmajor._teaching.results.anonymous import MASK, Vocabulary
 from colmajor._teaching.results.pages import highlighted, results_page, verdict_html
 from colmajor._teaching.results.tables import commonest_mistakes
 from colmajor._text import counted
 from colmajor.course._checker.verdict import NOT_CHECKED, UNANSWERED, Verdict
 from colmajor.course._notebooks.lessons import Lesson
+from colmajor.views._draw.markup import escape
 
 _REPORT_TITLE = "How the class did"
 _REPORT_STYLE = """
@@ -70,7 +70,7 @@ def _state(mark: Mark) -> str:
 def _pass_rates(lesson: Lesson, marks: list[Mark]) -> Iterator[str]:
     """Yield the HTML of a lesson's table, with a bar for each exercise."""
     students = len({mark.student for mark in marks})
-    yield f"<h2>{escaped(lesson.name)} <small>{counted(students, 'student')}</small></h2>"
+    yield f"<h2>{escape(lesson.name)} <small>{counted(students, 'student')}</small></h2>"
     yield '<table class="list rates"><tr><th>Exercise<th>Level<th>Passed<th>Students'
     for exercise in lesson.exercises:
         counts = Counter(_state(mark) for mark in marks if mark.exercise == exercise.name)
@@ -82,8 +82,8 @@ def _pass_rates(lesson: Lesson, marks: list[Mark]) -> Iterator[str]:
                 bar += f"{label}</span>"
                 spoken.append(f"{count} {words}")
         yield (
-            f"<tr><td><code>{escaped(exercise.name)}</code></td>"
-            f'<td class="faint">{escaped(exercise.level)}</td>'
+            f"<tr><td><code>{escape(exercise.name)}</code></td>"
+            f'<td class="faint">{escape(exercise.level)}</td>'
             f'<td class="number">{counts["passed"] / students:.0%}</td>'
             f'<td><div class="bar" role="img" aria-label="{", ".join(spoken)}">{bar}</div>'
         )
@@ -101,7 +101,7 @@ def _mistake_section(marks: list[Mark], vocabulary: Vocabulary) -> str:
         default=("", Verdict(exercise, headline)),
     )
     return (
-        f'<section class="example"><h3><code>{escaped(exercise)}</code> '
+        f'<section class="example"><h3><code>{escape(exercise)}</code> '
         f"<small>{counted(len(marks), 'student')}</small></h3>"
         f"{highlighted(source) if source else ''}{verdict_html(verdict)}</section>"
     )

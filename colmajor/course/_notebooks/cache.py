@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import importlib.resources
 import json
 import sysconfig
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from colmajor._storage.staging import staged
 from colmajor.course._checker.verdict import NOT_CHECKED, Verdict
-from colmajor.course._folders import temporary_folder
+from colmajor.course._folders import PACKAGE, temporary_folder
 from colmajor.course._notebooks.cells import read_cells, source_of, student_copy
 from colmajor.course._notebooks.lessons import Course, Lesson, open_course
 from colmajor.course._notebooks.runner import Limits, Runner, run_all
@@ -71,7 +70,7 @@ def _is_untouched(notebook: Path, lessons: Sequence[Lesson]) -> bool:
 def _environment_stamps(course: Course) -> list[object]:
     """Return stamps of what every verdict depends on: the checks and the installed libraries."""
     given = (path for path, _ in course.files() if path.suffix != ".ipynb")
-    checkers = sorted(Path(str(importlib.resources.files("colmajor.course"))).rglob("*.py"))
+    checkers = sorted((PACKAGE / "course").rglob("*.py"))
     return list(map(_stamp, [*checkers, *given, Path(sysconfig.get_path("purelib"))]))
 
 
