@@ -293,9 +293,8 @@ class _Identifier:
             else:
                 found.append(self._identify_attribute(parent, attribute, child))
         if not any(key in node.children for key in MODEL_LISTS):
-            found += self._identify_list(
-                parent, "layers", Branch("")
-            )  # every one of them is shared
+            # Every one of them is shared.
+            found += self._identify_list(parent, "layers", Branch(""))
         wrapped = parent.config.layer_in("layer") if parent.config else None
         if wrapped and parent.kind == "time_distributed" and "layer" not in node.children:
             found.append(_identity_from_config(None, "layer", wrapped))

@@ -184,10 +184,8 @@ def description_html(description: Description) -> str:
     parts += (markup.warning(_sentence(problem)) for problem in description.problems[:MAX_ROWS])
     parts += map(markup.note, omitted_note(len(description.problems), "problem"))
     for section in description.sections:
-        title, omitted = (
-            markup.heading(_sentence(section.title)),
-            markup.note(_sentence(section.omitted)),
-        )
+        title = markup.heading(_sentence(section.title))
+        omitted = markup.note(_sentence(section.omitted))
         parts.append(markup.div(title + _section_html(section) + omitted, "margin-top:14px"))
     return markup.frame("".join(parts))
 

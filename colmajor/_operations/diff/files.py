@@ -217,9 +217,8 @@ def _is_whole(open_entry: Opener) -> bool:
         entry = open_entry()
         if isinstance(entry, StoredArray):
             entry.prepare([range(length) for length in entry.shape])
-            if (
-                isinstance(entry, FlatArray) and entry.nbytes
-            ):  # a stream shows a cut only at its end
+            # A stream shows a cut only at its end.
+            if isinstance(entry, FlatArray) and entry.nbytes:
                 last = tuple(slice(length - 1, length) for length in entry.shape)
                 entry.read_into(np.empty((1,) * len(last), entry.dtype), last)
             entry.verify()

@@ -114,11 +114,9 @@ class Vocabulary:
         aliases: dict[str, str] = {}
 
         def shown(match: re.Match[str]) -> str:
-            word, before, after = (
-                match[0],
-                match.string[: match.start()],
-                match.string[match.end() :],
-            )
+            word = match[0]
+            before = match.string[: match.start()]
+            after = match.string[match.end() :]
             is_a_library_s = before.endswith(".") or (word in arguments and after.startswith("="))
             if word in self._words and (word not in own or is_a_library_s):
                 return word

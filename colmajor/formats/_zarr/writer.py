@@ -172,10 +172,8 @@ class _ChunkTarget(_LibraryTarget):
         self.dtype = array.dtype.newbyteorder("<")  # as the library's codec `bytes` has it
         pipeline = encoding_pipeline(list(codecs_of(array.metadata.to_dict())), self.dtype)
         axes = tuple(axis_order(order, array.ndim))[::-1]
-        chunking, fill = (
-            Chunking(self.chunks, self.dtype, axes, pipeline),
-            np.array(array.fill_value, self.dtype),
-        )
+        chunking = Chunking(self.chunks, self.dtype, axes, pipeline)
+        fill = np.array(array.fill_value, self.dtype)
         self._encoder = ChunkEncoder(chunking, fill, memory, thread_count(None), omits_fill=True)
         self._files = ChunkFiles(array, folder)
 

@@ -57,10 +57,8 @@ class ZippedStore(Store):
         return name in self._listing[0]
 
     def _entry(self, name: str) -> Entry:
-        folder, label = (
-            posixpath.join(self._top, name.strip("/")).rstrip("/"),
-            entry_label(self.path, name),
-        )
+        folder = posixpath.join(self._top, name.strip("/")).rstrip("/")
+        label = entry_label(self.path, name)
         with errors_reported(label, "its metadata cannot be read"):
             for file in JSON_FILES:
                 if member := self.by_name.get(posixpath.join(folder, file)):

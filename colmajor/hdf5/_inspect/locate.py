@@ -30,12 +30,12 @@ _LARGEST_VERIFIED_ITEM = 1 << 20
 _SMALLEST_INDEX_ENTRY = 32  # in the B-tree of the earliest format
 _MAX_HEADER_BLOCKS = 1 << 16  # a damaged header may go round in a circle
 _LAYOUT_MESSAGE, _CONTINUATION_MESSAGE = 0x08, 0x10
-_SIZE_WIDTH_BITS, _TRACKS_ORDER, _HAS_LIMITS, _HAS_TIMES = (
-    0x03,
-    0x04,
-    0x10,
-    0x20,
-)  # a header's flags
+
+# A header's flags
+_SIZE_WIDTH_BITS = 0x03
+_TRACKS_ORDER = 0x04
+_HAS_LIMITS = 0x10
+_HAS_TIMES = 0x20
 
 
 class Chunk(NamedTuple):
@@ -160,9 +160,8 @@ class GuardedStorage(Storage):
             return None
         corners = itertools.chain(
             (x.chunk_offset for x in hints if is_inside(x.chunk_offset, self.shape)),
-            self._first_corners(
-                len(listed) * _EXTRA_CORNERS_TRIED
-            ),  # in case it has the corners wrong
+            # In case it has the corners wrong:
+            self._first_corners(len(listed) * _EXTRA_CORNERS_TRIED),
         )
         chunks = filter(None, map(self.chunk, corners))
         return next((x for x in chunks if 0 <= offset - x.offset < x.length), None)

@@ -244,10 +244,8 @@ def _table(page: Page, window: Plane, place: Place) -> str:
         cells = [f"<th>{'' if down is None else i}</th>"]
         for column, j in enumerate(window.columns):
             index = with_position(with_position(place.element, down, i), across, j)
-            in_row, in_column = (
-                i == along_axis(place.element, down),
-                j == along_axis(place.element, across),
-            )
+            in_row = i == along_axis(place.element, down)
+            in_column = j == along_axis(place.element, across)
             if in_row:
                 css_class = "on" if in_column and not page.chosen_field else "row"
             else:

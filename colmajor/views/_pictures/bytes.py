@@ -226,10 +226,8 @@ def _hex_line(
         if link is None:
             characters = " " * len(run)
         else:
-            style, name = (
-                _field_style(rows[link]),
-                plain.shorten(rows[link].span.name, _LABEL_CHARACTERS),
-            )
+            style = _field_style(rows[link])
+            name = plain.shorten(rows[link].span.name, _LABEL_CHARACTERS)
             text = markup.tag("span", text, style, link=link, title=name)
             characters = markup.tag("span", markup.escape(as_ascii(data)), style, link=link)
         digits.append(f" {text}" if run[0] == middle else text)

@@ -149,10 +149,8 @@ def _select(
     rank = len(shape)
     if rank not in (1, 2):
         raise ValueError(f"only a space of one or two axes can be drawn, not one of shape {shape}")
-    start, count = (
-        checked_lengths("start", start, rank, 0),
-        checked_lengths("count", count, rank, 0),
-    )
+    start = checked_lengths("start", start, rank, 0)
+    count = checked_lengths("count", count, rank, 0)
     stride, block = checked_lengths("stride", stride, rank), checked_lengths("block", block, rank)
     axes = []
     for axis, (first, n, step, run) in enumerate(zip(start, count, stride, block, strict=True)):
