@@ -8,7 +8,6 @@ Zarr       any length, as NumPy's `StringDType`; within a record, only a fixed w
 """
 
 import math
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -38,7 +37,7 @@ def as_variable_text(array: StoredArray, text: DType) -> StoredArray:
             return np.dtype([(x, replaced(dtype[x].base), dtype[x].shape) for x in dtype.names])
         return text if dtype.kind == "U" or is_variable_text(dtype) else dtype
 
-    has_text = any(part.dtype.kind == "U" or is_variable_text(part.dtype) for part in _parts(array))
+    has_text = any(leaf.kind == "U" or is_variable_text(leaf) for leaf in _leaves(array.dtype))
     return _with_dtype(array, replaced(array.dtype)) if has_text else array
 
 
@@ -47,7 +46,7 @@ def as_fixed_text(array: StoredArray) -> StoredArray:
 
     That takes one pass over the array.
     """
-    if not any(is_variable_text(part.dtype) for part in _parts(array)):
+    if not any(is_variable_text(leaf) for leaf in _leaves(array.dtype)):
         return array
     dtype = _fixed_dtype(np.empty(0, array.dtype))
     decoded = as_variable_text(array, np.dtype(object, metadata={"vlen": str}))
@@ -62,14 +61,11 @@ def as_fixed_text(array: StoredArray) -> StoredArray:
     return _with_dtype(array, dtype)
 
 
-def _parts(array: StoredArray) -> Iterator[Array]:
-    """Yield an empty array for each innermost field of an array, or one for the array itself."""
-    todo = [np.empty(0, array.dtype)]
-    while todo:
-        part = todo.pop()
-        todo += [part[name] for name in part.dtype.names or ()]
-        if not part.dtype.names:
-            yield part
+def _leaves(dtype: DType) -> list[DType]:
+    """Return the dtype of each innermost field of a record, or else the dtype itself."""
+    if not dtype.base.names:
+        return [dtype.base]
+    return [leaf for name in dtype.base.names for leaf in _leaves(dtype.base[name])]
 
 
 def _fixed_dtype(values: Array) -> DType:

@@ -1,6 +1,5 @@
 """HDF5 on the model of a stored array: entries, arrays, open objects, and files in archives."""
 
-import gzip
 import os
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ from support.hdf5 import assert_same, write_file, write_virtual
 
 import colmajor as cm
 from colmajor._storage.model import Link, StoredArray, UnreadableError
-from colmajor._storage.sources import File, Window, open_decompressed
+from colmajor._storage.sources import File, Window
 from colmajor.formats._registry import HDF5
 from colmajor.hdf5._document import Hdf5Document
 from colmajor.hdf5._file.guard import open_guarded
@@ -119,10 +118,6 @@ def test_a_file_within_another():
         with pytest.raises(cm.FormatError, match="outer: cut off"):
             open_guarded(Window(whole, 6, len(content) - 1)).__enter__()
     assert outer.read_bytes()[offset:][:2] == VALUES[2, 1].tobytes()
-    outer.write_bytes(gzip.compress(content))
-    with open_decompressed(outer) as source, Hdf5Document(outer, source) as document:
-        assert_same(values_of(document.array()), VALUES)
-        assert not document.array().locate((2, 1)).exact
 
 
 def test_a_file_that_is_cut_behind_the_guard_does_not_read_as_zeros():

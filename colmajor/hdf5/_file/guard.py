@@ -24,7 +24,7 @@ from h5py import h5d, h5f, h5g, h5p, h5r, h5t
 
 from colmajor._memory.blocks import ceil_div
 from colmajor._storage.location import Location
-from colmajor._storage.sources import File, Source, SourceFile, copy_to_disk
+from colmajor._storage.sources import File, Source, SourceFile
 from colmajor.hdf5._file.open import (
     H5PY_ERRORS,
     damage_reported,
@@ -122,7 +122,8 @@ class BorrowedFile(OpenFile):
 class GuardedFile(OpenFile):
     """A file on disk, or a source that is borrowed, which HDF5 reads through the guard.
 
-    Only a file that has no superblock is refused.
+    Only a file that has no superblock is refused. HDF5 does not read in order, so a compressed
+    source is best unpacked first.
 
     Attributes
     ----------
@@ -137,8 +138,6 @@ class GuardedFile(OpenFile):
         written_here = self._is_on_disk and self._flush()
         if isinstance(origin, Path):
             self.source: Source = self._resources.enter_context(File.open(origin))
-        elif origin.compression:  # HDF5 does not read in order
-            self.source = self._resources.enter_context(copy_to_disk(origin))
         else:
             self.source = origin
         self.superblock = read_superblock(self.source)
