@@ -17,11 +17,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from colmajor._memory.dtypes import DType, is_ml_dtype, is_number, widen_ml_dtype
 from colmajor._storage.derived import Subgroup, array_or_group, followed, interpreted
-from colmajor._storage.meaning import PACKING_ATTRIBUTES
+from colmajor._storage.meaning import PACKING_ATTRIBUTES, is_nan
 from colmajor._storage.model import (
     Dimension,
     Document,
@@ -260,14 +258,14 @@ class Contents:
         # The numbers may mean something else without these, though no convention says what.
         attributes = stored.attributes()
         lost = {
-            f"the attribute {key!r}": key in PACKING_ATTRIBUTES and not _is_nan(attributes[key])
+            f"the attribute {key!r}": key in PACKING_ATTRIBUTES and not is_nan(attributes[key])
             for key in self._lost_attributes(name, attributes)
         }
         if any(array.dimension_names) and "attributes" not in writer.takes:
             lost["the dimension names"] = False
         fill = stored.fill_value()
         # Of a netCDF variable, which has dimensions, only an attribute marks missing data.
-        is_marker = fill is not None and not _is_nan(fill) and not stored.is_variable()
+        is_marker = fill is not None and not is_nan(fill) and not stored.is_variable()
         if is_marker and (array.fill_value is None or "attributes" not in writer.takes):
             lost[f"the fill value {fill!s:.40}"] = True
         has_labels = (stored.dtype.metadata or stored.dtype.names) and "labels" in stored.fields
@@ -409,9 +407,3 @@ def _chosen(
 
 def _is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or (is_ml_dtype(dtype) and "float" in dtype.name)
-
-
-def _is_nan(value: object) -> bool:
-    """Is it NaN or NaT? As the mark of missing data, that needs no attribute to explain it."""
-    number = np.asarray(value) if isinstance(value, float | np.generic | np.ndarray) else None
-    return number is not None and number.dtype.kind in "fcmM" and bool(np.isnan(number).all())

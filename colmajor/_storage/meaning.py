@@ -141,6 +141,12 @@ def cf_meaning(attributes: Mapping[str, Any], stored: DType) -> Meaning | None:
     return Meaning(dtype.newbyteorder("="), scale, add, missing, stored_as, is_cf=True)
 
 
+def is_nan(mark: object) -> bool:
+    """Is it NaN or NaT? As the mark of missing data, that needs no attribute to explain it."""
+    number = np.asarray(mark) if isinstance(mark, float | np.generic | np.ndarray) else None
+    return number is not None and number.dtype.kind in "fcmM" and bool(np.isnan(number).all())
+
+
 def _unpacked_dtype(stored: DType, scale: Any, add: Any) -> DType:
     """Return float32 where the attributes have that dtype, as CF says, and otherwise float64."""
     is_single = isinstance(scale, np.float32)

@@ -168,6 +168,15 @@ def test_a_fill_value_goes_to_zarr_and_comes_back(fill):
         assert file["x"].fillvalue.tobytes() == fill.tobytes()
 
 
+@pytest.mark.parametrize("mark", [np.float32("nan"), np.array([np.nan])])
+def test_nan_as_the_missing_value_of_a_plain_dataset_does_not_stop_zarr(mark):
+    values = np.array([1, np.nan], "f4")
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=values).attrs["missing_value"] = mark
+    cm.convert("a.h5", "b.zarr")
+    assert zarr.open_array("b.zarr/x")[...].tobytes() == values.tobytes()
+
+
 def test_a_fill_value_is_cast_with_its_array():
     zarr.create_array("a.zarr", data=A, fill_value=-999)
     cm.convert("a.zarr", "b.zarr", dtype="f4")

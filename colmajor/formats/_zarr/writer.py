@@ -3,7 +3,6 @@
 import base64
 import errno
 import json
-import math
 import os
 import re
 import struct
@@ -20,7 +19,7 @@ from colmajor._memory.dtypes import Array, DType, is_ml_dtype
 from colmajor._memory.scratch import Scratch
 from colmajor._memory.threads import thread_count
 from colmajor._storage.chunked import ChunkEncoder, Chunking
-from colmajor._storage.meaning import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from colmajor._storage.meaning import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES, is_nan
 from colmajor._storage.model import StoredArray
 from colmajor._storage.text import as_fixed_text, as_variable_text, is_variable_text
 from colmajor._storage.transfer import Readable
@@ -93,20 +92,16 @@ def _as_xarray_has_them(array: OutputArray) -> dict[str, Any]:
     for key in set(PACKING_ATTRIBUTES) & set(attributes):
         if array.stored.is_variable() or key == "_FillValue":
             attributes[key] = np.squeeze(attributes[key]).tolist()  # not a list of one
-    if _is_nan(attributes.get("missing_value")):
+    if is_nan(attributes.get("missing_value")):
         del attributes["missing_value"]  # JSON has no NaN, which is missing in any case
     mark = attributes.get("_FillValue")
     if array.dtype.kind == "f" and isinstance(mark, int | float):
         attributes["_FillValue"] = base64.b64encode(struct.pack("<d", mark)).decode()
-    elif _is_nan(mark):  # no integer is NaN
+    elif is_nan(mark):  # no integer is NaN
         del attributes["_FillValue"]
     elif array.dtype.kind in "SUT" and mark is not None:  # for text, xarray reads only this one
         attributes.setdefault("missing_value", attributes.pop("_FillValue"))
     return attributes
-
-
-def _is_nan(value: object) -> bool:
-    return isinstance(value, float) and math.isnan(value)
 
 
 def _as_json(attributes: Mapping[str, Any]) -> Any:
@@ -125,7 +120,7 @@ def _as_json(attributes: Mapping[str, Any]) -> Any:
 def _holds_attribute(owner: str, key: str, value: Any) -> bool:
     """Can JSON hold this attribute? It has no NaN, but there are ways round that for a mark."""
     try:
-        if key not in MISSING_ATTRIBUTES or owner == "/" or not _is_nan(np.squeeze(value).tolist()):
+        if key not in MISSING_ATTRIBUTES or owner == "/" or not is_nan(np.squeeze(value).tolist()):
             _as_json({key: value})
     except (TypeError, ValueError, RecursionError):
         return False
