@@ -69,7 +69,7 @@ bench: $(VENV)/with-bench  ## all measurements of docs/performance.md; wants a q
 site: $(VENV)/with-site  ## the book and JupyterLite, in site/; ARGS="--pyodide FOLDER"
 	$(BIN)/python scripts/build_site.py site --overwrite $(ARGS)
 
-test-site: $(VENV)/with-test site  ## lessons 1, 2, 4 and 8 in Chromium, with no outside request
+test-site: $(VENV)/with-test site  ## lessons 1, 2, 4, 8, 13 and 14 in Chromium, with no outside request
 	COLMAJOR_SITE=site $(BIN)/python -m pytest tests/site
 
 clean:

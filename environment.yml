@@ -52,6 +52,7 @@ dependencies:
   - nibabel>=5.3
   - astropy>=6.1
   - mrcfile>=1.5.1
+  - pyarrow>=17
   - pip
   - pip:
       - deflate>=0.9  # conda-forge lacks it

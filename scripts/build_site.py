@@ -30,7 +30,7 @@ from colmajor.course._notebooks.lessons import BUILT_IN, INDEX
 
 ROOT = Path(__file__).resolve().parents[1]
 LOCK = "pyodide-lock.json"
-TESTED = BUILT_IN.select("1,2,4,8").lessons  # by tests/site
+TESTED = BUILT_IN.select("1,2,4,8,13,14").lessons  # by tests/site
 # What the kernel and the lessons cannot do without. What Pyodide lacks of it comes from PyPI.
 REQUIRED = ["micropip", "ipython", "jedi", "comm", "numpy", "tqdm", "lazy-loader"]
 WIDGETS = ["ipywidgets", "anywidget", "psygnal", "typing-extensions"]

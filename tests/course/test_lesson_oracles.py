@@ -1,18 +1,24 @@
-"""What lessons 11 and 12 say of other libraries, tried on those. `make oracles` brings PyTorch."""
+"""What lessons 11 to 14 say of other libraries, tried on those. `make oracles` brings PyTorch."""
 
 import functools
 import itertools
 import math
+import shutil
+import struct
+import subprocess
 from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
+from PIL import Image
 from support.submissions import code_cells
 
+import colmajor as cm
 from colmajor.course import sample
 from colmajor.course._exercises import _chunks, _tensors
 from colmajor.course._notebooks.lessons import BUILT_IN
+from colmajor.formats import _interface
 
 pytestmark = pytest.mark.slow
 
@@ -178,3 +184,108 @@ def test_shuffle_and_requests_are_those_of_hdf5():
     lesson = run_lesson("12")
     assert lesson.shuffle_bytes(lesson.pressure[50]) == lesson.shuffled.tobytes()
     assert [requests for requests, _ in lesson.costs.values()] == [1, 120, 120, 1, 12, 10]
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_structs_are_laid_out_as_gcc_does_it(tmp_path):
+    lesson = run_lesson("13")
+    structs = [sizes for n in range(1, 5) for sizes in itertools.product((1, 2, 4, 8), repeat=n)]
+    code = ["#include <stddef.h>", "#include <stdint.h>", "#include <stdio.h>"]
+    for n, sizes in enumerate(structs):
+        offsets, size = lesson.struct_layout(sizes)
+        assert size == np.dtype([("", f"u{x}") for x in sizes], align=True).itemsize
+        kinds = [{1: "uint8_t", 2: "uint16_t", 4: "float", 8: "double"}[x] for x in sizes]
+        fields = " ".join(f"{kind} f{k};" for k, kind in enumerate(kinds))
+        claims = [f"offsetof(struct s{n}, f{k}) == {at}" for k, at in enumerate(offsets)]
+        claims.append(f"sizeof(struct s{n}) == {size}")
+        code.append(f'struct s{n} {{ {fields} }}; _Static_assert({" && ".join(claims)}, "");')
+    assert [lesson.struct_layout(sizes)[1] for sizes in ([1, 4, 1], [4, 1, 1])] == [12, 8]
+    code.append("""
+        struct line { uint8_t number; uint16_t ink; uint8_t pixels[28]; } lines[28];
+        int main(int count, char **names) {
+            FILE *in = fopen(names[1], "rb"), *out = fopen(names[2], "wb");
+            for (int i = 0; i < 28; i++) {
+                lines[i].number = i;
+                for (int j = 0; j < 28; j++) lines[i].ink += lines[i].pixels[j] = getc(in);
+            }
+            fwrite(lines, sizeof lines, 1, out);
+            return fclose(out);
+        }""")
+    (tmp_path / "scanner.c").write_text("\n".join(code))
+    lesson.seven.tofile(tmp_path / "seven")
+    subprocess.run(["gcc", "scanner.c", "-o", "scanner.exe"], cwd=tmp_path, check=True)
+    subprocess.run([tmp_path / "scanner.exe", "seven", "scan"], cwd=tmp_path, check=True)
+    assert (tmp_path / "scan").read_bytes() == lesson.scan
+
+
+def test_strings_and_bitmaps_are_arrows():
+    arrow, lesson = pytest.importorskip("pyarrow"), run_lesson("13")
+    for words in (["seven", "sept", "siete"], lesson.nordic, ["七", "a\0b", ""], []):
+        _, offsets, text = arrow.array(words, arrow.string()).buffers()
+        ours = lesson.pack_strings(words)
+        assert (ours[0].tobytes(), ours[1]) == (offsets.to_pybytes(), text.to_pybytes())
+    assert lesson.pack_strings(lesson.nordic)[0].tolist() == [0, 3, 3, 7]
+    bitmap, slots = arrow.array([None, *range(1, 8)], arrow.int32()).buffers()
+    assert bitmap[0] == lesson.bitmap_byte == 0xFE
+    assert np.frombuffer(slots, "i4")[1:].tolist() == [*range(1, 8)]
+    column = arrow.array([n if n % 3 else None for n in range(21)])
+    valid = lesson.valid_rows(column.buffers()[0].to_pybytes(), len(column))
+    assert valid.tolist() == column.is_valid().to_pylist()
+
+
+def test_sparse_matrices_are_scipys_and_their_transpose_moves_nothing():
+    sparse, lesson = pytest.importorskip("scipy.sparse"), run_lesson("13")
+
+    def arrays(matrix):
+        return matrix.data, matrix.indices, matrix.indptr
+
+    np.testing.assert_equal(arrays(sparse.csr_array(lesson.small)), lesson.small_csr)
+    np.testing.assert_equal(arrays(sparse.csc_array(lesson.small)), lesson.small_csc)
+    for a in (lesson.small, lesson.seven, lesson.seven[:, 3:]):
+        rows = sparse.csr_array(a)
+        np.testing.assert_equal(lesson.to_csr(a), arrays(rows))
+        np.testing.assert_equal(lesson.csr_to_csc(*arrays(rows), a.shape[1]), arrays(rows.tocsc()))
+        assert rows.T.format == "csc"
+        assert all(map(np.shares_memory, arrays(rows), arrays(rows.T)))
+    misread = sparse.csc_array((lesson.data, lesson.indices, lesson.indptr), (28, 28))
+    np.testing.assert_array_equal(misread.toarray(), lesson.as_csc)
+    np.testing.assert_array_equal(lesson.as_csc, lesson.seven.T)
+
+
+@pytest.fixture
+def bmp_lesson(monkeypatch):
+    """Lesson 14, with its reader registered for one test only."""
+    monkeypatch.setattr(_interface, "_added", {})
+    lesson = run_lesson("14")
+    _interface._added.clear()
+    cm.formats.register("BMP", lambda first: first[:2] == b"BM")(lesson.read_bmp)
+    return lesson
+
+
+def test_bmp_is_read_and_written_as_pillow_does_it(bmp_lesson, tmp_path):
+    lesson, path, rng = bmp_lesson, tmp_path / "a.bmp", np.random.default_rng(14)
+    with Image.open(sample("digit.bmp")) as image:
+        np.testing.assert_array_equal(image, lesson.painted)
+    pictures = [rng.integers(0, 256, (h, w, 3), "u1") for h in (1, 7) for w in range(5, 9)]
+    for picture in pictures:
+        Image.fromarray(picture).save(path)
+        data = bytearray(path.read_bytes())
+        assert data[54:] == lesson.bmp_payload(picture)
+        struct.pack_into("<i", data, 22, -len(picture))  # the top row first
+        path.write_bytes(data)
+        with Image.open(path) as image:
+            np.testing.assert_array_equal(cm.read(path), image)
+    table = str(lesson.try_reader(lambda to, a: Image.fromarray(a).save(to, "BMP"), pictures))
+    assert table.count("same") == table.count("refused") == len(pictures)
+
+
+@pytest.mark.parametrize(("mode", "bits"), [("1", 1), ("P", 8), ("L", 8), ("RGBA", 32)])
+def test_other_bmps_are_padded_alike_and_refused(bmp_lesson, tmp_path, mode, bits):
+    for width in (1, 5, 32, 33):
+        Image.new(mode, (width, 3)).save(tmp_path / "a.bmp")
+        data = (tmp_path / "a.bmp").read_bytes()
+        start, *size = bmp_lesson.bmp_header(data)
+        assert size == [width, 3]
+        assert len(data) - start == 3 * bmp_lesson.padded_row(width, bits)
+    with pytest.raises(cm.FormatError, match=f"a pixel has {bits} bits"):
+        cm.read(tmp_path / "a.bmp")

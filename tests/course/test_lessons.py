@@ -98,7 +98,7 @@ def test_wrong_answer_is_explained(answer):
     assert exercise.judge(answer.function)._repr_html_() == verdict._repr_html_()
 
 
-@pytest.mark.parametrize("lesson", LESSONS[10:], ids=lambda lesson: lesson.name)
+@pytest.mark.parametrize("lesson", LESSONS[10:12], ids=lambda lesson: lesson.name)
 def test_the_grader_loads_no_heavy_library(lesson):
     heavy, cells = re.compile(r"import (torch|zarr)|dask_array"), read_cells(lesson.notebook)
     assert not any(map(heavy.search, code_to_run(cells, [lesson])))

@@ -23,7 +23,7 @@ SITE = Path(os.environ.get("COLMAJOR_SITE", "")).resolve()
 pytestmark = pytest.mark.skipif("COLMAJOR_SITE" not in os.environ, reason="see `make test-site`")
 
 PATIENCE = 600  # seconds
-LESSONS = BUILT_IN.select("1,2,4,8").lessons
+LESSONS = BUILT_IN.select("1,2,4,8,13,14").lessons
 MODEL = "jupyterapp.shell.currentWidget.context.model"
 
 
@@ -199,7 +199,8 @@ def test_work_survives_a_reload_and_its_download_is_graded(student, tmp_path):
     count = len(lesson.exercises)
     assert f"{lesson.name}: {count} of {count} done" in student.run_all()  # by progress()
     marks = tmp_path / "marks.csv"
-    assert main(["grade", str(tmp_path / "class"), "--lessons", "8", "--csv", str(marks)]) == 0
+    options = ["--lessons", lesson.name, "--csv", str(marks)]
+    assert main(["grade", str(tmp_path / "class"), *options]) == 0
     rows = csv.DictReader(marks.read_text("utf-8-sig").splitlines())
     assert [(row["student"], row["passed"]) for row in rows] == [("Student A", "1")] * count
 

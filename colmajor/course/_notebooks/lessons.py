@@ -134,6 +134,8 @@ LESSONS = (
     Lesson("10-mysteries", "_mysteries"),
     Lesson("11-tensors", "_tensors"),
     Lesson("12-chunks-and-zarr", "_chunks"),
+    Lesson("13-records-and-columns", "_records"),
+    Lesson("14-a-format-of-your-own", "_bmp"),
 )
 BUILT_IN = Course(LESSONS)
 
