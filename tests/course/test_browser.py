@@ -111,6 +111,8 @@ def test_run_a_lesson_move_a_slider_and_see_a_mistake_explained(address, page):
     before = picture.text_content()
     explorer.get_by_role("slider").first.press("ArrowRight")
     playwright.expect(picture).not_to_have_text(before, timeout=PATIENCE * 1000)
+    # Above a heading, the notebook would otherwise take that key.
+    assert explorer.locator("[role=slider][data-lm-suppress-shortcuts]").count() == 1
 
     cell = notebook.locator(".jp-CodeCell", has_text="def quarter_turn(")
     cell.locator(".cm-content").fill("def quarter_turn(a): return a[::-1].T")

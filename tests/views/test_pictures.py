@@ -203,7 +203,7 @@ def test_explorers_show_the_same_on_every_run(explore):
 
 @pytest.mark.parametrize("explore", EXPLORERS)
 def test_every_slider_redraws(explore):
-    panel, picture = explore().children
+    panel, picture, _ = explore().children
     for slider in panel.children:
         before, home = picture.value, slider.value
         for end in {slider.min, slider.max} - {home}:
@@ -214,13 +214,13 @@ def test_every_slider_redraws(explore):
 
 
 def test_an_explorer_explains_what_it_cannot_draw():
-    panel, picture = views.explore_strides().children
+    panel, picture, _ = views.explore_strides().children
     panel.children[2].value = -32
     assert "would read at byte -64" in picture.value
 
 
 def test_the_chunk_explorer_says_when_it_cuts_the_block():
-    panel, picture = views.explore_chunks((12, 16)).children
+    panel, picture, _ = views.explore_chunks((12, 16)).children
     assert "cut" not in picture.value
     panel.children[2].value = 5  # start[0]
     assert "(12, 1) would pass the edge. Like a slice, it is cut to (7, 1)." in picture.value

@@ -7,12 +7,29 @@ that shows one has the same output on every run, and nbval can check it.
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import anywidget
 import ipywidgets
 
 from colmajor.views._draw import markup
 from colmajor.views._draw.view import LIVE, View, display_live
 
 Slider = tuple[int, int, int, int]  # first value, minimum, maximum, step
+
+
+class _ArrowKeys(anywidget.AnyWidget):
+    """Draws nothing, but keeps a slider's arrow keys from the notebook, which would change cell."""
+
+    _esm = """
+    function claim({ target, key }) {
+      if (target.matches?.(".cm-live .noUi-handle"))
+        target.toggleAttribute("data-lm-suppress-shortcuts", key.startsWith("Arrow"));
+    }
+    function render() {
+      window.addEventListener("keydown", claim, true);
+      return () => window.removeEventListener("keydown", claim, true);
+    }
+    export default { render };
+    """
 
 
 class Explorer(ipywidgets.VBox):  # type: ignore[misc]
@@ -37,7 +54,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             slider.observe(self._redraw, "value")
         columns = ipywidgets.Layout(grid_template_columns="repeat(2, minmax(0, 304px))")
         panel = ipywidgets.GridBox(list(self._sliders.values()), layout=columns)
-        super().__init__([panel, self._picture])
+        super().__init__([panel, self._picture, _ArrowKeys()])
         self.add_class(LIVE)
 
     def _redraw(self, _change: object = None) -> None:

@@ -150,7 +150,7 @@ def explore_chunks(shape: tuple[int, int] = (12, 16)) -> Any:
 def _explorer(
     name: str, sliders: Mapping[str, "Slider"], draw: Callable[[Mapping[str, int]], View]
 ) -> "Explorer | View":
-    """Return sliders above what `draw` makes of them, or without ipywidgets a still picture."""
+    """Return sliders above what `draw` makes of them, or without anywidget a still picture."""
     sentence = f"{name} explorer: run this cell in JupyterLab to move its sliders."
     first = draw({label: numbers[0] for label, numbers in sliders.items()})
     still = View(sentence, first._repr_html_() + markup.frame(markup.note(sentence)))
