@@ -91,7 +91,9 @@ def test_a_lesson_has_its_pictures_and_neither_answers_nor_ticks(book, lesson):
         for output in cell.get("outputs", ()):
             assert "".join(output.get("data", {}).get("image/png", "").split()) in page
     described = (
-        cell["metadata"].get("alt", []) for cell in read_notebook(lesson.notebook)["cells"]
+        cell["metadata"].get("alt", [])
+        for cell in read_notebook(lesson.notebook)["cells"]
+        if "(read_bmp)" not in cell["source"]  # an answer draws that picture, so it is kept back
     )
     written = {text for alt in described for text in ([alt] if isinstance(alt, str) else alt)}
     assert {html.unescape(x) for x in re.findall(r'<img(?: alt="([^"]*)")?', page)} == written
