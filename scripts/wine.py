@@ -31,11 +31,15 @@ int ProcessPrng(void *to, __SIZE_TYPE__ n) { return SystemFunction036(to, n); }
 
 # For every Python there to run as it starts.
 ADJUSTMENTS = """
-import _winapi, functools, time
+import _overlapped, _winapi, functools, time
 
 vars(_winapi).pop("CopyFile2", None)  # Wine 8 lacks it, and shutil can do without
 # Windows's clock ticks 64 times a second. Dask's cluster waits until it has seen it stand still.
 time.time = functools.partial(lambda fine: fine() * 64 // 1 / 64, time.time)
+# Now and then Wine fails to wake asyncio's loop, and zarr would wait for ever. So it only naps.
+_overlapped.GetQueuedCompletionStatus = functools.partial(
+    lambda wait, port, ms: wait(port, min(ms, 10)), _overlapped.GetQueuedCompletionStatus
+)
 """
 
 

@@ -10,6 +10,8 @@
 #include <fcntl.h>
 #include <io.h>
 #include <stdio.h>
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
 
 /* These move the descriptor's position, so two threads must not share one. */
 static int64_t read_at(int fd, void *data, int64_t count, int64_t offset) {
@@ -22,8 +24,12 @@ static int64_t write_at(int fd, void *data, int64_t count, int64_t offset) {
 
 static int64_t size_of(int fd) { return _filelengthi64(fd); }
 
-/* The path is UTF-8, which this takes only as far as it is ASCII. Any other is not found. */
-static int open_to_read(const char *path) { return _open(path, _O_RDONLY | _O_BINARY | _O_NOINHERIT); }
+/* Python gives the path in UTF-8, and Windows takes UTF-16. */
+static int open_to_read(const char *path) {
+    wchar_t wide[4096];
+    if (!MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, sizeof wide / sizeof *wide)) return -1;
+    return _wopen(wide, _O_RDONLY | _O_BINARY | _O_NOINHERIT);
+}
 
 static void close_file(int fd) { _close(fd); }
 #else
