@@ -243,7 +243,8 @@ class Contents:
         stored.prepare([range(length) for length in stored.shape])
         array, writer = self._output_array(name, stored), self._writer
         stored = array.stored
-        if self._options.axes is not None and array.shape and not array.has_given_axes:
+        is_passed_over = self._options.axes is not None and not array.has_given_axes
+        if is_passed_over and array.shape and "labels" not in writer.takes:  # those have one axis
             self.not_permuted.append(name)
         self.arrays.append(name)
         self.nbytes += array.nbytes

@@ -419,3 +419,14 @@ def test_unpacking_keeps_within_the_budget():
         tracemalloc.stop()
         assert peak < 1.25 * memory
     assert (out == 0.5).all()
+
+
+def test_json_gets_no_nan():
+    with h5py.File("a.h5", "w") as file:
+        file["g/a"] = [1.0]
+        file["g"].attrs.update(missing_value=np.float32("nan"), note=1)
+        file["g/a"].attrs["lowest"] = -np.inf
+    with pytest.raises(ValueError, match=r"'lowest'.*--leave-out :attributes"):
+        cm.convert("a.h5", "b.zarr")
+    cm.convert("a.h5", "b.zarr", leave_out=":attributes")
+    assert dict(zarr.open_group("b.zarr/g").attrs) == {"note": 1}

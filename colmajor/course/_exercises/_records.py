@@ -57,7 +57,12 @@ def struct_layout(t: Trial) -> None:
             Wrong(
                 (offsets, end),
                 "the padding at the end is missing",
-                "The next record's fields must be aligned too.",
+                "Round the size up to the largest alignment, for the next record's sake.",
+            ),
+            Wrong(
+                (offsets, end + widest - end % widest),
+                "a size that is aligned already is padded",
+                "`size - end % size` is never 0, but `-end % size` can be.",
             ),
             Wrong(
                 OneOf((offsets, end + -end % n) for n in (4, 8)),
@@ -125,6 +130,8 @@ def pack_strings(t: Trial) -> None:
         t.expect_items(got, "the offsets", "the text")
         if not isinstance(got[0], np.ndarray):
             t.fail("the offsets are not a NumPy array", "They come first, and the text second.")
+        if isinstance(got[1], str):
+            t.fail("the text is a string, not bytes", "Encode each word first.")
         t.expect(got[1], text, otherwise="the text is wrong")
         t.expect(
             got[0].tolist(),
@@ -156,7 +163,7 @@ def _sparse_matrices(t: Trial) -> list[Array]:
         np.array([[0, 4, 7], [3, 0, 0]]),
         np.array([[0, 0, 0, 0], [0, -2, 5, 0], [0, 0, 0, 0], [0, 9, 1, 0], [0, 0, 0, 0]]),
         np.asfortranarray(large * (large < 40)),
-        t.exacting((1, 3)),
+        t.exacting((2, 4)),
         np.zeros((2, 3)),
     ]
 
@@ -165,6 +172,8 @@ def _expect_csr(t: Trial, got: Any, a: Array, *known: Wrong) -> None:
     """Require the three arrays that store `a` by rows."""
     t.expect_items(got, "`data`", "`indices`", "`indptr`")
     data, indices, indptr = expected = _lists(_csr(a))
+    triples = zip(("data", "indices", "indptr"), _lists(got), expected, strict=True)
+    wrong_part = next((name for name, one, other in triples if one != other), "")
     t.expect(
         _lists(got),
         expected,
@@ -175,6 +184,12 @@ def _expect_csr(t: Trial, got: Any, a: Array, *known: Wrong) -> None:
             "an empty row or column has no offset",
             "It needs one too, which is the same as the next.",
         ),
+        Wrong(
+            (data, indices, indptr[: indptr.index(len(data)) + 1]),
+            "the empty rows or columns at the end are lost",
+            "Each needs an offset too.",
+        ),
+        otherwise=f"`{wrong_part}` is wrong",
     )
     t.expect_type([*got[1], *got[2]], list, of=int)
 
@@ -258,11 +273,6 @@ def csr_to_csc(t: Trial) -> None:
                 _lists(_csr(a)),
                 "nothing has moved",
                 "Read as CSC, the same arrays are the transpose, not the same matrix.",
-            ),
-            Wrong(
-                _lists(_csr(a.T[: indices.max(initial=-1) + 1])),
-                "the empty columns at the end are lost",
-                "`indptr` has `width + 1` offsets.",
             ),
             Wrong(
                 _lists([data[unstable], rows[unstable], _csr(a.T)[2]]),

@@ -46,7 +46,9 @@ def _write(job: Job) -> None:
     top, has_dimensions = zarr.create_group(job.draft, zarr_format=3), False
     for name, attributes in job.contents.group_attributes():
         group = top if name == "/" else top.require_group(name)
-        group.attrs.put(_as_json(attributes))
+        # JSON has no NaN, and on a group a mark of missing data marks nothing.
+        marks = [key for key in MISSING_ATTRIBUTES if is_nan(attributes.get(key))]
+        group.attrs.put(_as_json({key: attributes[key] for key in attributes if key not in marks}))
 
     def write(array: OutputArray) -> None:
         nonlocal has_dimensions
@@ -120,7 +122,7 @@ def _as_json(attributes: Mapping[str, Any]) -> Any:
 def _holds_attribute(owner: str, key: str, value: Any) -> bool:
     """Can JSON hold this attribute? It has no NaN, but there are ways round that for a mark."""
     try:
-        if key not in MISSING_ATTRIBUTES or owner == "/" or not is_nan(np.squeeze(value).tolist()):
+        if key not in MISSING_ATTRIBUTES or not is_nan(np.squeeze(value).tolist()):
             _as_json({key: value})
     except (TypeError, ValueError, RecursionError):
         return False

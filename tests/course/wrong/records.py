@@ -45,6 +45,18 @@ def rounds_to_eight(sizes):
     return offsets, end + -end % 8
 
 
+@wrong("struct_layout", "a size that is aligned already is padded")
+def always_pads_the_end(sizes):
+    offsets, end = placed(sizes)
+    return offsets, end + max(sizes) - end % max(sizes)
+
+
+@wrong("csr_to_csc", "`indices` is wrong")
+def keeps_the_columns(data, indices, indptr, width):
+    order, counts = np.argsort(indices, kind="stable"), np.bincount(indices, minlength=width)
+    return data[order], indices[order], np.cumsum([0, *counts])
+
+
 @wrong("struct_layout", "every field is padded to the widest")
 def equal_slots(sizes):
     return [n * max(sizes) for n in range(len(sizes))], len(sizes) * max(sizes)
@@ -90,7 +102,7 @@ def lengths(words):
     return np.array([len(word.encode()) for word in words], "i4"), "".join(words).encode()
 
 
-@wrong("pack_strings", "the text is wrong")
+@wrong("pack_strings", "the text is a string, not bytes")
 def not_encoded(words):
     return np.cumsum([0, *map(len, words)], dtype="i4"), "".join(words)
 
@@ -136,7 +148,7 @@ def renames(data, indices, indptr, width):
     return data, indices, indptr
 
 
-@wrong("csr_to_csc", "the empty columns at the end are lost")
+@wrong("csr_to_csc", "the empty rows or columns at the end are lost")
 def ignores_the_width(data, indices, indptr, width):
     order = np.argsort(indices, kind="stable")
     return data[order], rows_of(indptr)[order], np.cumsum([0, *np.bincount(indices)])
