@@ -224,19 +224,25 @@ class Trial:
         return result
 
     def refuses(
-        self, kind: type[Exception], *arguments: Any, headline: str, detail: str = ""
-    ) -> None:
-        """Require that the answer raises `kind` for these arguments."""
-        self._describe_call(arguments, {}, None, "")
+        self,
+        kind: type[Exception],
+        *arguments: Any,
+        headline: str,
+        detail: str = "",
+        quoted: str = "",
+    ) -> Exception:
+        """Require that the answer raises `kind` for these arguments, and return that error."""
+        self._describe_call(arguments, {}, None, quoted)
         try:
-            self._run_answer(partial(self.answer, *arguments))
+            if isinstance(self._run_answer(partial(self.answer, *arguments)), kind):
+                headline = "the error is returned, not raised"
         except Mistake as mistake:
             if isinstance(mistake.__cause__, kind):
-                return
+                return mistake.__cause__
             if mistake.headline in (UNANSWERED, ENDLESS):
                 raise
             headline, detail = "the wrong exception is raised", f"{detail}\n{mistake.detail}"
-        self.fail(headline, f"It should raise `{kind.__name__}`. {detail}".strip())
+        raise Mistake(headline, f"It should raise `{kind.__name__}`. {detail}".strip())
 
     def explain_errors(self, *slips: Slip) -> None:
         """Explain later exceptions of the answer by the first of these slips that fits."""

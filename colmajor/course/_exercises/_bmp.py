@@ -40,7 +40,8 @@ def _expect_layout(t: Trial, got: object, start: int, width: int, height: int) -
     """Require the offset, shape and strides of a picture with this header."""
     offset, shape, strides = expected = _layout(start, width, height)
     down = strides[0]
-    t.suspect("a negative height is not handled", "The top row is then first.", when=height < 0)
+    advice = "Check the first stride, the sign of the shape, and the 2 that leads to red."
+    t.suspect("it is wrong for a negative height", advice, when=height < 0)
     t.suspect("the pixels are taken to start at 54", "The header says where.", when=start != 54)
     t.expect(
         got,
@@ -77,6 +78,11 @@ def bmp_header(t: Trial) -> None:
         t.expect(
             got,
             (start, width, height),
+            Wrong(
+                OneOf([((start,), width, height), ((start,), (width,), (height,))]),
+                "a field is still in its tuple",
+                "`unpack_from` gives a tuple even for one field: take its `[0]`.",
+            ),
             Wrong((start, height, width), "width and height are exchanged"),
             Wrong((54, width, height), "the pixels are taken to start at 54"),
             Wrong((start, width, abs(height)), "the height has lost its sign"),
@@ -156,7 +162,8 @@ def read_bmp(t: Trial) -> None:
     for start, width, height in t.each(_PICTURES[:3]):
         header = _header(start, width, height, size=start - 14)
         file = io.BytesIO(header.ljust(start + abs(height) * _row(width, 24), b"\0"))
-        got = t.call(file, quoted=f"<BMP with start {start}, width {width}, height {height}>")
+        fields_in_words = f"start {start}, header size {start - 14}, width {width}, height {height}"
+        got = t.call(file, quoted=f"<BMP with {fields_in_words}>")
         t.expect_type(got, Contents)
         t.expect(list(got.arrays), ["pixels"], otherwise="the array is not called 'pixels'")
         pixels = got.arrays["pixels"]
@@ -173,7 +180,9 @@ def read_bmp(t: Trial) -> None:
     ]:
         for value in values:
             file = io.BytesIO(_header(54, 2, 3, **{field: value}) + bytes(24))
-            t.refuses(ValueError, file, headline=headline, detail=f"`{field}` is {value} here.")
+            quoted = f"<BMP with {field.replace('size', 'header size')} {value}>"
+            if not str(t.refuses(ValueError, file, headline=headline, quoted=quoted)):
+                t.fail("the error gives no reason", "Say in its message what is not read.")
 
 
 @exercise(
@@ -200,6 +209,7 @@ def byte_range(t: Trial) -> None:
         reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
         first = offset + sum(reach for reach in reaches if reach < 0)
         last = offset + sum(reach for reach in reaches if reach > 0)
+        corner = offset + sum(reaches)  # the last element
         got = t.call(offset, shape, strides, itemsize)
         t.expect(
             got,
@@ -210,7 +220,20 @@ def byte_range(t: Trial) -> None:
                 "It takes `itemsize` bytes from where it starts.",
             ),
             Wrong(
-                (offset, offset + sum(reaches) + itemsize),
+                (
+                    first + sum(min(s, 0) for s in strides),
+                    last + sum(max(s, 0) for s in strides) + itemsize,
+                ),
+                "each axis reaches one step too far",
+                "From the first of `n` elements to the last are `n - 1` steps.",
+            ),
+            Wrong(
+                OneOf(
+                    [
+                        (offset, corner + itemsize),
+                        (min(offset, corner), max(offset, corner) + itemsize),
+                    ]
+                ),
                 "the first and last elements are taken for the ends",
                 "An axis with a negative stride reaches below the offset.",
             ),
@@ -243,4 +266,9 @@ def bmp_payload(t: Trial) -> None:
             Wrong(padded(stored[::-1]), "the top row comes first"),
             Wrong(padded(image[::-1]), "the colours are still red, green, blue"),
             Wrong(padded(stored[:, ::-1]), "the picture is mirrored", "Columns keep their order."),
+            Wrong(padded(image[::-1, ::-1]), "the columns are reversed in place of the colours"),
+            Wrong(
+                b"".join(row.tobytes() + bytes(4 - row.size % 4) for row in stored),
+                "a full row is padded too",
+            ),
         )

@@ -61,7 +61,7 @@ def starts_at_blue(start, width, height):
     return layout(start - 2, width, height)
 
 
-@wrong("bmp_layout", "a negative height is not handled")
+@wrong("bmp_layout", "it is wrong for a negative height")
 def always_bottom_up(start, width, height):
     return layout(start, width, abs(height))
 
@@ -69,6 +69,42 @@ def always_bottom_up(start, width, height):
 @wrong("read_bmp", "an old kind of header is accepted")
 def refuses_nothing(file):
     return Contents({"pixels": pixels(file.read(54))}, FIELDS)
+
+
+@wrong("read_bmp", "the error is returned, not raised")
+def returns_the_error(file):
+    header = file.read(54)
+    return ValueError("old") if header[14] < 40 else Contents({"pixels": pixels(header)}, FIELDS)
+
+
+@wrong("read_bmp", "the error gives no reason")
+def says_nothing(file):
+    header = file.read(54)
+    if header[14] < 40 or header[28] != 24 or header[30]:
+        raise ValueError
+    return Contents({"pixels": pixels(header)}, FIELDS)
+
+
+@wrong("bmp_header", "a field is still in its tuple")
+def keeps_the_tuple(data):
+    return struct.unpack_from("<I", data, 10), *struct.unpack_from("<ii", data, 18)
+
+
+@wrong("byte_range", "each axis reaches one step too far")
+def one_step_more(offset, shape, strides, itemsize):
+    reaches = [n * s for n, s in zip(shape, strides, strict=True)]
+    low, high = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+    return offset + low, offset + high + itemsize
+
+
+@wrong("bmp_payload", "the columns are reversed in place of the colours")
+def flips_the_wrong_axis(image):
+    return padded(image[::-1, ::-1])
+
+
+@wrong("bmp_payload", "a full row is padded too")
+def pads_every_row(image):
+    return b"".join(row.tobytes() + bytes(4 - row.size % 4) for row in image[::-1, :, ::-1])
 
 
 @wrong("read_bmp", "a compressed picture is accepted")
