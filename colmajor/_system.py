@@ -41,7 +41,8 @@ def progress(total: int | None, label: str, unit: str = "B") -> "tqdm[NoReturn]"
 
     if sys.platform == "emscripten":
         tqdm.monitor_interval = 0  # a browser cannot start its thread
-    in_notebook = "ipykernel" in sys.modules
+    ipython = sys.modules.get("IPython")
+    in_notebook = hasattr(ipython and ipython.get_ipython(), "kernel")
     return tqdm(
         total=total,
         desc=label,

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,14 @@ def corpus():
     if not os.environ.get("COLMAJOR_CORPUS"):
         pytest.skip("COLMAJOR_CORPUS is not set")
     return Path(os.environ["COLMAJOR_CORPUS"]).resolve()
+
+
+@pytest.fixture
+def ascii_path(tmp_path):
+    """A temporary folder for the netCDF library, which on Windows finds no path with an accent."""
+    if str(tmp_path).isascii():
+        return tmp_path
+    return Path(tempfile.mkdtemp(dir=tmp_path.anchor if sys.platform == "win32" else None))
 
 
 @pytest.fixture(scope="session")

@@ -304,8 +304,9 @@ def test_a_leveldb_that_has_lost_records_says_so(tmp_path, monkeypatch, pattern,
 
 
 @pytest.mark.parametrize("earlier", [1, 2])  # so that each meta page is the latest once
-def test_an_lmdb_that_is_being_written_gives_one_state_or_an_error(tmp_path, earlier):
-    with lmdb.open(str(tmp_path), map_size=1 << 24, sync=False) as env:
+def test_an_lmdb_that_is_being_written_gives_one_state_or_an_error(tmp_path, monkeypatch, earlier):
+    monkeypatch.chdir(tmp_path)  # on Windows, the lmdb library takes only a name in ASCII
+    with lmdb.open(".", map_size=1 << 24, sync=False) as env:
 
         def commit(label):
             value = bytes(cm.caffe.Datum.from_array(np.zeros((20, 20), "u1"), label))

@@ -3,18 +3,23 @@
 import lmdb
 import numpy as np
 import pytest
+from support.wine import not_under_wine
 
 from colmajor.caffe._document import DatabaseDocument
 
-VERSIONS = [{"lib_version": 0}, {"lib_version": 1}]
+VERSIONS = [
+    {"lib_version": 0},
+    pytest.param({"lib_version": 1}, marks=not_under_wine("LMDB 1 is denied access")),
+]
 
 
 @pytest.mark.parametrize("version", VERSIONS if hasattr(lmdb.Environment, "lib_version") else [{}])
-def test_fields_tile_the_file_and_agree_with_the_library(tmp_path, version):
+def test_fields_tile_the_file_and_agree_with_the_library(tmp_path, monkeypatch, version):
+    monkeypatch.chdir(tmp_path)  # on Windows, the lmdb library takes only a name in ASCII
     rng = np.random.default_rng(0)
     sizes = [40_001, *[1001] * 40]  # the first overflows
     records = {f"key {n}": b"\xff" + rng.bytes(size) for n, size in enumerate(sizes)}
-    with lmdb.open(str(tmp_path), map_size=2**22, max_dbs=1, **version) as env:
+    with lmdb.open(".", map_size=2**22, max_dbs=1, **version) as env:
         named = env.open_db(b"more")
         for key, value in records.items():  # each commit leaves old pages behind
             with env.begin(write=True) as transaction:

@@ -247,7 +247,7 @@ def test_sparse_matrices_are_scipys_and_their_transpose_moves_nothing():
         np.testing.assert_equal(lesson.csr_to_csc(*arrays(rows), a.shape[1]), arrays(rows.tocsc()))
         assert rows.T.format == "csc"
         assert all(map(np.shares_memory, arrays(rows), arrays(rows.T)))
-    misread = sparse.csc_array((lesson.data, lesson.indices, lesson.indptr), (28, 28))
+    misread = sparse.csc_array(arrays(sparse.csr_array(lesson.seven)), (28, 28))
     np.testing.assert_array_equal(misread.toarray(), lesson.as_csc)
     np.testing.assert_array_equal(lesson.as_csc, lesson.seven.T)
 

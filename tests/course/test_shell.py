@@ -1,7 +1,7 @@
 """In a running notebook: no tick outlives its code, and a slip of the hand gets a short error."""
 
 import re
-import sys
+from types import SimpleNamespace
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -137,7 +137,7 @@ def test_a_stand_in_gives_the_right_results(exercise):
 @pytest.mark.parametrize(
     ("cell", "line"),
     [
-        ("cm.browse('mine.npy')", r"FileNotFoundError: .*mine\.npy: No such file.*"),
+        ("cm.browse('mine.npy')", r"FileNotFoundError: .*mine\.npy: .+"),
         ("cm.hexdump('mine.npy')", r"FileNotFoundError: .*mine\.npy: .*"),
         ("open('mine.png', 'rb')", r"FileNotFoundError: mine\.png: No such file.*"),
         ("cm.course.sample('digits-model')", "FileNotFoundError: digits-model: .*close names.*"),
@@ -165,7 +165,7 @@ def test_other_errors_keep_their_traceback(notebook, cell):
 
 
 def test_a_progress_bar_in_a_notebook_writes_nothing_red(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(kernel=None))
     with progress(2, "checking") as bar:
         bar.refresh()
     shown = capsys.readouterr()

@@ -188,6 +188,7 @@ def test_a_damaged_checksum_is_found():
 
 @pytest.mark.slow
 def test_the_example_installs_and_reads_mrc_beside_a_broken_plugin(tmp_path):
+    pytest.importorskip("pip")
     mrcfile = pytest.importorskip("mrcfile")
     shutil.copytree(EXAMPLE, "source")
     options = "--quiet --no-deps --no-index --no-build-isolation --target site ./source"

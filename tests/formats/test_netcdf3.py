@@ -15,8 +15,8 @@ AS_NUMBERS = {"decode_times": False, "decode_timedelta": False, "concat_characte
 
 
 @pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _in_scratch(ascii_path, monkeypatch):
+    monkeypatch.chdir(ascii_path)
 
 
 def write(variant, codes=("i1", "S1", "i2", "i4", "f4", "f8"), records=5):

@@ -23,8 +23,8 @@ RAW_TIMES = {"decode_times": False, "decode_timedelta": False}
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _in_a_folder_of_its_own(ascii_path, monkeypatch):
+    monkeypatch.chdir(ascii_path)
 
 
 def variable(group, name, dtype, dimensions, values=None, fill_value=None, **attributes):
