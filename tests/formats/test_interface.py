@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as hnp
+from support.wine import not_under_wine
 
 import colmajor as cm
 from colmajor.formats import Array, Contents, Field, _interface, register
@@ -187,8 +188,8 @@ def test_a_damaged_checksum_is_found():
 
 
 @pytest.mark.slow
+@not_under_wine("this Python has no pip")
 def test_the_example_installs_and_reads_mrc_beside_a_broken_plugin(tmp_path):
-    pytest.importorskip("pip")
     mrcfile = pytest.importorskip("mrcfile")
     shutil.copytree(EXAMPLE, "source")
     options = "--quiet --no-deps --no-index --no-build-isolation --target site ./source"
