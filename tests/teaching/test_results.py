@@ -307,7 +307,7 @@ def test_one_command_writes_it_all(week):
         "--gradebook export.csv --gradebook-out filled.csv --feedback pages --report report.html"
     )
     (week / "pages").mkdir()
-    assert main([*line.split(), "--column", "Week 1"]) == 0
+    assert main([*line.split(), *UNCONFINED, "--column", "Week 1"]) == 0
     # The best attempt is the one with the most points.
     rows = table((week / "totals.csv").read_bytes())
     assert [row[:4] for row in rows[1:]] == [["7", "5", "10", "5"], ["8", "0", "10", "0"]]
