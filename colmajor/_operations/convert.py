@@ -22,7 +22,7 @@ from colmajor._memory.dtypes import as_dtype
 from colmajor._memory.strides import check_order
 from colmajor._memory.tensors import from_tensor
 from colmajor._operations.contents import ATTRIBUTES, KINDS, Contents, Options
-from colmajor._storage.derived import interpreted
+from colmajor._storage.derived import open_as_meant
 from colmajor._storage.model import Document
 from colmajor._storage.origins import Permissions, real_path
 from colmajor._storage.staging import staged
@@ -196,9 +196,7 @@ def _labels(labels: Any, options: Options, permissions: Permissions, stack: Exit
     sole = replace(options, dataset=name, axes=None, dtype=None, leave_out=leave_out)
     Contents(document, sole, permissions)
     _refuse_to_replace(options.target, document)
-    array = (
-        document.array(name) if options.stored else interpreted(document.interpreted().array(name))
-    )
+    array = open_as_meant(document, name, stored=options.stored)
     stack.callback(array.verify)
     return array
 

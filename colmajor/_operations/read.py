@@ -14,7 +14,7 @@ from colmajor._memory.casting import cast_errors_naming
 from colmajor._memory.strides import check_order
 from colmajor._memory.threads import thread_count
 from colmajor._storage.dask import to_dask
-from colmajor._storage.derived import interpreted
+from colmajor._storage.derived import open_as_meant
 from colmajor._storage.model import StoredArray
 from colmajor._storage.read import READ_MEMORY, as_result, read_request
 from colmajor._storage.selection import asked_dtype, make_request
@@ -168,7 +168,4 @@ def _opened(source: Any, dataset: str | None, stored: bool) -> Iterator[StoredAr
     """Open one array of a source, as it is stored or as it is meant."""
     with document_of(source, dataset) as document:
         document.check()
-        if stored:
-            yield document.array(dataset)
-        else:
-            yield interpreted(document.interpreted().array(dataset))
+        yield open_as_meant(document, dataset, stored=stored)

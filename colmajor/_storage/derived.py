@@ -49,6 +49,11 @@ def interpreted(array: StoredArray, meaning: Meaning | None = None) -> StoredArr
     return Transposed(array, attributes) if meaning.reverses_axes else array
 
 
+def open_as_meant(document: Document, name: str | None, *, stored: bool = False) -> StoredArray:
+    """Open one array of a document, as its own library gives it or, if `stored`, as it lies."""
+    return document.array(name) if stored else interpreted(document.interpreted().array(name))
+
+
 def meaning_in_words(array: StoredArray, index: Sequence[int], element: Array) -> str:
     """Say what one stored element of an array stands for. Return "" if that is itself."""
     try:

@@ -24,7 +24,7 @@ from colmajor._operations.diagnose.search import (
     evidence_bits,
     padding_cures,
 )
-from colmajor._storage.derived import interpreted
+from colmajor._storage.derived import open_as_meant
 from colmajor._storage.read import read_all
 from colmajor._text import counted, printable
 from colmajor.formats._registry import open_document, pair_of
@@ -158,7 +158,7 @@ def _load(subject: Any, name: str | None) -> Any:
         return subject
     with document:
         document.check()
-        return read_all(interpreted(document.interpreted().array(name)))
+        return read_all(open_as_meant(document, name))
 
 
 def diagnose_arrays(got: ArrayLike, expected: ArrayLike, tolerance: Tolerance = EXACT) -> Diagnosis:

@@ -30,7 +30,7 @@ from colmajor._storage.codecs import (
 )
 from colmajor._storage.selection import Indices
 from colmajor._storage.sources import File, version_of
-from colmajor._storage.zarr_chunks import NEVER_WRITTEN, check_chunk_file, shard_index
+from colmajor._storage.zarr_chunks import NEVER_WRITTEN, check_chunk_file, chunk_key, shard_index
 
 Codec = tuple[str, dict[str, Any]]  # its name and its settings
 
@@ -93,10 +93,10 @@ def pipeline_of(codecs: Sequence[Codec], dtype: DType) -> Pipeline | None:
     """Return how to undo these codecs, or None if only the zarr library can."""
     filters = [(name.removeprefix("numcodecs."), settings) for name, settings in codecs]
     filters = [(name, settings) for name, settings in filters if name not in LAYOUT_CODECS]
-    shuffle = [(name, x.get("elementsize")) for name, x in filters[:1]] == [
-        ("shuffle", dtype.itemsize)
-    ]
-    names = [name for name, _ in filters[shuffle:]]
+    names = [name for name, _ in filters]
+    shuffle = names[:1] == ["shuffle"] and filters[0][1].get("elementsize") == dtype.itemsize
+    if shuffle:
+        del names[0]
     if dtype.kind not in "biufcmM" or len(names) > 1 or not set(names) <= set(_COMPRESSORS):
         return None
     pipeline = Pipeline(shuffle, _COMPRESSORS[names[0]] if names else None, (), checksum=False)
@@ -183,8 +183,7 @@ class ChunkFiles(threading.local):
 
     def store(self, number: int, corner: tuple[int, ...], encoded: bytearray) -> None:
         """Be a `Store`, for an array that has no shards."""
-        position = tuple(at // side for at, side in zip(corner, self._array.chunks, strict=True))
-        path = self._folder / (self._key % position)
+        path = self._folder / chunk_key(self._array, corner)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
             file.write(encoded)
