@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import h5py
@@ -157,6 +158,10 @@ def _filter_options(compression: str | None) -> dict[str, Any]:
         plugins = importlib.import_module("hdf5plugin")
     except ImportError:
         raise ImportError(f"{compression} needs colmajor's extra `plugins`") from None
+    if compression == "blosc" and plugins.get_config().registered_filters.get("blosc") == "unknown":
+        # Importing netCDF4 makes HDF5 find that library's plugin, which cannot write for h5py.
+        with suppress(RuntimeError):  # HDF5 keeps a filter while an open dataset has it
+            plugins.register("blosc", force=True)
     shuffles_itself = compression in ("blosc", "bitshuffle")
     return {**getattr(plugins, _PLUGIN_CLASSES[compression])(), "shuffle": not shuffles_itself}
 

@@ -1,7 +1,10 @@
 """netCDF-4 and xarray's Zarr keep their meaning. xarray, netCDF4 and TensorStore are the judges."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -430,3 +433,18 @@ def test_json_gets_no_nan():
         cm.convert("a.h5", "b.zarr")
     cm.convert("a.h5", "b.zarr", leave_out=":attributes")
     assert dict(zarr.open_group("b.zarr/g").attrs) == {"note": 1}
+
+
+def test_blosc_is_written_once_netcdf4_is_imported():
+    pytest.importorskip("hdf5plugin")
+    np.save("a.npy", np.zeros((300, 300)))
+    program = (
+        "import netCDF4, colmajor as cm\n"
+        "cm.convert('a.npy', 'b.h5', compression='blosc')\n"
+        "cm.convert('b.h5', 'c.h5', compression='blosc', chunks=(50, 50))"
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "HDF5_PLUGIN_PATH"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+    with h5py.File("c.h5") as file:
+        assert file["a"].id.get_storage_size() < 10_000
+        np.testing.assert_array_equal(file["a"], np.zeros((300, 300)))
