@@ -18,6 +18,9 @@ MAX_RANK = 64  # NumPy's own limit
 MAX_NESTING = 32  # dtypes within dtypes, groups within a model
 MAX_DECOMPRESSED_BYTES = 16 << 30  # one compressed stream that is decompressed into memory
 
+# Windows keeps these names for devices, with any suffix, so no file or folder can have one.
+WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)")
+
 # One letter would be a drive of Windows. A `Path` has made one slash of the two.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+:)[/\\]", re.IGNORECASE)
 

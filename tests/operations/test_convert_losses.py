@@ -210,6 +210,8 @@ REFUSED_NAMES = {
     ".zarr": ["../up", "__x", "...", "a/zarr.json", ".zarray", "a\\b", "", "k/below", "x" * 256],
     ".safetensors": ["__metadata__"],
 }
+if sys.platform == "win32":
+    REFUSED_NAMES[".zarr"] += ["aux", "a/NUL.x", "kernel:0", "end."]
 
 
 @pytest.mark.parametrize("suffix", NAMED)
@@ -224,6 +226,19 @@ def test_every_name_comes_back_as_itself_or_is_refused_by_name(suffix):
     save_file(tensors, "a.safetensors")
     cm.convert("a.safetensors", f"b{suffix}")
     np.testing.assert_equal(arrays_in(f"b{suffix}"), tensors)
+
+
+@pytest.mark.parametrize("names", [("t", "T"), ("g/x", "G/y"), ("\u00e9", "e\u0301")], ids=ascii)
+def test_names_that_a_disk_takes_for_one_are_not_merged_in_zarr(names):
+    arrays = {name: A + number for number, name in enumerate(names)}
+    np.savez("a.npz", **arrays)
+    first, second = (name.partition("/")[0] for name in names)
+    Path(first).touch()
+    if Path(second).exists():
+        assert re.search("b.zarr: this disk takes .* for one name", refusal("a.npz", "b.zarr"))
+    else:
+        cm.convert("a.npz", "b.zarr")
+        np.testing.assert_equal(arrays_in("b.zarr"), arrays)
 
 
 def test_a_name_that_is_not_utf_8_does_not_change_unasked():

@@ -12,6 +12,7 @@ from pathlib import Path
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
+from colmajor._system import WINDOWS_DEVICE
 from colmajor._teaching.grading.grade import Mark
 from colmajor._teaching.page import LIGHT_CODE, check_only_pages, html_page, lexer_for
 from colmajor._teaching.results.points import rounded
@@ -42,8 +43,6 @@ section { break-inside: avoid; margin-bottom: 1.6em }
 """
 _MAX_CODE_LENGTH = 20_000  # characters
 _MAX_FILE_NAME_BYTES = 180  # of 255, so that a number and a suffix still fit
-# Names that Windows allows no file to have.
-_WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)")
 
 
 def write_feedback(folder: Path, scores: Sequence[Score], course: Course) -> None:
@@ -107,7 +106,7 @@ def _file_name(student: str) -> str:
     """
     name = re.sub(r"[^\w ()@'.,+-]", "_", student)
     name = name.encode()[:_MAX_FILE_NAME_BYTES].decode(errors="ignore").strip(". -") or "_"
-    return _WINDOWS_DEVICE.sub(r"\1_", name, count=1) if _WINDOWS_DEVICE.match(name) else name
+    return WINDOWS_DEVICE.sub(r"\1_", name, count=1) if WINDOWS_DEVICE.match(name) else name
 
 
 def _feedback_page(score: Score, course: Course) -> bytes:

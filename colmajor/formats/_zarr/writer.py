@@ -2,13 +2,14 @@
 
 import base64
 import errno
+import itertools
 import json
 import os
 import re
 import struct
 import sys
 import warnings
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from colmajor._storage.model import StoredArray
 from colmajor._storage.text import as_fixed_text, as_variable_text, is_variable_text
 from colmajor._storage.transfer import Readable
 from colmajor._storage.writing import Job, OutputArray, Writer, is_plain_path
+from colmajor._system import WINDOWS_DEVICE
 from colmajor.formats._zarr.array import JSON_FILES, OWN_FILE, codecs_of, split_at_chunks
 from colmajor.formats._zarr.chunks import ChunkFiles, encoding_pipeline
 from colmajor.formats._zarr.store import import_zarr, is_node
@@ -44,6 +46,7 @@ def _write(job: Job) -> None:
         raise ValueError(f"Zarr's codecs are {', '.join(_CODECS)}, not {job.compression!r}")
     zarr = import_zarr(Path(job.draft.name))
     top, has_dimensions = zarr.create_group(job.draft, zarr_format=3), False
+    _make_folders(job.draft, itertools.chain(job.contents.groups, job.contents.arrays))
     for name, attributes in job.contents.group_attributes():
         group = top if name == "/" else top.require_group(name)
         # JSON has no NaN, and on a group a mark of missing data marks nothing.
@@ -67,6 +70,32 @@ def _write(job: Job) -> None:
         job.write_each(write)
         if has_dimensions and len(job.contents.arrays) <= _MAX_CONSOLIDATED:
             zarr.consolidate_metadata(job.draft)  # a summary of all metadata, which xarray expects
+
+
+def _make_folders(store: Path, names: Iterable[str]) -> None:
+    """Make a folder for each group and array, or raise ValueError if two would share one.
+
+    Most disks of Windows and macOS take "t" and "T" for one name, and some take two spellings of
+    an accent for one. Only the disk can say, so it is asked.
+    """
+    made = {""}
+
+    def make(name: str) -> None:
+        if name in made:
+            return
+        make(name.rpartition("/")[0])
+        try:
+            (store / name).mkdir()
+        except FileExistsError:
+            twin = next(other for other in made if (store / other).samefile(store / name))
+            raise ValueError(
+                f"this disk takes {twin!r} and {name!r} for one name, and Zarr needs a folder for "
+                "each: leave one out with --leave-out, or convert to .h5"
+            ) from None
+        made.add(name)
+
+    for name in names:
+        make(name.strip("/"))
 
 
 def _create(top: Any, array: OutputArray, job: Job) -> Any:
@@ -139,6 +168,7 @@ def _holds_name(name: str, others: Container[str]) -> bool:
         and not part.startswith("__")
         and part.lower() not in JSON_FILES
         and len(part.encode()) <= _MAX_NAME_BYTES
+        and not (sys.platform == "win32" and WINDOWS_DEVICE.match(part))
         for part in name.split("/")
     )
 
