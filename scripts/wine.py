@@ -31,7 +31,7 @@ int ProcessPrng(void *to, __SIZE_TYPE__ n) { return SystemFunction036(to, n); }
 
 # For every Python there to run as it starts.
 ADJUSTMENTS = """
-import _overlapped, _winapi, functools, time
+import _overlapped, _winapi, functools, sys, time
 
 vars(_winapi).pop("CopyFile2", None)  # Wine 8 lacks it, and shutil can do without
 # Windows's clock ticks 64 times a second. Dask's cluster waits until it has seen it stand still.
@@ -40,6 +40,12 @@ time.time = functools.partial(lambda fine: fine() * 64 // 1 / 64, time.time)
 _overlapped.GetQueuedCompletionStatus = functools.partial(
     lambda wait, port, ms: wait(port, min(ms, 10)), _overlapped.GetQueuedCompletionStatus
 )
+# Asked for another process's CPU time, Wine 8 gives the asker's own. A notebook that starts a
+# program would be charged for all that pytest has done so far.
+if "pytest" in sys.orig_argv:
+    import psutil
+
+    psutil.Process.cpu_times = lambda process: (0.0, 0.0)
 """
 
 

@@ -136,9 +136,9 @@ def run_examples(text, page):
 
 
 @pytest.fixture
-def beside_the_samples(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "data", tmp_path / "data")
-    monkeypatch.chdir(tmp_path)
+def beside_the_samples(ascii_path, monkeypatch):
+    shutil.copytree(ROOT / "data", ascii_path / "data")
+    monkeypatch.chdir(ascii_path)
 
 
 @pytest.mark.usefixtures("beside_the_samples")

@@ -52,9 +52,9 @@ def test_text_that_would_change_is_refused():
     for target in ("b.npz", "b.zarr"):
         with pytest.raises(cm.FormatError, match=r"'latin'.*not valid UTF-8"):
             cm.convert("a.h5", target)
-    zarr.create_group("a.zarr").create_array("nul", data=np.array(["a\0"], "T"))
+    zarr.create_group("a.zarr").create_array("ended", data=np.array(["a\0"], "T"))
     for target in ("b.npz", "b.h5"):
-        with pytest.raises(ValueError, match="'nul'"):
+        with pytest.raises(ValueError, match="'ended'"):
             cm.convert("a.zarr", target)
 
 

@@ -1,5 +1,6 @@
 """The commands handout, lab and doctor."""
 
+import importlib.util
 import os
 import re
 import sys
@@ -77,6 +78,7 @@ def test_doctor_tells_optional_from_required(tmp_path, command):
     result = command("doctor", env=environment)
     assert result.returncode == 1
     assert re.findall(r"FAILED  (.*)", result.stdout) == ["lmdb: broken"]
-    assert re.search(r"missing a C compiler.*\n +To mend it", result.stdout)
+    if not importlib.util.find_spec("ziglang"):  # a compiler, which `make wheels` installs
+        assert re.search(r"missing a C compiler.*\n +To mend it", result.stdout)
     assert re.search(r"missing plyvel.*\n.*pip install plyvel", result.stdout)
     assert "ok      Jupyter kernel" in result.stdout
