@@ -453,6 +453,14 @@ def test_the_still_picture_is_small_and_holds_no_folder(tmp_path):
     assert "253" in cm.browse(DATA / "digits-images-idx3-ubyte.gz")._repr_html_()  # not the margin
 
 
+def test_the_still_hexdump_keeps_its_columns_in_an_export():
+    np.save("a.npy", CUBE)
+    # nbconvert passes each output through BeautifulSoup.
+    text = BeautifulSoup(cm.browse("a.npy")._repr_html_(), "html.parser").get_text()
+    data = CUBE.tobytes()
+    assert f"00000080  {data[:8].hex(' ')}  {data[8:16].hex(' ')}  |" in text
+
+
 def test_without_widgets_or_h5py_the_still_picture_is_the_only_output():
     code = f"""
 import sys

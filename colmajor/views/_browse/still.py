@@ -18,6 +18,7 @@ _MAX_NAMES, _MAX_PROBLEMS, _MAX_CHARACTERS = 6, 3, 200
 _NAME_CHARACTERS = 41  # 40, and the ellipsis
 _PICTURE_SIDE = 56
 _HEX_LINES = 4
+_UNSTYLED_PRE = "padding:0;background-color:transparent;overflow:visible"
 _DIGITS_WIDTH = 48  # in a line of a hexdump
 _INVITATION = "Run this cell in JupyterLab to browse the file."
 
@@ -134,5 +135,6 @@ def _bytes(page: Page) -> str:
                 parts[2 * k + 1] = markup.tag("u", parts[2 * k + 1], f"background:{markup.tint(0)}")
         letters = markup.escape(rest[_DIGITS_WIDTH:])
         lines.append(f"{markup.tag('span', address, markup.FAINT)}  {''.join(parts)}{letters}")
-    style = f"{markup.MONO};font-size:11px;white-space:pre;margin-bottom:6px"
-    return markup.note(caption) + markup.div("\n".join(lines), style)
+    # Outside <pre>, Jupyter's export to HTML makes one space of the two between two tags.
+    style = f"{markup.MONO};font-size:11px;white-space:pre;{_UNSTYLED_PRE};margin:0 0 6px"
+    return markup.note(caption) + markup.tag("pre", "\n".join(lines), style)
