@@ -148,6 +148,11 @@ def test_public_functions_say_what_they_return():
     assert silent == []
 
 
+def test_no_docstring_says_twice_what_it_returns():
+    lines = {name: inspect.getdoc(value).splitlines() for name, value in FUNCTIONS.items()}
+    assert [name for name in lines if lines[name].count("Returns") > 1] == []
+
+
 def test_signatures_show_no_expanded_type_alias():
     """Shift+Tab shows them. NumPy's `DTypeLike` alone expands to 200 characters."""
     annotations = {

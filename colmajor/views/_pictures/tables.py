@@ -56,10 +56,7 @@ def show_tree(paths: Iterable[str] | Mapping[str, object], *, title: str = "") -
     paths : sequence of str, or mapping
         A mapping gives each path a remark: its shape, say, or its turn in a walk.
     title : str, optional
-
-    Returns
-    -------
-    View        Drawn as the root, if the paths have none in common.
+        Drawn as the root, if the paths have none in common.
 
     Returns
     -------
