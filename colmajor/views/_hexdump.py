@@ -1,9 +1,8 @@
 """`cm.hexdump`: the bytes of a file or an array, as a view."""
 
-import io
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -51,11 +50,12 @@ def hexdump(path_or_bytes: Any, *, offset: int = 0, length: int | None = None) -
     offset = operator.index(offset)
     length = None if length is None else operator.index(length)
     hexlines.check_range(offset, length)
+    is_path = isinstance(path_or_bytes, str | os.PathLike)
     if length == 0:
         start, data = 0, b""  # hexdump then prints nothing, not even an offset
-        if _is_path(path_or_bytes):
+        if is_path:
             as_path(path_or_bytes).stat()
-    elif _is_path(path_or_bytes):
+    elif is_path:
         path = as_path(path_or_bytes).absolute()
         with as_path(path_or_bytes).open("rb") as file:
             start = hexlines.skip(file, offset)
@@ -63,31 +63,30 @@ def hexdump(path_or_bytes: Any, *, offset: int = 0, length: int | None = None) -
             size = size if length is None else min(size, length)
             if size > _KEPT_BYTES:
 
-                def stream() -> list[str]:
+                def read_again() -> Iterator[bytes]:
                     with path.open("rb") as again:
-                        return list(hexlines.hex_lines(again, offset=offset, length=length))
+                        hexlines.skip(again, offset)
+                        yield from hexlines.read_blocks(again, length)
 
-                return _Hexdump(file.read(_SHOWN_BYTES), start, size, stream)
+                return _Hexdump(file.read(_SHOWN_BYTES), start, size, read_again)
             data = _read_rest(file, length)
     else:
         memory = memory_of(from_tensor(path_or_bytes), "hexdump")
         start = min(offset, len(memory))
         data = memory[start:][:length].tobytes()
-
-    def whole() -> list[str]:
-        return list(hexlines.format_blocks(hexlines.read_blocks(io.BytesIO(data), None), start))
-
-    return _Hexdump(data[:_SHOWN_BYTES], start, len(data), whole)
+    return _Hexdump(data[:_SHOWN_BYTES], start, len(data), lambda: [data])
 
 
 class _Hexdump(View):
     """A view that shows only the first bytes, but whose `str` has all of them.
 
-    `head` is the first of `size` bytes from the offset `start`. `whole` returns the lines for all.
+    `head` is the first of `size` bytes from the offset `start`. `read` gives all, in blocks.
     """
 
-    def __init__(self, head: bytes, start: int, size: int, whole: Callable[[], list[str]]) -> None:
-        lines = list(hexlines.format_blocks(iter([head]), start)) if head else whole()
+    def __init__(
+        self, head: bytes, start: int, size: int, read: Callable[[], Iterable[bytes]]
+    ) -> None:
+        lines = list(hexlines.format_blocks([head], start))
         omitted = ""
         if size > len(head):
             lines.pop()  # the offset of an end that is not the end
@@ -102,14 +101,10 @@ class _Hexdump(View):
         html = markup.div("\n".join(rows), markup.DUMP) + markup.note(omitted)
         text = "\n".join([*lines, f"… {omitted}"] if omitted else lines)
         super().__init__(text, markup.frame(html))
-        self._whole = whole
+        self._start, self._read = start, read
 
     def __str__(self) -> str:
-        return "\n".join([*self._whole(), ""])
-
-
-def _is_path(source: object) -> bool:
-    return isinstance(source, str | os.PathLike)
+        return "\n".join([*hexlines.format_blocks(self._read(), self._start), ""])
 
 
 def _read_rest(file: IO[bytes], length: int | None) -> bytes:
@@ -141,7 +136,6 @@ def memory_of(source: Any, function_name: str) -> memoryview:
     try:
         memory = memoryview(source)
     except TypeError:
-        raise TypeError(
-            f"{function_name} takes a path or bytes, not {type(source).__name__}"
-        ) from None
+        kind = type(source).__name__
+        raise TypeError(f"{function_name} takes a path or bytes, not {kind}") from None
     return memory.cast("B") if memory.c_contiguous and memory.nbytes else memoryview(bytes(memory))

@@ -92,11 +92,9 @@ def inspect(array_or_path: Any, *, dataset: str | None = None) -> View:
             return _description_view(document.describe(dataset))
     if dataset is not None:
         raise TypeError("dataset names a part of a file, but this is not a path")
-    return (
-        _description_view(_describe_lazy(subject))
-        if _is_lazy(subject)
-        else array_view(_as_array(subject))
-    )
+    if _is_lazy(subject):
+        return _description_view(_describe_lazy(subject))
+    return array_view(_as_array(subject))
 
 
 def _description_view(description: Description) -> View:

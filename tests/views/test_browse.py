@@ -235,7 +235,7 @@ def test_the_tree_is_listed_a_page_at_a_time(monkeypatch):
 @pytest.mark.parametrize("order", "CF")
 def test_find_goes_round_every_match_with_progress_and_can_be_stopped(order, monkeypatch):
     monkeypatch.setattr(search, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(search, "_time_slice", lambda: [None])
+    monkeypatch.setattr(search, "_time_slice", lambda _: [None])
     array = np.zeros((9, 11), order=order)
     array[[0, 2, 2, 8], [0, 3, 4, 10]] = 7
     user = User(saved(array))

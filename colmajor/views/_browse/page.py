@@ -60,12 +60,12 @@ class Plane(NamedTuple):
 
 @dataclass
 class ByteWindow:
-    """Some lines of a file, or of a decoded block."""
+    """Some lines of a file, or of a decoded block. By default there are no bytes."""
 
-    path: Path
-    file_size: int
-    block: Index | None  # the corner of the decoded block, if it is one
-    size: int  # of the file or the block
+    path: Path = Path()
+    file_size: int = 0
+    block: Index | None = None  # the corner of the decoded block, if it is one
+    size: int = 0  # of the file or the block
     start: int = 0
     data: bytes = b""
     unknown: set[int] = field(default_factory=set)  # in a decoded chunk, past the array's edge

@@ -66,27 +66,7 @@ class Position:
     # What was shown last, to which the next click refers.
     _sides: tuple[int, int] = (WINDOW_ROWS, 1)
     _pixels: tuple[range, range] = (range(1), range(1))
-    _bytes: ByteWindow | None = None
-
-    @property
-    def path(self) -> Path:
-        """The file whose bytes are shown."""
-        return self._bytes.path if self._bytes else self.root
-
-    @property
-    def block(self) -> Index | None:
-        """The corner of the decoded block whose bytes are shown, or None for the file's own."""
-        return self._bytes.block if self._bytes else None
-
-    @property
-    def size(self) -> int:
-        """The size of that file or block."""
-        return self._bytes.size if self._bytes else 0
-
-    @property
-    def fields(self) -> list[Span]:
-        """The fields in that file or block."""
-        return self._bytes.fields if self._bytes else []
+    shown: ByteWindow = field(default_factory=ByteWindow)
 
     def for_another_array(self) -> Self:
         """Return a position at the start of an array, with the same settings."""
@@ -114,11 +94,11 @@ class Position:
             self.chosen_field = owner
         else:
             self.choose(owner)
-        self.cursor, self._scroll_to, self.packed = offset, "cursor", self.block is None
+        self.cursor, self._scroll_to, self.packed = offset, "cursor", self.shown.block is None
 
     def choose_field(self, number: int) -> None:
         """Choose the `number`-th field in the list."""
-        _, span = list(walk_spans(self.fields))[number]
+        _, span = list(walk_spans(self.shown.fields))[number]
         self.choose_byte(span.offset, span)
 
     def choose_pixel(self, across: float, down: float) -> None:
@@ -184,8 +164,8 @@ class Position:
 
     def leave_block(self) -> None:
         """Make offsets count the bytes of the file, and not those of a decoded block."""
-        if shown := self._bytes:
-            shown.block, shown.size, shown.fields = None, shown.file_size, shown.file_fields
+        shown = self.shown
+        shown.block, shown.size, shown.fields = None, shown.file_size, shown.file_fields
 
     def read_into(
         self, page: Page, array: StoredArray | None, descriptions: list[Description]
@@ -207,7 +187,7 @@ class Position:
             self._read_bytes(page, None if self.packed else decoded, descriptions)
         except READ_ERRORS as error:
             page.problems.append(error_text(error, self.root))
-        self._bytes, self._scroll_to = page.bytes, ""
+        self.shown, self._scroll_to = page.bytes or ByteWindow(), ""
         page.cursor, page.chosen_field = self.cursor, self.chosen_field
 
     def _read_values(self, page: Page, array: StoredArray) -> None:
@@ -226,12 +206,9 @@ class Position:
         ]
         page.column = [place_of(array, with_position(index, down, at), self.root)[0] for at in rows]
         if is_drawn and down is not None and across is not None:
-            sides = (
-                (LARGE_PICTURE, max(self.width, _MIN_PICTURE_WIDTH))
-                if large
-                else (SMALL_PICTURE,) * 2
-            )
-            budget = _LARGE_BUDGET if large else _SMALL_BUDGET
+            sides, budget = (SMALL_PICTURE, SMALL_PICTURE), _SMALL_BUDGET
+            if large:
+                sides, budget = (LARGE_PICTURE, max(self.width, _MIN_PICTURE_WIDTH)), _LARGE_BUDGET
             self._pixels = picture_ranges(array, index, (down, across), sides, budget)
             rgb = has_colours(array, self.axes)
             page.picture = read_plane(array, index, self.axes, *self._pixels, rgb=rgb)

@@ -35,16 +35,17 @@ _SLOW_ITEMS = 1 << 14  # in a block of elements that may have to be compared as 
 Test = Callable[[Array], Any]  # which elements of this vector match?
 
 
-def _time_slice() -> Iterator[None]:
-    """Yield again and again, until the time for one step of a search is up.
+def _time_slice(search: "ValueSearch | ChunkSearch | OwnerSearch") -> Iterator[None]:
+    """Yield again and again, until a search is over or the time for one step of it is up.
 
     Each step has to decompress a stream again up to where the last one ended. So that it still gets
     somewhere, a step lasts at least twice as long as its first turn.
     """
     start = time.monotonic()
-    yield
+    if search.progress is not None:
+        yield
     end = time.monotonic() + max(STEP_SECONDS, time.monotonic() - start)
-    while time.monotonic() < end:
+    while search.progress is not None and time.monotonic() < end:
         yield
 
 
@@ -159,7 +160,7 @@ class ValueSearch:
         self._outer = list(range(len(origin))) if array.chunks else self._inner
         run = self._outer[::-1], items
         self._block_shape = fit_block(array.shape, items, run, unit=array.chunks)
-        self._grid = _grid_shape(array.shape, self._block_shape)
+        self._grid = list(map(ceil_div, array.shape, self._block_shape))
         self._first = 0  # the number of the block that holds the origin
         for axis in self._outer:
             self._first = self._first * self._grid[axis] + origin[axis] // self._block_shape[axis]
@@ -176,9 +177,7 @@ class ValueSearch:
 
     def step(self, array: StoredArray) -> Index | None:
         """Search for a moment, and return the index of a match if there was one."""
-        for _ in _time_slice():
-            if self.progress is None:
-                break
+        for _ in _time_slice(self):
             found = self._in_next_block(array)
             if found is not None:
                 return found
@@ -224,11 +223,6 @@ def _slowest_first(array: StoredArray, root: Path) -> list[int]:
         return abs(step_between(start, neighbour) or 0)
 
     return sorted(axis_order(array.order, len(first)), key=step)[::-1]
-
-
-def _grid_shape(shape: Index, block_shape: Sequence[int]) -> list[int]:
-    """Return how many blocks there are along each axis."""
-    return [ceil_div(length, side) for length, side in zip(shape, block_shape, strict=True)]
 
 
 def _corner_of(block_index: Index, block_shape: Sequence[int]) -> Index:
@@ -289,7 +283,7 @@ class ChunkSearch:
     def __init__(self, array: StoredArray, path: Path, offset: int) -> None:
         self.offset, self.tried, self._path = offset, 0, path
         self._chunk = array.chunks or array.shape
-        self._grid = _grid_shape(array.shape, self._chunk)
+        self._grid = list(map(ceil_div, array.shape, self._chunk))
         self._count = math.prod(self._grid)
         self._likely = self._count * offset // path.stat().st_size
 
@@ -301,9 +295,7 @@ class ChunkSearch:
     def step(self, document: Document, name: str | None) -> tuple[str | None, Index] | None:
         """Search for a moment, and return the array's name and the index if they were found."""
         array = document.array(name)
-        for _ in _time_slice():
-            if self.progress is None:
-                break
+        for _ in _time_slice(self):
             away = (self.tried + 1) // 2 * (-1) ** self.tried  # 0, -1, 1, -2, 2, ...
             chunk_index = index_at((self._likely + away) % self._count, self._grid, "C")
             corner = _corner_of(chunk_index, self._chunk)
@@ -328,9 +320,7 @@ class OwnerSearch:
 
     def step(self, document: Document, _name: str | None) -> tuple[str | None, Index] | None:
         """Search for a moment, and return the array's name and the index if they were found."""
-        for _ in _time_slice():
-            if self.progress is None:
-                break
+        for _ in _time_slice(self):
             with suppress(*READ_ERRORS):
                 if not self._names:
                     self._list_more(document)

@@ -138,9 +138,8 @@ class Session:
                 document = document_of(self._source, self._name if strict else None)
             except UnknownFormatError:
                 if strict and self._name is not None:
-                    raise ValueError(
-                        f"{self._given}: it has no header, so `dataset` cannot be given"
-                    ) from None
+                    cause = "it has no header, so `dataset` cannot be given"
+                    raise ValueError(f"{self._given}: {cause}") from None
                 self._guess()
             else:
                 self._layout, self._guesses = None, []
@@ -258,46 +257,47 @@ class Session:
     def _pick_in_strip(self, value: str) -> None:
         """Choose the byte at a click on the bar of the whole file. `value` is "across down"."""
         self._position.leave_block()
-        across, size = float(value.split()[0]), self._position.size
+        across, size = float(value.split()[0]), self._position.shown.size
         self._go_to_byte(str(min(int(across * size), size - 1)))
 
     def _move_byte(self, step: str) -> None:
         """Move the chosen byte, but not past either end."""
         offset = self._position.cursor + int(step)
-        self._go_to_byte(str(min(max(offset, 0), self._position.size - 1)))
+        self._go_to_byte(str(min(max(offset, 0), self._position.shown.size - 1)))
 
     def _go_to_byte(self, text: str) -> None:
         """Choose a byte, and find its element or field. A negative offset counts from the end.
 
         The chunk in view is tried first. Failing that, a search of the rest begins.
         """
-        position, array, offset = self._position, self._array, whole_number(text)
-        if not -position.size <= offset < position.size:
-            raise ValueError(f"there are {counted(position.size, 'byte')}, so none at {offset:,}")
-        offset %= position.size
+        position, shown = self._position, self._position.shown
+        array, offset = self._array, whole_number(text)
+        if not -shown.size <= offset < shown.size:
+            raise ValueError(f"there are {counted(shown.size, 'byte')}, so none at {offset:,}")
+        offset %= shown.size
         if isinstance(self._document, RecordStore):
             self._go_to_byte_of_database(self._document, offset)
             return
         index = None
         if array is not None and 0 not in array.shape:
             decoded = None
-            if position.block is not None:
+            if shown.block is not None:
                 _, decoded = place_of(array, position.index, self.path)
             if decoded:
                 index = decoded.index_at(offset, array.dtype.itemsize)
             else:
-                index = element_near(array, position.index, self.path, position.path, offset)
+                index = element_near(array, position.index, self.path, shown.path, offset)
         if array and index is not None and is_inside(index, array.shape):
             position.choose_byte(offset, index)
             return
-        holders = spans_at(position.fields, offset)
+        holders = spans_at(shown.fields, offset)
         position.choose_byte(offset, holders[0] if holders else Span(offset, 1, "", ""))
-        if position.block is not None:
+        if shown.block is not None:
             return
-        if position.path == self.path:
+        if shown.path == self.path:
             self._search = OwnerSearch(offset, self._name)
         elif array is not None and array.chunks:
-            self._search = ChunkSearch(array, position.path, offset)
+            self._search = ChunkSearch(array, shown.path, offset)
         self._step("")
 
     def _go_to_byte_of_database(self, database: RecordStore, offset: int) -> None:
@@ -361,7 +361,7 @@ class Session:
         else:
             self._search = None
             is_cheap = isinstance(search, OwnerSearch) and search.tried <= _FEW_ARRAYS
-            if is_cheap and not spans_at(self._position.fields, search.offset):
+            if is_cheap and not spans_at(self._position.shown.fields, search.offset):
                 place = element_at(self._source, search.offset)  # it knows other arrays' headers
                 name = " of ".join(filter(None, [place.field, place.dataset]))
                 span = Span(place.offset, place.length, name, place.note)

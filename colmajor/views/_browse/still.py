@@ -126,7 +126,7 @@ def _bytes(page: Page) -> str:
         if span.holds(start):
             data = data[: span.offset + span.length - start]
     lines = []
-    for number, line in enumerate(list(format_blocks(iter([data]), start - origin))[:-1]):
+    for number, line in enumerate(list(format_blocks([data], start - origin))[:-1]):
         address, _, rest = line.partition("  ")
         # Two digits for each byte, and all that lies between them.
         parts = re.split(r"(\w\w)", rest[:_DIGITS_WIDTH])

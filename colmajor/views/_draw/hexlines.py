@@ -9,7 +9,7 @@ A last line holds the offset of the end.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 LINE_BYTES = 16
@@ -83,7 +83,7 @@ def read_blocks(file: IO[bytes], length: int | None) -> Iterator[bytes]:
         yield pending
 
 
-def format_blocks(source: Iterator[bytes], offset: int, *, squeeze: bool = False) -> Iterator[str]:
+def format_blocks(source: Iterable[bytes], offset: int, *, squeeze: bool = False) -> Iterator[str]:
     """Yield the lines for consecutive blocks, whose first byte lies at `offset`."""
     previous = b""
     starred = False

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from colmajor._text import clipped, printable
 
 LINE_WIDTH = 100  # fixed, so that a notebook's saved text does not depend on a window
+_WIDEST_COLUMN = 48  # a wider cell pushes only its own row out of line
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _HUES = ("94", "33", "32", "35", "36")  # ANSI blue, yellow, green, magenta and cyan
 
@@ -61,21 +62,16 @@ def pad(text: str, columns: int, *, right: bool = False) -> str:
     return spaces + text if right else text + spaces
 
 
-def aligned(
-    rows: Sequence[Sequence[str]], *, right: Container[int] = (), gap: int = 2, widest: int = 48
-) -> list[str]:
-    """Return the rows of a table as lines, with the columns in `right` aligned to the right.
-
-    A cell wider than `widest` pushes only its own row out of line.
-    """
+def aligned(rows: Sequence[Sequence[str]], *, right: Container[int] = ()) -> list[str]:
+    """Return the rows of a table as lines, with the columns in `right` aligned to the right."""
     widths = [0] * max(map(len, rows), default=0)
     for row in rows:
         for column, cell in enumerate(row):
             size = width(cell)
-            if widths[column] < size <= widest:
+            if widths[column] < size <= _WIDEST_COLUMN:
                 widths[column] = size
     return [
-        (" " * gap).join(pad(c, widths[n], right=n in right) for n, c in enumerate(row)).rstrip()
+        "  ".join(pad(c, widths[n], right=n in right) for n, c in enumerate(row)).rstrip()
         for row in rows
     ]
 

@@ -294,15 +294,9 @@ def layout_text(layout: Layout, pen: plain.Pen) -> list[str]:
     """Return the grid above the strip, as lines of text."""
     if not layout.slots:
         return []
-    grid = grid_text(layout.shape, _grid_cells(layout), pen)
-    strip = _strip_text(layout, pen)
-    return [
-        "As you index it",
-        *plain.indented(grid),
-        "",
-        _strip_caption(layout),
-        *plain.indented(strip),
-    ]
+    grid = plain.indented(grid_text(layout.shape, _grid_cells(layout), pen))
+    strip = plain.indented(_strip_text(layout, pen))
+    return ["As you index it", *grid, "", _strip_caption(layout), *strip]
 
 
 def layout_html(layout: Layout, beside: str = "") -> str:
@@ -399,11 +393,8 @@ def _strip_text(layout: Layout, pen: plain.Pen) -> list[str]:
             column = ["…"] * len(labels)
         else:
             slot = item[1]
-            column = [
-                *_offsets(layout, slot),
-                slot.text,
-                _indices_text(slot) if slot.indices else "-",
-            ]
+            owners = _indices_text(slot) if slot.indices else "-"
+            column = [*_offsets(layout, slot), slot.text, owners]
             digits = _hex_lines(slot)[:depth]
             column += digits + [""] * (depth - len(digits))
             hue = hues[slot.indices[0]] if slot.indices else None

@@ -105,9 +105,7 @@ def show_order(
     2   *2  *5  *8 *11
     12 misses (*) in 12 visits; the cache holds 2 lines of 4 elements.
     """
-    rows, columns = checked_lengths("shape", shape, 2)
-    if max(rows, columns) > _MAX_SIDE:
-        raise ValueError(f"at most {_MAX_SIDE} × {_MAX_SIDE} can be drawn, not {rows} × {columns}")
+    rows, columns = checked_shape(shape, _MAX_SIDE, _MAX_SIDE)
     check_order(order)
     if cache < 1 or (line is not None and line < 1):
         raise ValueError(f"line and cache must be at least 1, but are {line} and {cache}")
@@ -210,6 +208,16 @@ def checked_lengths(
     if any(value < low for value in values):
         raise ValueError(f"{name} must be at least {low} on every axis, but is {values}")
     return values
+
+
+def checked_shape(
+    shape: Lengths, max_rows: int = MAX_ROWS, max_columns: int = MAX_COLUMNS
+) -> tuple[int, int]:
+    """Return a shape of two axes, or raise ValueError if it is too large to draw."""
+    rows, columns = checked_lengths("shape", shape, 2)
+    if rows > max_rows or columns > max_columns:
+        raise ValueError(f"at most {max_rows} × {max_columns} can be drawn, not {rows} × {columns}")
+    return rows, columns
 
 
 def board_text(board: Board) -> list[str]:

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from colmajor.views._draw import markup
 from colmajor.views._draw.view import View
 from colmajor.views._pictures.array import array_view
-from colmajor.views._pictures.board import MAX_COLUMNS, MAX_ROWS, checked_lengths
+from colmajor.views._pictures.board import checked_lengths, checked_shape
 from colmajor.views._pictures.hyperslab import show_hyperslab
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def explore_hyperslab(
     >>> views.explore_hyperslab()
     Hyperslab explorer: run this cell in JupyterLab to move its sliders.
     """
-    size = _checked_shape(shape)
+    size = checked_shape(shape)
     chunk = None if chunks is None else checked_lengths("chunks", chunks, 2)
 
     def draw(values: Mapping[str, int]) -> View:
@@ -122,7 +122,7 @@ def explore_chunks(shape: tuple[int, int] = (12, 16)) -> Any:
     >>> views.explore_chunks()
     Chunks explorer: run this cell in JupyterLab to move its sliders.
     """
-    size = _checked_shape(shape)
+    size = checked_shape(shape)
 
     def draw(values: Mapping[str, int]) -> View:
         """Draw the block and the chunks that the sliders give."""
@@ -164,11 +164,3 @@ def _explorer(
 def _pair(values: Mapping[str, int], name: str) -> tuple[int, int]:
     """Return the values of the two sliders `name[0]` and `name[1]`."""
     return values[f"{name}[0]"], values[f"{name}[1]"]
-
-
-def _checked_shape(shape: tuple[int, int]) -> tuple[int, ...]:
-    """Return a shape of two axes, or raise ValueError if it is too large to draw."""
-    rows, columns = checked_lengths("shape", shape, 2)
-    if rows > MAX_ROWS or columns > MAX_COLUMNS:
-        raise ValueError(f"at most {MAX_ROWS} × {MAX_COLUMNS} can be drawn, not {rows} × {columns}")
-    return rows, columns

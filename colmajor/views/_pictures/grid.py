@@ -78,11 +78,8 @@ def show_grid(array: ArrayLike, groups: ArrayLike | None = None, *, title: str =
     cells = {}
     for index in indices_to_draw(values.shape):
         value, group = values[index], int(numbers[index])
-        text = (
-            plain.shorten(str(value), _VALUE_CHARACTERS)
-            if isinstance(value, str)
-            else value_text(value)
-        )
+        is_text = isinstance(value, str)  # which needs no quotes here
+        text = plain.shorten(str(value), _VALUE_CHARACTERS) if is_text else value_text(value)
         cells[index] = Cell(text, group, underlined=True) if group >= 0 else Cell(text)
     notes = []
     if len(cells) < values.size or not cells:
@@ -209,14 +206,13 @@ def _planes(shape: Sequence[int], cells: Mapping[Index, Cell]) -> Iterator[_Plan
 
 
 def grid_text(shape: Sequence[int], cells: Mapping[Index, Cell], pen: plain.Pen) -> list[str]:
-    """Return the planes as lines of text, in which a star marks a wrong cell."""
+    """Return the planes as lines of text."""
 
     def text(cell: Cell | str) -> str:
-        """Return a cell's text, starred and coloured as it asks."""
+        """Return a cell's text, in its colour."""
         if isinstance(cell, str):
             return cell
-        shown = f"*{cell.text}" if cell.wrong else cell.text
-        return shown if cell.hue is None else pen.hue(shown, cell.hue)
+        return cell.text if cell.hue is None else pen.hue(cell.text, cell.hue)
 
     blocks = []
     for caption, labels, rows in _planes(shape, cells):

@@ -95,7 +95,8 @@ def show_hyperslab(
     numbered = slab.size <= (_MAX_NUMBERED_ALONE if into is None else _MAX_NUMBERED)
     linked = into is not None and numbered
     board = _board(slab, chunk, numbered=numbered, linked=linked)
-    panels = [(slab.caption, board, _selection_in_words(slab, chunk))]
+    caption = slab.caption if into is None else f"File: {slab.caption}"
+    panels = [(caption, board, _selection_in_words(slab, chunk))]
     notes = [_cost_text(slab, chunk, itemsize) + ".", *_cropping_note(slab, board)]
     if into is not None:
         if not {"shape", "start", "count"} <= set(into) <= {*_KEYS}:
@@ -107,10 +108,7 @@ def show_hyperslab(
                 f"and memory's has {target.size:,}: HDF5 needs them equal"
             )
         other = _board(target, None, numbered=numbered, linked=linked)
-        panels = [
-            (f"File: {slab.caption}", board, _selection_in_words(slab, chunk)),
-            (f"Memory: {target.caption}", other, _selection_in_words(target, None)),
-        ]
+        panels.append((f"Memory: {target.caption}", other, _selection_in_words(target, None)))
         notes[0] = f"In the file, {notes[0]}"
         notes += [f"Memory: {line}" for line in _cropping_note(target, other)]
 
