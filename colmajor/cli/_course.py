@@ -236,15 +236,12 @@ def _book(arguments: argparse.Namespace) -> int:
 
 def _progress(arguments: argparse.Namespace) -> int:
     """Print the progress in a folder of notebooks."""
+    from colmajor.course._notebooks.lessons import open_course
     from colmajor.course._progress import course_in, show_progress
 
     folder = arguments.folder or Path(_DEFAULT_FOLDER if Path(_DEFAULT_FOLDER).is_dir() else ".")
-    course = (
-        _chosen_course(arguments)
-        if arguments.course
-        else course_in(folder).select(arguments.lessons)
-    )
-    print(show_progress(folder, course))
+    course = open_course(arguments.course) if arguments.course else course_in(folder)
+    print(show_progress(folder, course.select(arguments.lessons)))
     return 0
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from colmajor._system import as_path
-from colmajor._text import counted
+from colmajor._text import more
 from colmajor.errors import FormatError
 
 # What `add_commands` receives. argparse keeps the class private.
@@ -247,14 +247,14 @@ def _inspect(arguments: argparse.Namespace) -> int:
         return _element_at(arguments)
     description = describe(_subject(arguments.file, arguments.raw), dataset=arguments.dataset)
     if arguments.json:
-        _print_json(description_json(description))
+        print(_as_json(description_json(description)))
     else:
         print(description_text(description, colour=_wants_colour()))
     if description.problems:
         sys.stdout.flush()  # so that the verdict comes last where both streams go to one place
         first, *rest = description.problems
-        more = f"; and {counted(len(rest), 'more problem')}" if rest else ""
-        raise FormatError(arguments.file, first + more)
+        others = f"; and {more(len(rest), 'problem')}" if rest else ""
+        raise FormatError(arguments.file, first + others)
     return 0
 
 
@@ -264,10 +264,8 @@ def _element_at(arguments: argparse.Namespace) -> int:
     from colmajor.views._inspect import value_json
 
     place = element_at(_subject(arguments.file, arguments.raw), arguments.at)
-    if arguments.json:
-        _print_json(vars(place) | {"value": value_json(place.value)})
-    else:
-        print(place)
+    facts = vars(place) | {"value": value_json(place.value)}
+    print(_as_json(facts) if arguments.json else place)
     return 0
 
 
@@ -278,11 +276,9 @@ def _locate(arguments: argparse.Namespace) -> int:
 
     index = tuple(position for group in arguments.index for position in group)
     location = locate(_subject(arguments.file, arguments.raw), index, dataset=arguments.dataset)
-    if arguments.json:
-        data = None if location.data is None else location.data.hex()
-        _print_json(vars(location) | {"value": value_json(location.value), "data": data})
-    else:
-        print(location)
+    data = None if location.data is None else location.data.hex()
+    facts = vars(location) | {"value": value_json(location.value), "data": data}
+    print(_as_json(facts) if arguments.json else location)
     return 0
 
 
@@ -291,10 +287,7 @@ def _guess(arguments: argparse.Namespace) -> int:
     from colmajor.views._guess import guess, guesses_json
 
     guesses = guess(arguments.file)
-    if arguments.json:
-        _print_json(guesses_json(guesses))
-    else:
-        print(guesses)
+    print(_as_json(guesses_json(guesses)) if arguments.json else guesses)
     return 0 if guesses else 1
 
 
@@ -322,10 +315,7 @@ def _diff(arguments: argparse.Namespace) -> int:
 
     (a, b), options = _files_and_options(arguments)
     difference = diff(a, b, stored=arguments.stored, **options)
-    if arguments.json:
-        _print_json(difference_json(difference))
-    else:
-        print(difference)
+    print(_as_json(difference_json(difference)) if arguments.json else difference)
     return 0 if difference.identical or (arguments.values and difference.values_equal) else 1
 
 
@@ -335,11 +325,8 @@ def _diagnose(arguments: argparse.Namespace) -> int:
 
     (got, expected), options = _files_and_options(arguments)
     diagnosis = diagnose(got, expected, **options)
-    if arguments.json:
-        found = {key: value for key, value in vars(diagnosis).items() if not key.startswith("_")}
-        _print_json(found | {"text": str(diagnosis)})
-    else:
-        print(diagnosis)
+    facts = {key: value for key, value in vars(diagnosis).items() if not key.startswith("_")}
+    print(_as_json(facts | {"text": str(diagnosis)}) if arguments.json else diagnosis)
     return 0 if diagnosis.equal else 1
 
 
@@ -352,7 +339,7 @@ def _reorder(arguments: argparse.Namespace) -> int:
     reorder(arguments.src, arguments.dst, arguments.order, **options)
     if arguments.json:
         header = read_header(arguments.dst)
-        _print_json({"file": arguments.dst, **vars(header), "dtype": str(header.dtype)})
+        print(_as_json({"file": arguments.dst, **vars(header), "dtype": str(header.dtype)}))
     return 0
 
 
@@ -371,10 +358,10 @@ def _convert(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _print_json(value: object) -> None:
-    """Print a value as strict JSON."""
+def _as_json(value: object) -> str:
+    """Return a value as strict JSON."""
     # JSON has no infinity, so a first pass spells that as text.
-    print(json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=2))
+    return json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=2)
 
 
 def _wants_colour() -> bool:

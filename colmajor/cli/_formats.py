@@ -4,7 +4,6 @@
 """
 
 import argparse
-import copy
 import json
 from typing import Any
 
@@ -15,13 +14,6 @@ from colmajor.cli._files import Commands
 
 def add_commands(commands: Commands) -> None:
     """Declare weights, convert-mnist and fetch."""
-    _add_weights(commands)
-    _add_convert_mnist(commands)
-    _add_fetch(commands)
-
-
-def _add_weights(commands: Commands) -> None:
-    """Declare the command weights."""
     weights = commands.add_parser(
         "weights",
         help="list or export a Keras model's weights, without Keras",
@@ -52,9 +44,6 @@ def _add_weights(commands: Commands) -> None:
     weights.add_argument("--json", action="store_true", help="print JSON, for scripts")
     weights.set_defaults(run=_weights)
 
-
-def _add_convert_mnist(commands: Commands) -> None:
-    """Declare the command convert-mnist."""
     convert = commands.add_parser(
         "convert-mnist",
         help="write IDX images and labels as a Caffe database",
@@ -76,9 +65,6 @@ def _add_convert_mnist(commands: Commands) -> None:
     )
     convert.set_defaults(run=_convert_mnist)
 
-
-def _add_fetch(commands: Commands) -> None:
-    """Declare the command fetch."""
     fetch = commands.add_parser(
         "fetch",
         help="download MNIST or Fashion-MNIST",
@@ -105,9 +91,10 @@ def _weights(arguments: argparse.Namespace) -> int:
     """List a Keras model's weights or, given --output, export them."""
     if arguments.output is None and (arguments.order or arguments.overwrite):
         raise ValueError("--order and --overwrite apply to an export; name its file with --output")
-    table, lines = (
-        _list_weights(arguments) if arguments.output is None else _export_weights(arguments)
-    )
+    if arguments.output is None:
+        table, lines = _list_weights(arguments)
+    else:
+        table, lines = _export_weights(arguments)
     print(json.dumps(table, indent=2) if arguments.json else "\n".join(lines))
     return 0
 
@@ -136,17 +123,11 @@ def _export_weights(arguments: argparse.Namespace) -> tuple[dict[str, Any], list
     )
     written = " and ".join(map(str, files_written(as_path(arguments.output))))
     verdict = printable(f"Wrote {written}: float32, in {table['order']} order.")
-    # In the JSON a weight's offset counts from its layer's start, and here from its array's.
-    printed = copy.deepcopy(table)
-    for layer in printed["layers"]:
-        for weight in layer["weights"]:
-            weight["offset"] += layer.get("offset", 0)
-            weight["key"] = layer.get("key")
     if any("key" in layer for layer in table["layers"]):
         legend = "Offsets count numbers from the start of the array with that key."
-        return table, [*_table_lines(printed, "key", "offset", "count"), legend, verdict]
+        return table, [*_table_lines(table, "key", "offset", "count"), legend, verdict]
     legend = "Offsets count numbers of 4 bytes from the start of the file."
-    return table, [*_table_lines(printed, "offset", "count"), legend, verdict]
+    return table, [*_table_lines(table, "offset", "count"), legend, verdict]
 
 
 def _table_lines(table: dict[str, Any], *fields: str) -> list[str]:
@@ -154,11 +135,14 @@ def _table_lines(table: dict[str, Any], *fields: str) -> list[str]:
     from colmajor.views._draw.plain import aligned
 
     columns = ("layer", "weight", "shape", *fields)
-    rows = [
-        (layer["name"], weight["name"], tuple(weight["shape"]), *map(weight.get, fields))
-        for layer in table["layers"]
-        for weight in layer["weights"]
-    ]
+    rows = []
+    for layer in table["layers"]:
+        for weight in layer["weights"]:
+            # In the JSON an offset counts from the layer's start, and here from the array's.
+            offset = layer.get("offset", 0) + weight.get("offset", 0)
+            facts = weight | {"key": layer.get("key"), "offset": offset}
+            shape = tuple(weight["shape"])
+            rows.append((layer["name"], weight["name"], shape, *map(facts.get, fields)))
     cells = [[printable(str(cell)) for cell in row] for row in (columns, *rows)]
     numeric = {n for n, name in enumerate(columns) if name in ("offset", "count")}
     total = f"{counted(table['count'], 'number')} in {counted(len(table['layers']), 'layer')}."
