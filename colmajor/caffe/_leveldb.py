@@ -224,10 +224,8 @@ def _find_losses(folder: Path) -> list[str]:
     LevelDB takes that for the trace of a crash, and carries on without reporting it.
     """
     current = os.fsdecode((folder / "CURRENT").read_bytes()).strip()
-    manifest = next(
-        (m for m in _files_matching(folder, r"MANIFEST-\d+") if m.name == current), None
-    )
-    if manifest is None:
+    manifest = folder / current
+    if current not in (file.name for file in _files_matching(folder, r"MANIFEST-\d+")):
         return []  # LevelDB itself reports a missing manifest
     entries, whole = _log_entries(manifest)
     causes = [] if whole else [f"{manifest.name} is cut off"]
