@@ -110,16 +110,14 @@ def _refresh(
     name: str, new: Notebook | bytes, result: HandoutResult, course: Course, update: bool
 ) -> None:
     """Bring a lesson or a data file up to date, or only note that a lesson is behind."""
-    target = result.folder / name
+    old = (result.folder / name).read_bytes()
     if isinstance(new, bytes):
-        old = target.read_bytes()
         if name == CHECKS:
             new = _joined_checks(old, new, result.folder, course, update)
         if old != new and (update or name == CHECKS):
             result.updated[name] = _replace_with_backup(result.folder, name, old, new)
             return
     else:
-        old = target.read_bytes()
         notebook = read_copy(old, name)
         is_outdated = edition(notebook) != edition(new)
         if is_outdated and update:

@@ -11,6 +11,7 @@ import json
 import re
 import symtable
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -128,28 +129,21 @@ def with_record(lesson: Notebook) -> Notebook:
 def read_copy(content: bytes, name: str) -> Notebook:
     """Read a student's copy of the lesson `name`. Raise ValueError if it is no notebook."""
     notebook = parse_notebook(content)
-    if notebook is None or not _ensure_record(notebook, name):
-        raise ValueError("it is not a Jupyter notebook")
-    return notebook
+    if notebook is not None:
+        with suppress(LookupError, TypeError, AttributeError):  # which a damaged record raises
+            metadata = notebook.setdefault("metadata", {})
+            if "colmajor_handout" not in metadata:  # it is of the first release
+                first = json.loads(_FIRST_RECORDS.read_bytes())
+                metadata["colmajor_handout"] = first.get(name, {"edition": "", "cells": ""})
+            _record_of(notebook)
+            edition(notebook)
+            return notebook
+    raise ValueError("it is not a Jupyter notebook")
 
 
 def edition(notebook: Notebook) -> str:
     """Return what identifies the version of the lesson that a notebook began as."""
     return str(notebook["metadata"]["colmajor_handout"]["edition"])
-
-
-def _ensure_record(notebook: Notebook, name: str) -> bool:
-    """Give a notebook of the first release its record. Tell whether the record can be read."""
-    try:
-        metadata = notebook.setdefault("metadata", {})
-        if "colmajor_handout" not in metadata:
-            first = json.loads(_FIRST_RECORDS.read_bytes())
-            metadata["colmajor_handout"] = first.get(name, {"edition": "", "cells": ""})
-        _record_of(notebook)
-        edition(notebook)
-    except (LookupError, TypeError, AttributeError):
-        return False
-    return True
 
 
 def _record_of(notebook: Notebook) -> list[tuple[str, str]]:

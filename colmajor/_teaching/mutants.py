@@ -228,14 +228,11 @@ class _Solution:
     def edits(self) -> Iterator[Edit]:
         """Yield every edit of every kind."""
         for node in itertools.islice(ast.walk(self._body), 2, None):  # past `if True`
-            for kind in (
-                self._operators,
-                self._values,
-                self._bounds,
-                self._arguments,
-                self._omissions,
-            ):
-                yield from kind(node)
+            yield from self._operators(node)
+            yield from self._values(node)
+            yield from self._bounds(node)
+            yield from self._arguments(node)
+            yield from self._omissions(node)
 
     def _operators(self, node: ast.AST) -> Iterator[Edit]:
         """Replace an operator by a similar one."""

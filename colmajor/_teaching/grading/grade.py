@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
 
 from colmajor._teaching.grading.answers import WrittenAnswer, is_begun, written_answers
 from colmajor._teaching.grading.review import Work, to_look_at
@@ -81,66 +80,48 @@ def grade(
         if only_handed_in and handed_in:
             course = replace(course, lessons=tuple(filter(handed_in.__contains__, course.lessons)))
         outcomes = run_all(submissions, Runner(course, limits, Path(work_folder)), jobs)
-        entries = [
-            _entry(submission, lesson, found)
+        works = [
+            _work_on(lesson, submission, found)
             for submission, found in zip(submissions, outcomes, strict=True)
             for lesson in submission.content.lessons
         ]
     attempts_at = defaultdict(list)
-    for entry in entries:
-        attempts_at[entry.submission.student.name, entry.lesson.name].append(entry)
-    choices = {
-        key: _choose_attempt(attempts, points or {}) for key, attempts in attempts_at.items()
-    }
-    chosen = {id(entry) for entry, _ in choices.values()}
-    marks = [mark for entry in entries for mark in entry.marks(counts=id(entry) in chosen)]
+    for work in works:
+        attempts_at[work.submission.student.name, work.lesson.name].append(work)
+    chosen, repeats = set(), []
+    for (student, lesson_name), attempts in attempts_at.items():
+        work, rule = _choose_attempt(attempts, points or {})
+        chosen.add(id(work))
+        if len(attempts) > 1:
+            repeats.append((student, lesson_name, rule))
+    marks = [mark for work in works for mark in _marks_of(work, counts=id(work) in chosen)]
     for one in submissions:
         if not one.content.lessons:  # a mark of no lesson, which only reports the fault
             fault = Verdict("", one.content.fault)
             marks.append(Mark(one.student, one.attempt, "", fault, counts=False, was_run=False))
-    repeats = [(*key, rule) for key, (_, rule) in choices.items() if len(attempts_at[key]) > 1]
     marks.sort(key=lambda mark: mark.student)
-    written = [answer for entry in entries if id(entry) in chosen for answer in entry.written]
-    findings = to_look_at(submissions, [entry.work() for entry in entries])
-    return Grades(marks, passed_over, repeats, course, written, findings)
+    written = [answer for work in works if id(work) in chosen for answer in work.written]
+    return Grades(marks, passed_over, repeats, course, written, to_look_at(submissions, works))
 
 
-class _Entry(NamedTuple):
-    """One lesson of one submission."""
-
-    submission: Submission
-    lesson: Lesson
-    outcomes: list[Outcome]
-    written: list[WrittenAnswer]
-    is_empty: bool
-
-    def marks(self, *, counts: bool) -> Iterator[Mark]:
-        """Yield a mark for each of the lesson's exercises."""
-        student, attempt = self.submission.student, self.submission.attempt
-        was_run = not self.submission.content.fault
-        for verdict, source in self.outcomes:
-            yield Mark(
-                student, attempt, self.lesson.name, verdict, source, counts, was_run, self.is_empty
-            )
-
-    def work(self) -> Work:
-        """Return what the review needs to know."""
-        answers = [one.source for one in self.outcomes] + [one.text for one in self.written]
-        has_answers = any(answers) and not self.is_empty
-        headlines = {one.verdict.headline for one in self.outcomes}
-        return Work(self.submission, self.lesson, tuple(answers if has_answers else ()), headlines)
+def _marks_of(work: Work, *, counts: bool) -> Iterator[Mark]:
+    """Yield a mark for each of a lesson's exercises."""
+    student, attempt, lesson = work.submission.student, work.submission.attempt, work.lesson.name
+    was_run = not work.submission.content.fault
+    for verdict, source in work.outcomes:
+        yield Mark(student, attempt, lesson, verdict, source, counts, was_run, work.is_empty)
 
 
-def _entry(submission: Submission, lesson: Lesson, found: dict[str, Outcome]) -> _Entry:
+def _work_on(lesson: Lesson, submission: Submission, found: dict[str, Outcome]) -> Work:
     """Gather one lesson's part of a submission, while its file is still there."""
     outcomes = [found[exercise.name] for exercise in lesson.exercises]
     # An answer that passes may have come from a module beside the notebook.
     has_work = is_begun(submission, lesson) or any(one.verdict for one in outcomes)
     is_empty = not has_work and not submission.content.fault
-    return _Entry(submission, lesson, outcomes, written_answers(submission, lesson), is_empty)
+    return Work(submission, lesson, outcomes, written_answers(submission, lesson), is_empty)
 
 
-def _choose_attempt(attempts: list[_Entry], points: Mapping[str, Decimal]) -> tuple[_Entry, str]:
+def _choose_attempt(attempts: list[Work], points: Mapping[str, Decimal]) -> tuple[Work, str]:
     """Return the attempt that counts, and the rule that chose it: "latest" or "best".
 
     The latest one that can be read and is not empty counts. If the files' names do not tell which
@@ -153,7 +134,7 @@ def _choose_attempt(attempts: list[_Entry], points: Mapping[str, Decimal]) -> tu
         latest = max(order or 0 for order in orders)
         attempts = [one for one in attempts if one.submission.attempt.order == latest]
 
-    def merit(attempt: _Entry) -> tuple[Decimal | int, int, int]:
+    def merit(attempt: Work) -> tuple[Decimal | int, int, int]:
         passed = [one.verdict.exercise for one in attempt.outcomes if one.verdict]
         words = sum(len(answer.text) for answer in attempt.written)
         return sum(points.get(name, 1) for name in passed), len(passed), words

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from colmajor._teaching.grading.answers import INSTRUCTORS_COPY
+from colmajor._teaching.grading.answers import INSTRUCTORS_COPY, WrittenAnswer
 from colmajor.course._checker.trial import plain_name
 from colmajor.course._checker.verdict import PATCHED
 from colmajor.course._notebooks.cells import SOLUTION
 from colmajor.course._notebooks.lessons import Lesson
+from colmajor.course._notebooks.runner import Outcome
 from colmajor.course._notebooks.submission import Submission
 
 _STUDENT = re.compile(r"""(?m)^STUDENT\s*=\s*["']+(.*?)["']*\s*(?:#.*)?$""")
@@ -21,8 +22,15 @@ class Work(NamedTuple):
 
     submission: Submission
     lesson: Lesson
-    answers: tuple[str, ...]  # the text of each; none if it answers nothing
-    headlines: set[str]
+    outcomes: list[Outcome]  # of its exercises
+    written: list[WrittenAnswer]
+    is_empty: bool
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The text of each answer, or none if it answers nothing."""
+        texts = [one.source for one in self.outcomes] + [one.text for one in self.written]
+        return tuple(texts) if any(texts) and not self.is_empty else ()
 
 
 def to_look_at(submissions: Sequence[Submission], works: Sequence[Work]) -> list[str]:
@@ -46,7 +54,7 @@ def to_look_at(submissions: Sequence[Submission], works: Sequence[Work]) -> list
 
 def _findings(work: Work) -> Iterator[str]:
     """Yield what is odd about one notebook, whatever the others hold."""
-    if PATCHED in work.headlines:
+    if any(one.verdict.headline == PATCHED for one in work.outcomes):
         yield f"{PATCHED}, and got no marks"
     if any(map(SOLUTION.search, work.answers)):
         yield "an answer has the markers of the instructor's copy"

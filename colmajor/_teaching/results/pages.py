@@ -166,11 +166,8 @@ def _written_feedback(lesson: str, score: Score) -> Iterator[str]:
         share = _share(name, score) if name in score.won else "not marked"
         yield f"<section><h3>Question {number} <small>{share}</small></h3>"
         yield f'<p class="faint">{_paragraph(answer.question.text)}</p>'
-        yield (
-            f"<blockquote>{_paragraph(answer.text)}</blockquote>"
-            if answer.text
-            else "<p>No answer."
-        )
+        quoted = f"<blockquote>{_paragraph(answer.text)}</blockquote>"
+        yield quoted if answer.text else "<p>No answer."
         if name in score.comments:
             yield f"<p><b>Comment:</b> {_paragraph(score.comments[name])}</p>"
         yield "</section>"

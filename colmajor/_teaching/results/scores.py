@@ -81,10 +81,9 @@ def _worth(grades: Grades, points: Points, written: WrittenMarks | None) -> dict
             continue
         for question in questions(lesson):
             is_extra = question.is_optional and not points.counts_going_further
-            shares = (
-                (zero, written.out_of(question)) if is_extra else (written.out_of(question), zero)
-            )
-            worth[question.name] = Worth(lesson.name, *shares)
+            out_of = written.out_of(question)
+            required, extra = (zero, out_of) if is_extra else (out_of, zero)
+            worth[question.name] = Worth(lesson.name, required, extra)
     return worth
 
 
