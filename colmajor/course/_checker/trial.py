@@ -62,14 +62,6 @@ class OneOf(tuple[Any, ...]):
     """The value of a `Wrong` that can lead to any of several."""
 
 
-class Slip(NamedTuple):
-    """A known mistake, recognised by some words of the exception that only it leads to."""
-
-    words: str
-    headline: str
-    detail: str = ""
-
-
 class Trial:
     """One answer under test. A checker is handed it, and returns if the answer is right.
 
@@ -101,7 +93,7 @@ class Trial:
         self.hexadecimal = False  # whether messages show integers as 0x...
         self._make_mystery = make_mystery
         self._evidence = evidence
-        self._slips: tuple[Slip, ...] = ()
+        self._known_errors: dict[str, tuple[str, str]] = {}  # see `explain_error`
         self._to_skip = len(evidence.cases)  # the inputs that earlier runs of the checker tried
         self._case = self._case_outside_loops = Case()  # for calls that are in no `each`
 
@@ -244,9 +236,12 @@ class Trial:
             headline, detail = "the wrong exception is raised", f"{detail}\n{mistake.detail}"
         raise Mistake(headline, f"It should raise `{kind.__name__}`. {detail}".strip())
 
-    def explain_errors(self, *slips: Slip) -> None:
-        """Explain later exceptions of the answer by the first of these slips that fits."""
-        self._slips = slips
+    def explain_error(self, words: str, headline: str, detail: str = "") -> None:
+        """Name a mistake if a later call raises an exception that has these words.
+
+        They may be in its type or its message. If several mistakes fit, the first is named.
+        """
+        self._known_errors[words] = headline, detail
 
     def _describe_call(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any], changes: object, quoted: str
@@ -282,9 +277,9 @@ class Trial:
             )
         except BaseException as error:
             mistake = introspect.explain_exception(self.name, self.answer, error)
-            for slip in self._slips:
-                if slip.words in f"{type(error).__name__}: {error}":
-                    raise Mistake(slip.headline, f"{slip.detail}\n{mistake.detail}") from error
+            for words, (headline, advice) in self._known_errors.items():
+                if words in f"{type(error).__name__}: {error}":
+                    raise Mistake(headline, f"{advice}\n{mistake.detail}") from error
             raise mistake from error
         else:
             mistake = Mistake("the answer crashes Python", "Is an index out of range?")

@@ -8,7 +8,7 @@ import numpy as np
 
 from colmajor._memory.blocks import ceil_div
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._exercises._watch import reads_out_of_order
 
@@ -215,7 +215,7 @@ def add_row_totals(t: Trial) -> None:
     """Check a compiled sum of rows that reads an F-ordered matrix in the order of its memory."""
     t.forbid("numpy.sum", ".sum")
     advice = "`a.shape[0]` counts the rows. `out` has one element for each, and none more."
-    t.explain_errors(Slip("IndexError", "an index is out of range", advice))
+    t.explain_error("IndexError", "an index is out of range", advice)
     for shape in t.each([(4, 3), (5, 2), (9, 7)]):  # tall, so that no mix-up raises an error yet
         _expect_row_totals(t, t.array(shape, order="F"))
     for shape in t.each([(3, 4), (1, 5), (6, 1)]):
@@ -298,7 +298,7 @@ def _expect_tiles(t: Trial, shape: tuple[int, int], side: int) -> None:
 def add_in_tiles(t: Trial) -> None:
     """Check a compiled sum of a C-ordered and an F-ordered matrix, tile by tile."""
     cases = (((4, 6), 2), ((9, 6), 3), ((5, 7), 4), ((7, 3), 2), ((2, 5), 8), ((3, 2), 1))
-    t.explain_errors(Slip("IndexError", "an index is out of range"))
+    t.explain_error("IndexError", "an index is out of range")
     for (rows, columns), side in t.each(cases):
         a, b = t.array((rows, columns)), t.array((rows, columns), order="F")
         out = np.full(a.shape, -1.0)
@@ -385,13 +385,11 @@ class _Gemv:
 )
 def matrix_times(t: Trial) -> None:
     """Check calling a column-major routine on any matrix, with no needless copy."""
-    t.explain_errors(
-        Slip("is not F-contiguous", "`gemv` is given a matrix that is not in F order"),
-        Slip(
-            "has the wrong length for `a.T`",
-            "the product is taken with the transpose",
-            "`.T` and `transpose=True` undo each other. Use both, or neither.",
-        ),
+    t.explain_error("is not F-contiguous", "`gemv` is given a matrix that is not in F order")
+    t.explain_error(
+        "has the wrong length for `a.T`",
+        "the product is taken with the transpose",
+        "`.T` and `transpose=True` undo each other. Use both, or neither.",
     )
     contiguous = [*t.arrays(2, "f8", "F"), *t.arrays(2), t.array((4, 4)), t.array((1, 23))]
     for a in t.each([*contiguous, t.array((5, 8))[:, ::2], t.array((6, 3), order="F")[1:]]):

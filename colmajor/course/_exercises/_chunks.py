@@ -17,7 +17,7 @@ import numpy as np
 from colmajor._memory.blocks import ceil_div
 from colmajor._text import counted
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array, same
 
 Shape = tuple[int, ...]
@@ -222,12 +222,10 @@ def chunk_key(t: Trial) -> None:
 def read_chunk(t: Trial) -> None:
     """Check reading one chunk, which may be at an edge or have no file."""
     t.forbid(*_LIBRARIES)
-    t.explain_errors(
-        Slip(
-            "FileNotFoundError",
-            "the answer opens a file that is not there",
-            "Is the key right? If so, the chunk holds only the fill value, and has no file.",
-        )
+    t.explain_error(
+        "FileNotFoundError",
+        "the answer opens a file that is not there",
+        "Is the key right? If so, the chunk holds only the fill value, and has no file.",
     )
     matrix, cube = t.array((5, 7), "<i4"), t.array((3, 5, 7), "<f8") / 4
     line = t.array((23,), "<u2")

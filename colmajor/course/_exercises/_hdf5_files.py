@@ -7,7 +7,7 @@ import numpy as np
 
 from colmajor._memory.blocks import ceil_div
 from colmajor.course._checker.exercise import exercise, with_stand_in
-from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._checker.verdict import Mistake
 from colmajor.course._exercises._hdf5_datasets import expect_only, watched
@@ -84,17 +84,15 @@ def store_dataset(t: Trial) -> None:
     """Check adding a dataset with attributes to a file, and keeping what is there."""
     import h5py
 
-    t.explain_errors(
-        Slip(
-            "FileNotFoundError",
-            "a file that does not exist is not made",
-            "Look in the table of modes for one that makes it.",
-        ),
-        Slip(
-            "has no setter",
-            "the attributes cannot be assigned all at once",
-            "Set the entries of `.attrs`, as you would those of a dictionary.",
-        ),
+    t.explain_error(
+        "FileNotFoundError",
+        "a file that does not exist is not made",
+        "Look in the table of modes for one that makes it.",
+    )
+    t.explain_error(
+        "has no setter",
+        "the attributes cannot be assigned all at once",
+        "Set the entries of `.attrs`, as you would those of a dictionary.",
     )
     path = t.folder / "study.h5"
     cases: dict[str, dict[str, object]] = {"depth": {"unit": "m", "day": 3}, "scans/red": {"n": 2}}
@@ -133,15 +131,13 @@ def store_dataset(t: Trial) -> None:
 )
 def matlab_part(t: Trial) -> None:
     """Check reading part of an array that MATLAB stored with its axes reversed."""
-    t.explain_errors(
-        Slip(
-            "'Dataset' object has no attribute",
-            "a dataset is not an array",
-            "It is a handle, with no `.T` and no `reshape`. Index it first, and you have an array.",
-        ),
-        Slip("Selection can't process", *_NOT_A_TUPLE),
-        Slip("Indexing arrays must have integer", *_NOT_A_TUPLE),
+    t.explain_error(
+        "'Dataset' object has no attribute",
+        "a dataset is not an array",
+        "It is a handle, with no `.T` and no `reshape`. Index it first, and you have an array.",
     )
+    t.explain_error("Selection can't process", *_NOT_A_TUPLE)
+    t.explain_error("Indexing arrays must have integer", *_NOT_A_TUPLE)
     for shape, index in t.each(
         [
             ((5, 7), np.s_[0:2, 1:4]),
@@ -270,7 +266,8 @@ def _shuffled(values: Array) -> bytes:
 )
 def undo_shuffle(t: Trial) -> None:
     """Check reversing HDF5's shuffle filter."""
-    t.explain_errors(Slip("not C-contiguous", *_NOT_MOVED), Slip("must be contiguous", *_NOT_MOVED))
+    t.explain_error("not C-contiguous", *_NOT_MOVED)
+    t.explain_error("must be contiguous", *_NOT_MOVED)
     usual = ("<u2", 3), ("<i4", 5), (">i2", 7), ("<f8", 11), ("u1", 13)
     arrays = [(t.array((n,), "i8") * (1 if "u" in kind else 301)).astype(kind) for kind, n in usual]
     for values in chain(t.each(arrays), t.each([t.array((1,), "<i4"), t.exacting((3,))])):
@@ -315,17 +312,15 @@ def undo_shuffle(t: Trial) -> None:
 )
 def assemble_chunks(t: Trial) -> None:
     """Check building an array from a dataset's raw, compressed chunks."""
-    t.explain_errors(
-        Slip(
-            "Can't read unprocessed chunk",
-            "no chunk starts at that index",
-            "`read_direct_chunk` takes the index of a chunk's first element, not its number.",
-        ),
-        Slip(
-            "required, not 'tuple'",
-            "read_direct_chunk returns a pair",
-            "The chunk's bytes are the second of the two.",
-        ),
+    t.explain_error(
+        "Can't read unprocessed chunk",
+        "no chunk starts at that index",
+        "`read_direct_chunk` takes the index of a chunk's first element, not its number.",
+    )
+    t.explain_error(
+        "required, not 'tuple'",
+        "read_direct_chunk returns a pair",
+        "The chunk's bytes are the second of the two.",
     )
     for shape, dtype in t.each([((4, 9), "<i4"), ((6, 6), "<f8")]):
         _expect_assembled(t, t.array(shape, dtype), (2, 3))

@@ -7,7 +7,7 @@ import numpy as np
 
 from colmajor._memory.blocks import ceil_div
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array, brief
 from colmajor.course._exercises._hdf5_datasets import (
     FOREIGN_SPACE,
@@ -23,31 +23,6 @@ _ROW_MAJOR = (
 )
 _BY_NAME = "h5py's `select_hyperslab` takes `count` before `stride`. Give its arguments by name."
 _IN_LINE = 'Give it `data.ravel(order="F")`, which is the memory of `data` as one line of slots.'
-_MISUSES = (  # whose advice is the same in every exercise
-    Slip(
-        OVERRUN,
-        "the memory space is larger than the array",
-        "Outside `check`, this read could crash Python. Make the memory space from the `shape` of "
-        "the very array that you read into.",
-    ),
-    Slip(
-        FOREIGN_SPACE,
-        "the file space is not the dataset's",
-        "It comes from `dataset.id.get_space()`, and `read` takes it second, after the memory "
-        "space.",
-    ),
-    Slip("blocks overlap", "a block is longer than its stride", _BY_NAME),
-    Slip(
-        "must be a tuple",
-        "HDF5 needs a tuple with an entry for each axis",
-        "A list will not do, and a tuple of one needs its comma: `(5,)`, not `(5)`.",
-    ),
-    Slip(
-        "multiply sequence by non-int of type 'tuple'",
-        "tuples cannot be multiplied",
-        "Multiply their entries, axis by axis. `np.multiply` does that.",
-    ),
-)
 
 
 def _indices(start: int, stride: int, count: int, block: int) -> list[int]:
@@ -56,13 +31,35 @@ def _indices(start: int, stride: int, count: int, block: int) -> list[int]:
 
 
 def _explain_refusals(t: Trial, *, sizes: str, outside: str, order: str = _IN_LINE) -> None:
-    """Have HDF5's errors about selections explained, each with the exercise's advice on it."""
-    t.explain_errors(
-        *_MISUSES,
-        Slip("different number of elements", "the two selections have different sizes", sizes),
-        Slip("not within extent", "a selection reaches outside its dataspace", outside),
-        Slip("C-contiguous", "the array given to HDF5 is not in C order", order),
+    """Have HDF5's errors about selections explained. The keywords are an exercise's own advice."""
+    t.explain_error(
+        OVERRUN,
+        "the memory space is larger than the array",
+        "Outside `check`, this read could crash Python. Make the memory space from the `shape` of "
+        "the very array that you read into.",
     )
+    t.explain_error(
+        FOREIGN_SPACE,
+        "the file space is not the dataset's",
+        "It comes from `dataset.id.get_space()`, and `read` takes it second, after the memory "
+        "space.",
+    )
+    t.explain_error("blocks overlap", "a block is longer than its stride", _BY_NAME)
+    t.explain_error(
+        "must be a tuple",
+        "HDF5 needs a tuple with an entry for each axis",
+        "A list will not do, and a tuple of one needs its comma: `(5,)`, not `(5)`.",
+    )
+    t.explain_error(
+        "multiply sequence by non-int of type 'tuple'",
+        "tuples cannot be multiplied",
+        "Multiply their entries, axis by axis. `np.multiply` does that.",
+    )
+    t.explain_error(
+        "different number of elements", "the two selections have different sizes", sizes
+    )
+    t.explain_error("not within extent", "a selection reaches outside its dataspace", outside)
+    t.explain_error("C-contiguous", "the array given to HDF5 is not in C order", order)
 
 
 def _expect_by_hand(t: Trial, reads: Reads) -> None:
@@ -278,13 +275,11 @@ def _expect_part(
 )
 def fill_by_tiles(t: Trial) -> None:
     """Check filling an F-ordered matrix from a dataset, one tile at a time."""
-    t.explain_errors(
-        Slip(
-            "could not broadcast",
-            "a tile and its place have different shapes",
-            "Use the same slices on both sides. No `.T` is needed: the assignment itself puts "
-            "the elements in F order.",
-        )
+    t.explain_error(
+        "could not broadcast",
+        "a tile and its place have different shapes",
+        "Use the same slices on both sides. No `.T` is needed: the assignment itself puts "
+        "the elements in F order.",
     )
     for shape, tile in t.each(
         (((4, 6), (2, 3)), ((5, 7), (4, 3)), ((9, 4), (2, 5)), ((3, 11), (3, 2)))

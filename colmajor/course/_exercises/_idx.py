@@ -6,24 +6,10 @@ from itertools import chain
 import numpy as np
 
 from colmajor.course._checker.exercise import exercise, with_stand_in
-from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 
 _TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
-_MISCOUNTED = Slip(
-    "cannot reshape array of size",
-    "the number of elements does not fit the shape",
-    "The header has 4 + 4 × rank bytes, not always 16, and the dtype is `DTYPES[data[2]]`.",
-)
-_NO_CODE = [
-    Slip(
-        words,
-        "no type code is found for the dtype",
-        "`DTYPES` holds big-endian dtypes, as text. Compare each with "
-        "`a.dtype.newbyteorder('>')`, using `==`.",
-    )
-    for words in ("IndexError: list index", "StopIteration", "KeyError")
-]
 
 
 def _header(dtype: str, shape: tuple[int, ...], lengths: str = ">u4") -> bytes:
@@ -151,7 +137,11 @@ def idx_shape(t: Trial) -> None:
 def parse_idx(t: Trial) -> None:
     """Check viewing a file's bytes as its array, and refusing a file that is not IDX."""
     t.forbid("idx", "colmajor.read")
-    t.explain_errors(_MISCOUNTED)
+    t.explain_error(
+        "cannot reshape array of size",
+        "the number of elements does not fit the shape",
+        "The header has 4 + 4 × rank bytes, not always 16, and the dtype is `DTYPES[data[2]]`.",
+    )
     for shape, dtype in t.each(
         [((2, 3, 5), "u1"), ((13,), "u1"), ((3, 300), "u1"), ((3, 4), "i1")]
     ):
@@ -241,7 +231,13 @@ def upright(t: Trial) -> None:
 def idx_bytes(t: Trial) -> None:
     """Check writing an array of any layout and byte order as an IDX file."""
     t.forbid("idx")
-    t.explain_errors(*_NO_CODE)
+    for words in ("IndexError: list index", "StopIteration", "KeyError"):
+        t.explain_error(
+            words,
+            "no type code is found for the dtype",
+            "`DTYPES` holds big-endian dtypes, as text. Compare each with "
+            "`a.dtype.newbyteorder('>')`, using `==`.",
+        )
     for a in t.each(
         [
             t.array((2, 3), "u1"),

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from colmajor.course._checker.exercise import exercise
-from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 
 _ORDERS: tuple[Literal["C", "F"], ...] = ("C", "F")
@@ -31,13 +31,13 @@ def recorded_names(t: Trial) -> None:
     """Check reading a list of names from an attribute, whether stored as text or as bytes."""
     import h5py
 
-    t.explain_errors(
-        Slip("has no attribute 'decode'", "only bytes can be decoded", "These names are `str`."),
-        Slip(
-            "_names' doesn't exist",
-            "an attribute is not a member of the group",
-            "Look for it in the group's `.attrs`.",
-        ),
+    t.explain_error(
+        "has no attribute 'decode'", "only bytes can be decoded", "These names are `str`."
+    )
+    t.explain_error(
+        "_names' doesn't exist",
+        "an attribute is not a member of the group",
+        "Look for it in the group's `.attrs`.",
     )
     for attribute, names, dtype in t.each(
         [
@@ -160,12 +160,10 @@ def _flattened(arrays: Any, order: Literal["C", "F"]) -> Array:
 )
 def flatten_weights(t: Trial) -> None:
     """Check joining a layer's arrays into one float32 vector, in either order."""
-    t.explain_errors(
-        Slip(
-            "'str' object has no attribute",
-            "a name is taken for an array",
-            "A loop over a dictionary gives its keys. The arrays are its `.values()`.",
-        )
+    t.explain_error(
+        "'str' object has no attribute",
+        "a name is taken for an array",
+        "A loop over a dictionary gives its keys. The arrays are its `.values()`.",
     )
     layers = zip(_LAYERS, ("f4", "f8", "f4"), ("C", "C", "F"), strict=True)
     for (shapes, dtype, layout), order in t.each(itertools.product(layers, _ORDERS)):
@@ -251,12 +249,10 @@ def _split_vector(
 )
 def gate_weights(t: Trial) -> None:
     """Check taking one gate's quarter of an LSTM's kernel or bias, as a view."""
-    t.explain_errors(
-        Slip(
-            "slice indices must be integers",
-            "the ends of a slice are not integers",
-            "`/` always gives a float, and `//` an integer.",
-        )
+    t.explain_error(
+        "slice indices must be integers",
+        "the ends of a slice are not integers",
+        "`/` always gives a float, and `//` an integer.",
     )
     usual = itertools.product([(3, 8), (5, 12), (8, 20), (12,)], (1, 0, 2, 3))
     for shape, place in itertools.chain(t.each(usual), t.each([((3, 4), 2), ((13, 8), 1)])):
@@ -311,13 +307,11 @@ def gate_weights(t: Trial) -> None:
 )
 def fold_batch_norm(t: Trial) -> None:
     """Check folding a batch normalisation into the dense layer after it."""
-    t.explain_errors(
-        Slip(
-            "could not be broadcast",
-            "a vector meets the wrong axis",
-            "The four vectors have an element for each row of the kernel, but NumPy lines a "
-            "vector up with the columns. The bias has one for each column.",
-        )
+    t.explain_error(
+        "could not be broadcast",
+        "a vector meets the wrong axis",
+        "The four vectors have an element for each row of the kernel, but NumPy lines a "
+        "vector up with the columns. The bias has one for each column.",
     )
     for inputs, outputs in t.each([(3, 4), (5, 2), (7, 9), (13, 1)]):
         gamma, beta, mean = t.rng.uniform(0.5, 2, (3, inputs))

@@ -3,7 +3,7 @@
 import itertools
 
 from colmajor.course._checker.exercise import exercise, with_stand_in
-from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._exercises._watch import totals_of
 
@@ -232,13 +232,11 @@ def write_records(t: Trial) -> None:
     """Check writing values to an LMDB in transactions of 1,000 records."""
     import lmdb
 
-    t.explain_errors(
-        Slip("ReadonlyError", "the transaction can only read", "Begin it with `write=True`."),
-        Slip(
-            "write transaction",
-            "two write transactions are begun at once",
-            "The one before is still open. Commit it before you begin the next.",
-        ),
+    t.explain_error("ReadonlyError", "the transaction can only read", "Begin it with `write=True`.")
+    t.explain_error(
+        "write transaction",
+        "two write transactions are begun at once",
+        "The one before is still open. Commit it before you begin the next.",
     )
     for count in itertools.chain(t.each([2500, 2000, 1001, 7]), t.each([0])):
         values = [b"value %d" % (i % 1999) for i in range(count)]  # some come twice

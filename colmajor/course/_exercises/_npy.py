@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from colmajor.course._checker.exercise import exercise, with_stand_in
-from colmajor.course._checker.trial import OneOf, Slip, Trial, Wrong
+from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._exercises._watch import reads_of
 
@@ -18,23 +18,6 @@ _WRITERS = ("numpy.save", "write_array")
 _HEADER_ALLOWANCE = 10_000  # bytes that an answer may read in search of the header
 _FIXED_START = "the payload does not always start at 128"
 _IGNORED_FLAG = "fortran_order is ignored"
-_HEADER_SLIPS = (
-    Slip(
-        "malformed node or string: b",
-        "the header is not decoded",
-        "`ast.literal_eval` takes a string, and a slice of `data` is bytes. Use `decode`.",
-    ),
-    Slip(
-        "'utf-8' codec can't decode",
-        "the header is not always UTF-8",
-        "That is what `decode()` assumes. Before version 3 the text is Latin-1.",
-    ),
-    Slip(
-        "cannot contain null bytes",
-        "the slice holds more than the header",
-        "The header starts at 10 in version 1 and at 12 in the others. It ends at the payload.",
-    ),
-)
 
 
 def _header_start(version: int) -> int:
@@ -64,7 +47,21 @@ def _call_on_file(t: Trial, a: Array, data: bytes) -> Any:
     shape, order = "×".join(map(str, a.shape)) or "0-d", "F" if _is_by_columns(a) else "C"
     kind = "records" if a.dtype.names else f"'{a.dtype.str}'"
     words = f"{shape} {kind}, {order} order, payload at {len(data) - a.nbytes}"
-    t.explain_errors(*_HEADER_SLIPS)
+    t.explain_error(
+        "malformed node or string: b",
+        "the header is not decoded",
+        "`ast.literal_eval` takes a string, and a slice of `data` is bytes. Use `decode`.",
+    )
+    t.explain_error(
+        "'utf-8' codec can't decode",
+        "the header is not always UTF-8",
+        "That is what `decode()` assumes. Before version 3 the text is Latin-1.",
+    )
+    t.explain_error(
+        "cannot contain null bytes",
+        "the slice holds more than the header",
+        "The header starts at 10 in version 1 and at 12 in the others. It ends at the payload.",
+    )
     return t.call(data, quoted=f"<version {data[6]} file: {words}>")
 
 
