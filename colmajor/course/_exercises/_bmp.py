@@ -197,19 +197,20 @@ def read_bmp(t: Trial) -> None:
 )
 def byte_range(t: Trial) -> None:
     """Check finding the bytes that a strided array touches."""
-    for offset, shape, strides, itemsize in t.each(
-        [
-            (10, (3,), (4,), 2),
-            (20, (2, 3), (-12, 4), 4),
-            (7, (4, 1, 5), (0, 99, -8), 8),
-            (56, (3, 5, 3), (-16, 3, -1), 1),
-            (54, (2 * 10**9, 10**9 + 1, 3), (3 * 10**9 + 4, 3, 1), 1),
-        ]
-    ):
+    cases = [
+        (10, (3,), (4,), 2),
+        (20, (2, 3), (-12, 4), 4),
+        (7, (4, 1, 5), (0, 99, -8), 8),
+        (56, (3, 5, 3), (-16, 3, -1), 1),
+        (54, (2 * 10**9, 10**9 + 1, 3), (3 * 10**9 + 4, 3, 1), 1),
+    ]
+    for offset, shape, strides, itemsize in t.each(cases):
         reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
         first = offset + sum(reach for reach in reaches if reach < 0)
         last = offset + sum(reach for reach in reaches if reach > 0)
         corner = offset + sum(reaches)  # the last element
+        lower, upper = sorted([offset, corner])
+        back, forward = sum(s for s in strides if s < 0), sum(s for s in strides if s > 0)
         got = t.call(offset, shape, strides, itemsize)
         t.expect(
             got,
@@ -220,20 +221,12 @@ def byte_range(t: Trial) -> None:
                 "It takes `itemsize` bytes from where it starts.",
             ),
             Wrong(
-                (
-                    first + sum(min(s, 0) for s in strides),
-                    last + sum(max(s, 0) for s in strides) + itemsize,
-                ),
+                (first + back, last + forward + itemsize),
                 "each axis reaches one step too far",
                 "From the first of `n` elements to the last are `n - 1` steps.",
             ),
             Wrong(
-                OneOf(
-                    [
-                        (offset, corner + itemsize),
-                        (min(offset, corner), max(offset, corner) + itemsize),
-                    ]
-                ),
+                OneOf([(offset, corner + itemsize), (lower, upper + itemsize)]),
                 "the first and last elements are taken for the ends",
                 "An axis with a negative stride reaches below the offset.",
             ),

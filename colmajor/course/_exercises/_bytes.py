@@ -78,15 +78,14 @@ def signed_big_endian(t: Trial) -> None:
     largest = "7f" + "ff" * 11  # a float rounds it up, to a number whose top bit is set
     for data in t.each(map(bytes.fromhex, (*examples, largest))):
         unsigned, half = int.from_bytes(data, "big"), 2 ** (8 * len(data) - 1)
-        got, is_negative = t.call(data), unsigned >= half
+        negative, is_negative = unsigned - 2 * half, unsigned >= half
+        strict_tests = unsigned > half, data[0] > 128
+        got = t.call(data)
         t.expect(
             got,
             int.from_bytes(data, "big", signed=True),
             Wrong(
-                OneOf(
-                    unsigned - 2 * half if is_above else unsigned
-                    for is_above in (unsigned > half, data[0] > 128)
-                ),
+                OneOf(negative if is_above else unsigned for is_above in strict_tests),
                 "the lowest negative number comes out positive",
                 "The top bit is set here too. Is there a `>` where `>=` belongs?",
             ),
@@ -106,23 +105,15 @@ def signed_big_endian(t: Trial) -> None:
                 "the top bit is not a minus sign",
                 f"It is a digit whose place value is negative: −{half} instead of {half}.",
             ),
-            Wrong(
-                unsigned - 2 * half, "every number comes out negative", "Test the top bit first."
-            ),
+            Wrong(negative, "every number comes out negative", "Test the top bit first."),
             Wrong(
                 unsigned - half if is_negative else unsigned,
                 "half as much is subtracted as should be",
                 f"{half} is the threshold. What you subtract is twice that.",
             ),
+            Wrong(negative + 1 if is_negative else unsigned, "a negative number is one too high"),
             Wrong(
-                unsigned - 2 * half + 1 if is_negative else unsigned,
-                "a negative number is one too high",
-            ),
-            Wrong(
-                OneOf(
-                    unsigned - 256 if unsigned >= threshold else unsigned
-                    for threshold in (128, half)
-                ),
+                OneOf(unsigned - 256 if unsigned >= limit else unsigned for limit in (128, half)),
                 "it works for one byte only",
                 f"Both the threshold and what you subtract depend on the {len(data)} bytes.",
             ),

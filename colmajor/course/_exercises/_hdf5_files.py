@@ -10,7 +10,7 @@ from colmajor.course._checker.exercise import exercise, with_stand_in
 from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array
 from colmajor.course._checker.verdict import Mistake
-from colmajor.course._exercises._hdf5_datasets import expect_only, watched
+from colmajor.course._exercises._watch import expect_only, watched
 
 _EMPTIED = "opening the file empties it"
 _NOT_A_TUPLE = (
@@ -138,17 +138,16 @@ def matlab_part(t: Trial) -> None:
     )
     t.explain_error("Selection can't process", *_NOT_A_TUPLE)
     t.explain_error("Indexing arrays must have integer", *_NOT_A_TUPLE)
-    for shape, index in t.each(
-        [
-            ((5, 7), np.s_[0:2, 1:4]),
-            ((4, 3, 5), np.s_[0:2, :, 1]),
-            ((4, 5, 6), np.s_[1:3, :3, ::1]),
-            ((3, 4, 5, 2), np.s_[:, 2, ::2, :]),
-            ((3, 4, 5, 2), np.s_[1:, :3, :4, :]),
-            ((6, 7), np.s_[-1, 1:]),
-            ((4, 5, 6), np.s_[2:3, :3, 1:]),
-        ]
-    ):
+    cases = [
+        ((5, 7), np.s_[0:2, 1:4]),
+        ((4, 3, 5), np.s_[0:2, :, 1]),
+        ((4, 5, 6), np.s_[1:3, :3, ::1]),
+        ((3, 4, 5, 2), np.s_[:, 2, ::2, :]),
+        ((3, 4, 5, 2), np.s_[1:, :3, :4, :]),
+        ((6, 7), np.s_[-1, 1:]),
+        ((4, 5, 6), np.s_[2:3, :3, 1:]),
+    ]
+    for shape, index in t.each(cases):
         a = t.array(shape, "i4", "F")
         with watched(t, a.T) as (dataset, reads):
             got, part = t.call(dataset, index), np.asfortranarray(a[index])
@@ -324,14 +323,13 @@ def assemble_chunks(t: Trial) -> None:
     )
     for shape, dtype in t.each([((4, 9), "<i4"), ((6, 6), "<f8")]):
         _expect_assembled(t, t.array(shape, dtype), (2, 3))
-    for shape, chunks, dtype in t.each(
-        [
-            ((5, 8), (2, 3), "<i4"),
-            ((7, 4), (3, 2), "<f8"),
-            ((3, 9), (3, 4), ">i2"),
-            ((9, 4), (3, 2), ">i2"),
-        ]
-    ):
+    mixed = [
+        ((5, 8), (2, 3), "<i4"),
+        ((7, 4), (3, 2), "<f8"),
+        ((3, 9), (3, 4), ">i2"),
+        ((9, 4), (3, 2), ">i2"),
+    ]
+    for shape, chunks, dtype in t.each(mixed):
         t.suspect(
             "it works only when the chunks fit exactly",
             "A chunk at the edge is stored whole, and must be read and then trimmed.",

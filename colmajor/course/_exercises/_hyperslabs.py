@@ -9,13 +9,7 @@ from colmajor._memory.blocks import ceil_div
 from colmajor.course._checker.exercise import exercise
 from colmajor.course._checker.trial import OneOf, Trial, Wrong
 from colmajor.course._checker.values import Array, brief
-from colmajor.course._exercises._hdf5_datasets import (
-    FOREIGN_SPACE,
-    OVERRUN,
-    Reads,
-    expect_only,
-    watched,
-)
+from colmajor.course._exercises._watch import FOREIGN_SPACE, OVERRUN, Reads, expect_only, watched
 
 _ROW_MAJOR = (
     "the elements are laid down in row-major order",
@@ -281,9 +275,8 @@ def fill_by_tiles(t: Trial) -> None:
         "Use the same slices on both sides. No `.T` is needed: the assignment itself puts "
         "the elements in F order.",
     )
-    for shape, tile in t.each(
-        (((4, 6), (2, 3)), ((5, 7), (4, 3)), ((9, 4), (2, 5)), ((3, 11), (3, 2)))
-    ):
+    cases = (((4, 6), (2, 3)), ((5, 7), (4, 3)), ((9, 4), (2, 5)), ((3, 11), (3, 2)))
+    for shape, tile in t.each(cases):
         values = t.exacting(shape) if shape == (3, 11) else t.array(shape, "i4")
         data, whole_tiles = _blank(values), _blank(values)
         inner = tuple(slice(n - n % side) for n, side in zip(shape, tile, strict=True))
@@ -355,10 +348,7 @@ def slice_to_hyperslab(t: Trial) -> None:
                 "An empty slice has a count of 0.",
             ),
             Wrong(
-                OneOf(
-                    (start, step, rounded)
-                    for rounded in ((stop - start) // step, max(stop - start, 0) // step)
-                ),
+                OneOf((start, step, span // step) for span in (stop - start, max(stop - start, 0))),
                 "the count is rounded down",
                 "The last element is selected even if less than a whole step follows it.",
             ),

@@ -36,9 +36,8 @@ def _sheet(stack: Array, across: int) -> Array:
 )
 def split_magic(t: Trial) -> None:
     """Check splitting a magic number into the type code and the rank."""
-    for code, rank in t.each(
-        ((8, 3), (8, 1), (12, 2), (14, 4), (9, 12), (13, 20), (11, 255), (8, 128))
-    ):
+    cases = ((8, 3), (8, 1), (12, 2), (14, 4), (9, 12), (13, 20), (11, 255), (8, 128))
+    for code, rank in t.each(cases):
         magic = 256 * code + rank
         got = t.call(magic)
         t.expect(
@@ -75,15 +74,14 @@ def split_magic(t: Trial) -> None:
 )
 def idx_shape(t: Trial) -> None:
     """Check reading the shape from a header of any rank."""
-    for dtype, shape in t.each(
-        (
-            ("uint8", (5, 3, 4)),
-            ("uint8", (200,)),
-            ("int32", (60_000, 8)),
-            ("float32", (402_953, 2, 300, 7)),
-            ("int16", (2**24 + 5, 0, 3, 1, 2)),
-        )
-    ):
+    cases = (
+        ("uint8", (5, 3, 4)),
+        ("uint8", (200,)),
+        ("int32", (60_000, 8)),
+        ("float32", (402_953, 2, 300, 7)),
+        ("int16", (2**24 + 5, 0, 3, 1, 2)),
+    )
+    for dtype, shape in t.each(cases):
         data = _header(dtype, shape) + bytes(range(1, 17))
         got, lengths = t.call(data), np.array(shape, ">u4")
         t.expect(
@@ -142,13 +140,11 @@ def parse_idx(t: Trial) -> None:
         "the number of elements does not fit the shape",
         "The header has 4 + 4 × rank bytes, not always 16, and the dtype is `DTYPES[data[2]]`.",
     )
-    for shape, dtype in t.each(
-        [((2, 3, 5), "u1"), ((13,), "u1"), ((3, 300), "u1"), ((3, 4), "i1")]
-    ):
+    one_byte = [((2, 3, 5), "u1"), ((13,), "u1"), ((3, 300), "u1"), ((3, 4), "i1")]
+    for shape, dtype in t.each(one_byte):
         _expect_parsed(t, -t.array(shape, dtype))
-    for shape, dtype in t.each(
-        [((5, 2), "i4"), ((2, 3, 2, 5), "i2"), ((7,), "f4"), ((3, 4), "f8")]
-    ):
+    wider = [((5, 2), "i4"), ((2, 3, 2, 5), "i2"), ((7,), "f4"), ((3, 4), "f8")]
+    for shape, dtype in t.each(wider):
         _expect_parsed(t, _big_endian(-t.array(shape, dtype)))
     for shape in t.each([(1, 3, 2), (3, 0), (2**16 + 3,), (0, 2**24 + 5)]):  # each byte counts
         _expect_parsed(t, t.array(shape, "u1"))
@@ -238,18 +234,17 @@ def idx_bytes(t: Trial) -> None:
             "`DTYPES` holds big-endian dtypes, as text. Compare each with "
             "`a.dtype.newbyteorder('>')`, using `==`.",
         )
-    for a in t.each(
-        [
-            t.array((2, 3), "u1"),
-            t.array((300,), "i1"),
-            t.array((3, 2), "<i2"),
-            t.array((2, 3, 5), "<f4", "F"),
-            t.array((5, 2), ">i4"),
-            t.array((3, 7), "<f8")[:, ::2],
-            t.array((65_539,), "u1"),
-            t.array((2**24 + 5, 0, 2, 3), "u1"),
-        ]
-    ):
+    arrays = [
+        t.array((2, 3), "u1"),
+        t.array((300,), "i1"),
+        t.array((3, 2), "<i2"),
+        t.array((2, 3, 5), "<f4", "F"),
+        t.array((5, 2), ">i4"),
+        t.array((3, 7), "<f8")[:, ::2],
+        t.array((65_539,), "u1"),
+        t.array((2**24 + 5, 0, 2, 3), "u1"),
+    ]
+    for a in t.each(arrays):
         name, elements = a.dtype.name, _big_endian(a).tobytes()
         header = _header(name, a.shape)
         t.expect(

@@ -39,14 +39,13 @@ def recorded_names(t: Trial) -> None:
         "an attribute is not a member of the group",
         "Look for it in the group's `.attrs`.",
     )
-    for attribute, names, dtype in t.each(
-        [
-            ("layer_names", ["rows", "norm", "hidden"], h5py.string_dtype()),
-            ("weight_names", ["kernel:0", "bias:0"], "S"),
-            ("layer_names", ["layer_2", "layer_10", "größe"], "S"),
-            ("weight_names", [], "f8"),  # as Keras writes it
-        ]
-    ):
+    cases = [
+        ("layer_names", ["rows", "norm", "hidden"], h5py.string_dtype()),
+        ("weight_names", ["kernel:0", "bias:0"], "S"),
+        ("layer_names", ["layer_2", "layer_10", "größe"], "S"),
+        ("weight_names", [], "f8"),  # as Keras writes it
+    ]
+    for attribute, names, dtype in t.each(cases):
         with h5py.File(t.folder / "model.h5", "w") as file:
             group = file.create_group("model")
             group.attrs[attribute] = np.array([name.encode() for name in names], dtype)
@@ -89,13 +88,12 @@ def leaf_paths(t: Trial) -> None:
     t.forbid(".visit", ".visititems", ".visit_links", ".visititems_links", "h5py.visit")
     lstm = [f"rows/{way}/cell/{name}" for way in ("backward", "forward") for name in ("b", "k")]
     top = ["top/bias", "top/kernel", "top/model/step"]  # the group's own name comes again
-    for root, leaves in t.each(
-        [
-            ("/", ["a/x/deep", "a/y", "b", "c/z"]),
-            ("/model", ["norm/norm/gamma", *lstm, "rows/state", "step", *top]),
-            ("/outer/inner", ["z", "y/b", "norm", "a/c"]),  # "n" is in the group's name too
-        ]
-    ):
+    trees = [
+        ("/", ["a/x/deep", "a/y", "b", "c/z"]),
+        ("/model", ["norm/norm/gamma", *lstm, "rows/state", "step", *top]),
+        ("/outer/inner", ["z", "y/b", "norm", "a/c"]),  # "n" is in the group's name too
+    ]
+    for root, leaves in t.each(trees):
         with h5py.File(t.folder / "tree.h5", "w") as file:
             # A group that tracks its order lists its members as they were made, not by name.
             group = file[root] if root == "/" else file.create_group(root, track_order=True)

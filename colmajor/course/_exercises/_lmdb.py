@@ -353,16 +353,15 @@ def decode_datum(t: Trial) -> None:
     for shape in t.each([(1, 2, 130), (2, 128, 1), (129, 1, 2), (3, 80, 90)]):
         image = t.array(shape, "u1")
         _expect_decoded(t, f"of shape {shape}", _datum(shape, image.tobytes(), 1), image, 1)
-    for words, record, label in t.each(
-        [
-            ("with its fields reversed", _record((5, 2), *fields[::-1]), 2),
-            ("with no label", _record(*fields), 0),
-            ("with a field 7", _record(*fields, (5, 8), (7, 0)), 8),
-            ("with a field 9", _record(*fields, (5, 4), (9, b"\x28\x63")), 4),
-            ("with a field 21", _record((5, 6), (21, 1000), *fields), 6),
-            ("with a field 22", _record((5, 3), _FIELD_22, *fields), 3),
-        ]
-    ):
+    unusual = [
+        ("with its fields reversed", _record((5, 2), *fields[::-1]), 2),
+        ("with no label", _record(*fields), 0),
+        ("with a field 7", _record(*fields, (5, 8), (7, 0)), 8),
+        ("with a field 9", _record(*fields, (5, 4), (9, b"\x28\x63")), 4),
+        ("with a field 21", _record((5, 6), (21, 1000), *fields), 6),
+        ("with a field 22", _record((5, 3), _FIELD_22, *fields), 3),
+    ]
+    for words, record, label in t.each(unusual):
         _expect_decoded(t, words, record, small, label)
 
 

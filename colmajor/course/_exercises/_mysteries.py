@@ -28,10 +28,6 @@ from colmajor.idx._io import read
 
 SIDE = 28  # pixels along each side of a digit
 _UNREPAIRED = "the file is read as it stands"
-_TURNED = Wrong(None, "the digits are transposed", "Their rows and columns have changed places.")
-_UPSIDE_DOWN = Wrong(None, "the digits are upside down", "The axis of their rows runs backwards.")
-_MIRRORED = Wrong(None, "the digits are mirrored", "The axis of their columns runs backwards.")
-_HALF_TURN = Wrong(None, "the digits are turned half round", "Rows and columns both run backwards.")
 
 
 @functools.cache
@@ -75,10 +71,14 @@ def _expect_repaired(t: Trial, got: Any, truth: Array, *known: Wrong, otherwise:
 
 def _misoriented(truth: Array) -> list[Wrong]:
     """Return the seven other ways to flip or transpose a picture, as known mistakes."""
-    flips = {_UPSIDE_DOWN: (-2,), _MIRRORED: (-1,), _HALF_TURN: (-2, -1)}
-    flipped = [wrong._replace(value=np.flip(truth, axes)) for wrong, axes in flips.items()]
-    upright = [truth, *(wrong.value for wrong in flipped)]
-    return flipped + [_TURNED._replace(value=a.swapaxes(-2, -1)) for a in upright]
+    upside_down, mirrored, both = (np.flip(truth, axes) for axes in (-2, -1, (-2, -1)))
+    transposed = "the digits are transposed", "Their rows and columns have changed places."
+    return [
+        Wrong(upside_down, "the digits are upside down", "The axis of their rows runs backwards."),
+        Wrong(mirrored, "the digits are mirrored", "The axis of their columns runs backwards."),
+        Wrong(both, "the digits are turned half round", "Rows and columns both run backwards."),
+        *(Wrong(a.swapaxes(-2, -1), *transposed) for a in (truth, upside_down, mirrored, both)),
+    ]
 
 
 def _picture(got: Array) -> str:

@@ -88,6 +88,8 @@ def payload_start(t: Trial) -> None:
     usual = (1, 128), (1, 80), (1, 448), (2, 128), (3, 192), (2, 65_664)
     for version, start in chain(t.each(usual), t.each([(1, 65_536), (2, 2**24 + 128)])):
         data, first = _npy_bytes(a, version, start), _header_start(version)
+        # The header's length, by the offset at which an answer stops reading it.
+        length = {end: int.from_bytes(data[8:end], "little") for end in (9, 10, 11, 12)}
         t.expect(
             _call_on_file(t, a, data),
             start,
@@ -103,30 +105,24 @@ def payload_start(t: Trial) -> None:
                 "Its least significant byte comes first.",
             ),
             Wrong(
-                OneOf(10 + int.from_bytes(data[8:end], "little") for end in (10, first)),
+                OneOf(10 + length[end] for end in (10, first)),
                 "it works for version 1 only",
                 "In versions 2 and 3 the length has four bytes, so the header starts at 12.",
             ),
             Wrong(OneOf(at + data[8] for at in (first, 10)), "only one byte of the length is read"),
             Wrong(
-                OneOf(
-                    first + int.from_bytes(data[8:end], "little")
-                    for end in (first - 1, min(first, 11))
-                ),
+                OneOf(first + length[end] for end in (first - 1, min(first, 11))),
                 "the length's last byte is left out",
                 "A slice stops before its end: bytes 8 to 11 are `data[8:12]`.",
             ),
             Wrong(
-                first + int.from_bytes(data[8:10], "little"),
+                first + length[10],
                 "only two bytes of the length are read",
                 "In versions 2 and 3 it has four.",
             ),
+            Wrong(10 + length[10] if version == 3 else start, "version 3 is treated as version 1"),
             Wrong(
-                10 + int.from_bytes(data[8:10], "little") if version == 3 else start,
-                "version 3 is treated as version 1",
-            ),
-            Wrong(
-                12 + int.from_bytes(data[8:12], "little"),
+                12 + length[12],
                 "version 1 is treated as version 2",
                 "There the length has two bytes. The version is `data[6]`, which is an integer.",
             ),
@@ -307,25 +303,23 @@ def read_npy_row(t: Trial) -> None:
     """Check reading one row of a file in either order, and little else of it."""
     t.forbid(*_LOADERS, "locate", "memmap", "open_memmap", "mmap")
     # Tall matrices come first: in those, a wrong step stays inside the file and can be recognised.
-    for a, i, start in t.each(
-        [
-            (t.array((4, 3), "<i8"), 1, 128),
-            (t.array((4, 3), "<i8", "F"), 1, 128),
-            (t.array((7, 5), "<i8"), 2, 192),
-            (t.array((5, 3), ">u2"), 2, 128),
-            (t.array((7, 3), ">f4", "F"), 0, 144),
-        ]
-    ):
+    tall = [
+        (t.array((4, 3), "<i8"), 1, 128),
+        (t.array((4, 3), "<i8", "F"), 1, 128),
+        (t.array((7, 5), "<i8"), 2, 192),
+        (t.array((5, 3), ">u2"), 2, 128),
+        (t.array((7, 3), ">f4", "F"), 0, 144),
+    ]
+    for a, i, start in t.each(tall):
         _expect_row(t, a, i, start)
-    for a, i, start in t.each(
-        [
-            (t.array((3, 7), "<f4", "F") / 4, 2, 80),
-            (t.array((2, 5), "<i8") + 2**60, 1, 128),
-            (t.array((3, 4), "<c16", "F") * (1 + 2j), 0, 128),
-            (t.array((3, 2), "u1").astype("S3"), 2, 128),
-            (t.array((40, 1), "<i2"), 2, 128),
-        ]
-    ):
+    others = [
+        (t.array((3, 7), "<f4", "F") / 4, 2, 80),
+        (t.array((2, 5), "<i8") + 2**60, 1, 128),
+        (t.array((3, 4), "<c16", "F") * (1 + 2j), 0, 128),
+        (t.array((3, 2), "u1").astype("S3"), 2, 128),
+        (t.array((40, 1), "<i2"), 2, 128),
+    ]
+    for a, i, start in t.each(others):
         _expect_row(t, a, i, start)
     # Even half a column is too much memory, which catches what reads without `read`. A short
     # matrix comes first, because to watch a loop over every row of a long one takes too long.
@@ -355,9 +349,8 @@ def _expect_row(t: Trial, a: Array, i: int, start: int) -> None:
 
     def read(offsets: Array) -> Array:
         elements = (data[at : at + size] for at in offsets)
-        return np.frombuffer(
-            b"".join(element for element in elements if len(element) == size), a.dtype
-        )
+        whole = (element for element in elements if len(element) == size)
+        return np.frombuffer(b"".join(whole), a.dtype)
 
     t.expect(
         t.call(path, i),
