@@ -9,7 +9,6 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -115,9 +114,7 @@ def exercise(
     if needs is not None and needs not in PARTS:
         raise ValueError(f"no part is called {needs!r}; {close_names(needs, PARTS)}")
     steps = (hints,) if isinstance(hints, str) else tuple(hints)
-    return lambda check: Exercise(
-        check.__name__, level, steps, partial(_run_check, check), needs, hidden
-    )
+    return lambda check: Exercise(check.__name__, level, steps, check, needs, hidden)
 
 
 def with_mystery(make: MakeMystery) -> Callable[[Exercise], Exercise]:
@@ -128,16 +125,6 @@ def with_mystery(make: MakeMystery) -> Callable[[Exercise], Exercise]:
 def with_stand_in(function: Callable[..., Any]) -> Callable[[Exercise], Exercise]:
     """Return a decorator for an exercise that later answers may call. See `Exercise.stand_in`."""
     return lambda plain: replace(plain, stand_in=function)
-
-
-def _run_check(check: Checker, trial: Trial) -> None:
-    """Run a check, and turn a failed `assert` or a stub's exception into a mistake."""
-    try:
-        check(trial)
-    except AssertionError as error:
-        trial.fail(str(error).strip().partition("\n")[0] or "an assertion of the check fails")
-    except NotImplementedError:  # from a stub that the check calls itself, such as a method
-        trial.fail(UNANSWERED)
 
 
 def _without_varying_text(text: str, folder: str) -> str:

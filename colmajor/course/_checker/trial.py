@@ -22,7 +22,6 @@ from numpy.typing import DTypeLike
 
 from colmajor._text import byte_size
 from colmajor.course._checker import introspect, limits, values
-from colmajor.course._checker.limits import with_peak
 from colmajor.course._checker.values import Array
 from colmajor.course._checker.verdict import ENDLESS, UNANSWERED, Mistake
 
@@ -106,16 +105,19 @@ class Trial:
             return False
         except Mistake as found:
             mistake = found
+        except AssertionError as error:
+            headline = str(error).strip().partition("\n")[0]
+            mistake = Mistake(headline or "an assertion of the check fails")
+        except NotImplementedError:  # from a stub that the check calls itself, such as a method
+            mistake = Mistake(UNANSWERED)
         except Exception as error:  # the check could not handle the answer's result
             detail = f"Looking at it raised `{type(error).__name__}: {error}`."
             mistake = Mistake("the result is not of the kind asked for", detail)
         self._case.mistake = mistake
         if self._case is self._case_outside_loops:
             self._evidence.cases.append(self._case)
-        return self._case is not self._case_outside_loops and mistake.headline not in (
-            UNANSWERED,
-            ENDLESS,
-        )
+            return False
+        return mistake.headline not in (UNANSWERED, ENDLESS)
 
     # Inputs
 
@@ -192,7 +194,7 @@ class Trial:
         if memory is None:
             result = self._run_answer(function)
         else:
-            result, peak = self._run_answer(partial(with_peak, function))
+            result, peak = self._run_answer(partial(limits.with_peak, function))
             if peak > memory:
                 rounded = int(float(f"{peak:.2g}"))  # two digits, which are the same in every run
                 self.fail(
@@ -249,10 +251,9 @@ class Trial:
         """Record in the current case how a verdict would quote this call."""
         words = [values.brief(item, hexadecimal=self.hexadecimal) for item in arguments]
         words += [f"{key}={values.brief(item)}" for key, item in keywords.items()]
-        small = [
-            a for a in arguments if isinstance(a, np.ndarray) and 0 < a.size <= _MAX_QUOTED_ELEMENTS
-        ]
-        small = [a for a in small if a is not changes]  # its former values would read as the result
+        # The former values of `changes` would read as the result.
+        arrays = [a for a in arguments if isinstance(a, np.ndarray) and a is not changes]
+        small = [a for a in arrays if 0 < a.size <= _MAX_QUOTED_ELEMENTS]
         case = self._case
         case.tried = f"{self.name}({quoted or ', '.join(words)})"
         case.given = f"The array held `{small[0].tolist()}`." if len(small) == 1 else ""
@@ -270,20 +271,18 @@ class Trial:
         except KeyboardInterrupt:
             raise
         except limits.Stopped:
-            mistake = Mistake(
+            raise Mistake(
                 ENDLESS,
                 "It was stopped, after far more time or memory than this input needs. Look for a "
                 "loop whose condition stays true, or a number that grows out of all proportion.",
-            )
+            ) from None
         except BaseException as error:
             mistake = introspect.explain_exception(self.name, self.answer, error)
             for words, (headline, advice) in self._known_errors.items():
                 if words in f"{type(error).__name__}: {error}":
                     raise Mistake(headline, f"{advice}\n{mistake.detail}") from error
             raise mistake from error
-        else:
-            mistake = Mistake("the answer crashes Python", "Is an index out of range?")
-        raise mistake
+        raise Mistake("the answer crashes Python", "Is an index out of range?")
 
     # Judging the result
 

@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
@@ -108,13 +108,10 @@ def brief(value: object, *, hexadecimal: bool = False) -> str:
             return f"<an integer of {value.bit_length():,} bits>"
         return f"{value:#010x}" if hexadecimal else str(value)
     if isinstance(value, dict):
-        return (
-            "{" + _join_briefly([f"{brief(k)}: {brief(item)}" for k, item in value.items()]) + "}"
-        )
+        items = _join_briefly(f"{brief(key)}: {brief(item)}" for key, item in value.items())
+        return "{" + items + "}"
     if isinstance(value, tuple | list):
-        items = _join_briefly(
-            [brief(item, hexadecimal=hexadecimal) for item in value[:_MAX_LENGTH]]
-        )
+        items = _join_briefly(brief(item, hexadecimal=hexadecimal) for item in value)
         if isinstance(value, list):
             return f"[{items}]"
         return f"({items},)" if len(value) == 1 else f"({items})"
@@ -143,7 +140,7 @@ def _brief_bytes(data: bytes) -> str:
     return "b'" + "".join(f"\\x{byte:02x}" for byte in data) + "'"
 
 
-def _join_briefly(items: list[str]) -> str:
+def _join_briefly(items: Iterable[str]) -> str:
     """Join items with commas, and leave out those that start past `_MAX_LENGTH` characters."""
     text = ""
     for item in items:
