@@ -44,6 +44,7 @@ from colmajor.views._draw.view import View
 _SAVED_VERDICT = re.compile(r"(?m)^[✓✗○] (\w+)(?: passed|: (.*))\.$")
 _HEADING = re.compile(r"(?m)^(#{1,6}) +(.*)")
 _RUN_SINCE = "its code has run again since its check"
+_STATES = {"": "done", UNANSWERED: "untried", NOT_CHECKED: "unchecked", _RUN_SINCE: "unchecked"}
 _SIGNS = {"done": "✓", "wrong": "✗", "untried": "○", "unchecked": "?"}
 _COLOURS = {"done": GREEN, "wrong": RED}
 
@@ -119,36 +120,39 @@ def recap(lesson: str) -> View:
     statuses = []
     for chosen in course_in(Path()).select(str(lesson)).lessons:
         verdicts = {exercise.name: verdict(exercise) for exercise in chosen.exercises}
-        statuses.append(LessonProgress(chosen, None, verdicts))
+        statuses.append(_lesson_progress(chosen, None, verdicts))
     return _view(statuses)
+
+
+class Task(NamedTuple):
+    """How far one notebook has come with an exercise."""
+
+    exercise: Exercise
+    notebook: Path | None  # None for the one that is running
+    headline: str  # of its verdict
+    is_core: bool  # whether it comes before the lesson's "Going further"
+
+    @property
+    def state(self) -> str:
+        """One of "done", "wrong", "untried" and "unchecked"."""
+        return _STATES.get(self.headline, "wrong")
 
 
 class LessonProgress(NamedTuple):
     """How far one notebook has come with a lesson."""
 
-    lesson: Lesson
-    notebook: Path | None  # None for the one that is running
-    verdicts: Verdicts
-
-    @property
-    def done(self) -> int:
-        return sum(self.state(exercise) == "done" for exercise in self.lesson.exercises)
-
-    def is_core(self, exercise: Exercise) -> bool:
-        """Tell whether an exercise comes before the lesson's "Going further"."""
-        return exercise.name not in optional_exercises(self.lesson)
-
-    def state(self, exercise: Exercise) -> str:
-        """Return "done", "wrong", "untried" or "unchecked"."""
-        states = {"": "done", UNANSWERED: "untried", NOT_CHECKED: "unchecked"}
-        states[_RUN_SINCE] = "unchecked"
-        return states.get(self.headline(exercise), "wrong")
-
-    def headline(self, exercise: Exercise) -> str:
-        return self.verdicts.get(exercise.name, Verdict(exercise.name, UNANSWERED)).headline
+    name: str
+    notebook: Path | None
+    tasks: list[Task]
 
 
-Tasks = list[tuple[LessonProgress, Exercise]]
+def _lesson_progress(lesson: Lesson, notebook: Path | None, verdicts: Verdicts) -> LessonProgress:
+    """Make a task of each of a lesson's exercises. One without a verdict is untried."""
+    tasks, optional = [], optional_exercises(lesson)
+    for exercise in lesson.exercises:
+        headline = verdicts[exercise.name].headline if exercise.name in verdicts else UNANSWERED
+        tasks.append(Task(exercise, notebook, headline, exercise.name not in optional))
+    return LessonProgress(lesson.name, notebook, tasks)
 
 
 @functools.cache
@@ -200,10 +204,8 @@ def show_progress(folder: Path, course: Course) -> View:
         verdicts = current_verdicts(folder, list(found), course)
     statuses, absent = [], []
     for lesson in filter(lambda lesson: lesson.exercises, course.lessons):
-        copies = [
-            LessonProgress(lesson, path, verdicts[path]) for path in found if lesson in found[path]
-        ]
-        if copies:
+        if paths := [path for path in found if lesson in found[path]]:
+            copies = [_lesson_progress(lesson, path, verdicts[path]) for path in paths]
             statuses.append(max(copies, key=_rank_of_copy))
         else:
             absent.append(lesson.name)
@@ -214,9 +216,9 @@ def show_progress(folder: Path, course: Course) -> View:
 
 def _rank_of_copy(status: LessonProgress) -> tuple[int, int, bool]:
     """Return a key by which the copy of a lesson with the most work in it sorts last."""
-    wrong = sum(status.state(exercise) == "wrong" for exercise in status.lesson.exercises)
-    has_own_name = status.notebook is not None and status.notebook.stem == status.lesson.name
-    return status.done, wrong, has_own_name
+    states = [task.state for task in status.tasks]
+    has_own_name = status.notebook is not None and status.notebook.stem == status.name
+    return states.count("done"), states.count("wrong"), has_own_name
 
 
 def _lessons_in(folder: Path, course: Course) -> tuple[dict[Path, set[Lesson]], list[str]]:
@@ -261,24 +263,23 @@ def _has_run_since(name: str, check_cell: Cell, cells: list[Cell]) -> bool:
 
 def _view(statuses: list[LessonProgress], notes: Iterable[str] = ()) -> View:
     """Lay out the lessons, the total, the next exercise and the notes, as text and as HTML."""
-    tasks = [task for status in statuses for task in _tasks(status)]
+    tasks = [task for status in statuses for task in status.tasks]
     text = [line for status in statuses for line in _lesson_text(status)]
     blocks = list(map(_lesson_html, statuses))
     if len(statuses) > 1:
-        wrong = sum(status.state(exercise) == "wrong" for status, exercise in tasks)
+        wrong = sum(task.state == "wrong" for task in tasks)
         mistakes = f"; {wrong} wrong" if wrong else ""
         total = f"In all: {_score(tasks)}{mistakes}."
         text.append(total)
         blocks.append(f"<b>{total}</b>")
-    left = [(status, e) for status, e in tasks if status.state(e) in ("wrong", "untried")]
-    if left:
-        status, exercise = min(left, key=lambda task: not task[0].is_core(task[1]))
-        lead = "Next:" if status.is_core(exercise) else "To go further:"
-        where = f", in {status.notebook}" if status.notebook else ""
-        text.append(f"{lead} {exercise.name}{where}")
+    if left := [task for task in tasks if task.state in ("wrong", "untried")]:
+        task = min(left, key=lambda task: not task.is_core)
+        lead = "Next:" if task.is_core else "To go further:"
+        where = f", in {task.notebook}" if task.notebook else ""
+        text.append(f"{lead} {task.exercise.name}{where}")
         # The link leads into the middle of a notebook, whose kernel may be new.
-        first = f". There, first choose <i>{RUN_ABOVE}</i>." if status.notebook else ""
-        blocks.append(f"<b>{lead}</b> {_link(status, exercise)}{first}")
+        first = f". There, first choose <i>{RUN_ABOVE}</i>." if task.notebook else ""
+        blocks.append(f"<b>{lead}</b> {_link(task)}{first}")
     text += notes
     blocks += map(escape, notes)
     # Inline styles and translucent fills: right in both themes, and in an untrusted notebook.
@@ -286,64 +287,56 @@ def _view(statuses: list[LessonProgress], notes: Iterable[str] = ()) -> View:
     return View("\n".join(map(printable, text)), page)
 
 
-def _tasks(status: LessonProgress) -> Tasks:
-    return [(status, exercise) for exercise in status.lesson.exercises]
-
-
-def _score(tasks: Tasks) -> str:
+def _score(tasks: list[Task]) -> str:
     """Return a count of what is done. The optional part is counted apart, unless all is done."""
-    core = [status.state(e) == "done" for status, e in tasks if status.is_core(e)]
-    further = [status.state(e) == "done" for status, e in tasks if not status.is_core(e)]
+    core = [task.state == "done" for task in tasks if task.is_core]
+    further = [task.state == "done" for task in tasks if not task.is_core]
     if not further or all(core + further):
         return f"{sum(core + further)} of {len(tasks)} done"
     main = "core complete" if all(core) else f"{sum(core)} of {len(core)} done in the core"
     return f"{main}; {sum(further)} of {len(further)} optional"
 
 
-def _optional_label(status: LessonProgress, exercise: Exercise) -> str:
+def _optional_label(task: Task) -> str:
     """Return the label for an optional exercise that is untried, or ""."""
-    is_labelled = status.state(exercise) == "untried" and not status.is_core(exercise)
-    return " (optional)" if is_labelled else ""
+    return " (optional)" if task.state == "untried" and not task.is_core else ""
 
 
 def _title(status: LessonProgress) -> str:
     """Return a lesson's name and score, and its notebook's name if that differs."""
-    is_renamed = status.notebook and status.notebook.stem != status.lesson.name
-    where = f", in {status.notebook.name}" if status.notebook and is_renamed else ""
-    return f"{status.lesson.name}: {_score(_tasks(status))}{where}"
+    name, notebook, tasks = status
+    where = f", in {notebook.name}" if notebook and notebook.stem != name else ""
+    return f"{name}: {_score(tasks)}{where}"
 
 
 def _lesson_text(status: LessonProgress) -> Iterator[str]:
     """Yield a lesson's title, and a line for each exercise."""
     yield _title(status)
-    for exercise in status.lesson.exercises:
-        state = status.state(exercise)
-        why = f": {status.headline(exercise)}" if state in ("wrong", "unchecked") else ""
-        yield f"  {state:<7}  {exercise.name}{_optional_label(status, exercise)}{why}"
+    for task in status.tasks:
+        why = f": {task.headline}" if task.state in ("wrong", "unchecked") else ""
+        yield f"  {task.state:<7}  {task.exercise.name}{_optional_label(task)}{why}"
 
 
 def _lesson_html(status: LessonProgress) -> str:
     """Return a lesson's title, a badge for each exercise, and the headline of each mistake."""
     badges, reasons = [], []
-    for exercise in status.lesson.exercises:
-        state = status.state(exercise)
-        fill = f"background:rgba({_COLOURS.get(state, GREY)},0.15)"
+    for task in status.tasks:
+        fill = f"background:rgba({_COLOURS.get(task.state, GREY)},0.15)"
         badges.append(
-            f'<span title="{state}" style="{fill};padding:2px 8px;border-radius:4px;'
-            f'white-space:nowrap">{_SIGNS[state]} {_link(status, exercise)}'
-            f"{_optional_label(status, exercise)}</span>"
+            f'<span title="{task.state}" style="{fill};padding:2px 8px;border-radius:4px;'
+            f'white-space:nowrap">{_SIGNS[task.state]} {_link(task)}{_optional_label(task)}</span>'
         )
-        if state in ("wrong", "unchecked"):
-            reasons.append(f"<br>{escape(f'{exercise.name}: {status.headline(exercise)}.')}")
+        if task.state in ("wrong", "unchecked"):
+            reasons.append(f"<br>{escape(f'{task.exercise.name}: {task.headline}.')}")
     return f"<b>{escape(_title(status))}</b><br>{' '.join(badges)}{''.join(reasons)}"
 
 
-def _link(status: LessonProgress, exercise: Exercise) -> str:
+def _link(task: Task) -> str:
     """Return a link to an exercise's heading, by the anchor that Jupyter gives it."""
     try:
-        place = os.path.relpath(status.notebook) if status.notebook else ""
+        place = os.path.relpath(task.notebook) if task.notebook else ""
     except ValueError:  # on Windows, no link leads to another drive
-        return escape(exercise.name)
+        return escape(task.exercise.name)
     file = quote(os.fsencode(place.replace(os.sep, "/")))
-    anchor = f"Exercise:-{exercise.name}-({exercise.level})"
-    return f'<a href="{file}#{escape(anchor)}">{escape(exercise.name)}</a>'
+    anchor = f"Exercise:-{task.exercise.name}-({task.exercise.level})"
+    return f'<a href="{file}#{escape(anchor)}">{escape(task.exercise.name)}</a>'
