@@ -12,8 +12,7 @@ import platform
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -27,17 +26,6 @@ from colmajor.course._notebooks.lessons import INDEX, LESSONS
 from colmajor.course._parts import PARTS, is_present
 
 _KERNEL_TIMEOUT = 60  # seconds; a first start is slow while a virus scanner reads every file
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The outcome of trying one part of the installation."""
-
-    part: str
-    works: bool
-    required: bool
-    remark: str  # what was seen, or what went wrong
-    cure: str  # how to mend it; empty if it works
 
 
 def doctor() -> None:
@@ -55,50 +43,44 @@ def doctor() -> None:
 
 def report() -> bool:
     """Print the findings as they come, and return whether every required part works."""
-    is_ready = True
-    for finding in examine():
-        failure = "FAILED" if finding.required else "missing"
-        state = "ok" if finding.works else failure
-        print(f"{state:<8}{finding.part}: {printable(finding.remark)}", flush=True)
-        if finding.cure:
-            print(f"{'':<8}To mend it, {finding.cure}.")
-        is_ready &= finding.works or not finding.required
-    print("\nReady for the course." if is_ready else "\nNot ready: mend what FAILED.")
-    return is_ready
-
-
-def examine() -> Iterator[Finding]:
-    """Try the required parts and then the optional ones, and yield a finding for each."""
     reinstall = _reinstall_advice()
-    yield _probe("Python", _describe_python, "")
-    yield _probe("copying", _check_copying, reinstall)
-    yield _probe("lessons and samples", _check_lessons, reinstall)
-    yield _probe(
-        "scratch folder", _check_scratch, "set TMPDIR (TEMP on Windows) to a writable folder"
-    )
-    if sys.platform == "emscripten":  # a browser has no more parts that could be mended
-        return
-    for library in ("h5py", "lmdb", "matplotlib", "jupyterlab", "ipywidgets"):
-        yield _probe(library, partial(_check_library, library), pip_install("--upgrade", library))
-    yield _probe(
-        "Jupyter kernel",
-        _check_kernel,
-        f"{pip_install('--upgrade ipykernel')}, and let the firewall allow Python on 127.0.0.1",
-    )
-    yield _probe("modules", _check_modules, reinstall)
+    works = [
+        _try("Python", _describe_python, ""),
+        _try("copying", _check_copying, reinstall),
+        _try("lessons and samples", _check_lessons, reinstall),
+        _try("scratch folder", _check_scratch, "set TMPDIR (TEMP on Windows) to a writable folder"),
+    ]
+    if sys.platform != "emscripten":  # a browser has no more parts that could be mended
+        for name in ("h5py", "lmdb", "matplotlib", "jupyterlab", "ipywidgets"):
+            works.append(_try(name, partial(_check_library, name), pip_install("--upgrade", name)))
+        firewall = "let the firewall allow Python on 127.0.0.1"
+        cure = f"{pip_install('--upgrade ipykernel')}, and {firewall}"
+        works.append(_try("Jupyter kernel", _check_kernel, cure))
+        works.append(_try("modules", _check_modules, reinstall))
+        _try_optional_parts(reinstall)
+    print("\nReady for the course." if all(works) else "\nNot ready: mend what FAILED.")
+    return all(works)
+
+
+def _try_optional_parts(reinstall: str) -> None:
+    """Print a finding for each part that the course can do without."""
     first = "" if is_present("compiler") else "get a C compiler (see below), and "
     cure = "unset COLMAJOR_PLAIN" if is_forced() else first + reinstall
-    yield _probe("compiled modules", _check_compiled_modules, cure, required=False)
+    _try("compiled modules", _check_compiled_modules, cure, failure="missing")
     for name, part in PARTS.items():
-        yield _probe(part.title, partial(_check_optional, name), part.cure(), required=False)
+        _try(part.title, partial(_check_optional, name), part.cure(), failure="missing")
 
 
-def _probe(part: str, probe: Callable[[], str], cure: str, *, required: bool = True) -> Finding:
-    """Run a probe, which returns what it saw or raises, and return the finding."""
+def _try(part: str, probe: Callable[[], str], cure: str, *, failure: str = "FAILED") -> bool:
+    """Print what a probe saw or, if it raises, its error and the cure. Tell whether it worked."""
     try:
-        return Finding(part, True, required, probe(), "")
+        state, remark = "ok", probe()
     except Exception as error:  # a broken library can raise anything
-        return Finding(part, False, required, str(error).strip().partition("\n")[0], cure)
+        state, remark = failure, str(error).strip().partition("\n")[0]
+    print(f"{state:<8}{part}: {printable(remark)}", flush=True)
+    if state != "ok" and cure:
+        print(f"{'':<8}To mend it, {cure}.")
+    return state == "ok"
 
 
 def _reinstall_advice() -> str:

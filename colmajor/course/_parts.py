@@ -63,22 +63,17 @@ class Part:
     cure: Callable[[], str]  # how to get it; the command differs between a cell and a terminal
 
 
-def _import_probe(module: str) -> Callable[[], bool]:
-    """Return a function that tells whether a module can be imported."""
-
-    def probe() -> bool:
-        try:
-            importlib.import_module(module)
-        except ImportError:
-            return False
-        return True
-
-    return probe
+def _can_import(module: str) -> bool:
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        return False
+    return True
 
 
 def _library(title: str, module: str, package: str) -> Part:
     """Return the part for a library that pip can install."""
-    return Part(title, _import_probe(module), lambda: pip_install(package))
+    return Part(title, lambda: _can_import(module), lambda: pip_install(package))
 
 
 _SYSTEM_COMPILER_ADVICE = {
@@ -101,7 +96,7 @@ PARTS = {
     "compiler": Part("a C compiler", has_compiler, _compiler_advice),
     "leveldb": Part(
         "plyvel (LevelDB)",
-        _import_probe("plyvel"),
+        lambda: _can_import("plyvel"),
         lambda: f"{pip_install('plyvel')}, or with conda `conda install -c conda-forge plyvel`",
     ),
     "plugins": _library("hdf5plugin (more HDF5 filters)", "hdf5plugin", "hdf5plugin"),
