@@ -10,7 +10,7 @@ from pathlib import Path
 from colmajor._storage.staging import staged
 from colmajor.course._checker.verdict import NOT_CHECKED, Verdict
 from colmajor.course._folders import PACKAGE, temporary_folder
-from colmajor.course._notebooks.cells import read_cells, source_of, student_copy
+from colmajor.course._notebooks.cells import code_of, read_cells, student_copy
 from colmajor.course._notebooks.lessons import Course, Lesson, open_course
 from colmajor.course._notebooks.runner import Limits, Runner, run_all
 from colmajor.course._notebooks.submission import (
@@ -62,8 +62,7 @@ def _is_untouched(notebook: Path, lessons: Sequence[Lesson]) -> bool:
     """Tell whether a notebook's code is still that of the hand-out."""
     if len(lessons) != 1 or lessons[0].folder == notebook.parent.resolve():
         return False  # there is no original to compare it with
-    cells = student_copy(lessons[0].notebook)["cells"]
-    given = [source_of(cell) for cell in cells if cell["cell_type"] == "code"]
+    given = code_of(student_copy(lessons[0].notebook))
     return [cell.source for cell in read_cells(notebook) if cell.source.strip()] == given
 
 

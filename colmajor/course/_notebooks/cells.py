@@ -71,10 +71,14 @@ def read_notebook(path: Path) -> Notebook:
     return notebook
 
 
+def code_of(notebook: Notebook) -> list[str]:
+    """Return the text of each of a notebook's code cells."""
+    return [source_of(cell) for cell in notebook["cells"] if cell["cell_type"] == "code"]
+
+
 def read_code(path: Path) -> str:
     """Return all of a notebook's code as one text."""
-    cells = read_notebook(path)["cells"]
-    return "\n".join(cell["source"] for cell in cells if cell["cell_type"] == "code")
+    return "\n".join(code_of(read_notebook(path)))
 
 
 def read_cells(path: Path) -> list[Cell]:

@@ -165,9 +165,7 @@ def open_course(folder: Path | None) -> Course:
     exercises = read_checks(folder / CHECKS)
     lessons = []
     for lesson in code:
-        names = tuple(
-            name for name, owner in lesson_of.items() if owner == lesson and name in exercises
-        )
+        names = tuple(name for name in lesson_of if lesson_of[name] == lesson and name in exercises)
         lessons.append(Lesson(lesson, folder=folder, names=names))
     return Course(tuple(lessons), folder)
 
@@ -262,20 +260,18 @@ def code_to_run(cells: Sequence[Cell], lessons: Sequence[Lesson]) -> list[str]:
     A cell that holds an answer or a check always runs, and so does one added at the very end.
     """
     names = [exercise.name for lesson in lessons for exercise in lesson.exercises]
-    own_file_keys = set[str]().union(*(_own_file_cells(lesson.notebook) for lesson in lessons))
-    library_demos = set[str]().union(
-        *(_library_cells(one.notebook) for one in lessons if one.module)
-    )
+    given = [cell for lesson in lessons for cell in _lesson_cells(lesson.notebook)]
+    ours = [cell for lesson in lessons if lesson.module for cell in _lesson_cells(lesson.notebook)]
+    library_demos = {cell.source for cell in ours if _SHOWS_LIBRARY.match(cell.source)}
+    own_file = [cell for cell in given if cell.follows_own_file]
+    # A student's copy may have kept only the id, or only the text.
+    own_file_keys = {key for cell in own_file for key in (cell.id, cell.source) if key}
 
     def is_skipped(cell: Cell) -> bool:
-        is_own_file = {cell.id, cell.source} & own_file_keys or _OWN_FILE_COMMENT.search(
-            cell.source
-        )
-        return (
-            cell.is_timing
-            or cell.source in library_demos
-            or (cell.follows_own_file and bool(is_own_file))
-        )
+        if cell.is_timing or cell.source in library_demos:
+            return True
+        is_given = cell.id in own_file_keys or cell.source in own_file_keys
+        return cell.follows_own_file and (is_given or bool(_OWN_FILE_COMMENT.search(cell.source)))
 
     return [
         cell.source
@@ -289,16 +285,6 @@ def _defines_or_checks(cell: Cell, name: str) -> bool:
 
 
 @functools.cache
-def _own_file_cells(lesson: Path) -> set[str]:
-    """Return the id and the text of each cell under "Now your own file".
-
-    A student's copy may have kept only one of the two.
-    """
-    cells = [cell for cell in read_cells(lesson) if cell.follows_own_file]
-    return {key for cell in cells for key in (cell.id, cell.source) if key}
-
-
-@functools.cache
-def _library_cells(lesson: Path) -> set[str]:
-    """Return the text of each cell that only demonstrates a heavy library."""
-    return {cell.source for cell in read_cells(lesson) if _SHOWS_LIBRARY.match(cell.source)}
+def _lesson_cells(lesson: Path) -> list[Cell]:
+    """Return a lesson's code cells, which are read only once for a whole class."""
+    return read_cells(lesson)

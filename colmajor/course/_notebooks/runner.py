@@ -89,9 +89,8 @@ class _Log:
         self.is_patched |= "patched" in event
         self.is_out_of_memory |= "out_of_memory" in event
         if "verdict" in event:
-            self.checks.append(
-                _LoggedCheck(Verdict(**event["verdict"]), event["occasion"], event["cell"])
-            )
+            verdict = Verdict(**event["verdict"])
+            self.checks.append(_LoggedCheck(verdict, event["occasion"], event["cell"]))
         if "error" in event:
             self.errors[event["cell"]] = CellError(event["error"], event["statement"])
 

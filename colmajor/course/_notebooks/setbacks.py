@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from colmajor.course._notebooks.cells import STUB, defines, function_names, source_of, student_copy
+from colmajor.course._notebooks.cells import STUB, code_of, defines, function_names, student_copy
 from colmajor.course._notebooks.lessons import Lesson
 from colmajor.course._notebooks.names import needed_for, read_by, set_by, statements
 from colmajor.course._notebooks.submission import Content
@@ -66,8 +66,7 @@ def _set_in(cells: Sequence[str]) -> set[str]:
 @functools.cache
 def _given_cells(lesson: Lesson) -> list[str]:
     """Return the text of each code cell that a student is not meant to change."""
-    cells = student_copy(lesson.notebook)["cells"]
-    code = [source_of(cell).strip() for cell in cells if cell["cell_type"] == "code"]
+    code = [cell.strip() for cell in code_of(student_copy(lesson.notebook))]
     # For `progress` the lesson may be the student's own notebook, whose stubs are gone.
     answers = [cell for cell in code for one in lesson.exercises if defines(cell, one.name)]
     return [cell for cell in code if STUB not in cell and cell not in answers]

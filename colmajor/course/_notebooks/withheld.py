@@ -13,7 +13,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from colmajor.course._checker.verdict import NOT_CHECKED
-from colmajor.course._notebooks.cells import HIDDEN_TEST, read_notebook, source_of, student_copy
+from colmajor.course._notebooks.cells import HIDDEN_TEST, code_of, read_notebook, student_copy
 from colmajor.course._notebooks.lessons import CHECKS, Course, Lesson, open_course, read_checks
 from colmajor.course._notebooks.names import as_source, needed_for, read_by, set_by, statements
 
@@ -138,8 +138,7 @@ def hidden_tests(lesson: Lesson) -> dict[str, list[str]]:
     """
     names = [exercise.name for exercise in lesson.exercises]
     tests: dict[str, list[str]] = {}
-    cells = student_copy(lesson.notebook, hidden_tests=True)["cells"]
-    code = [source_of(cell) for cell in cells if cell["cell_type"] == "code"]
+    code = code_of(student_copy(lesson.notebook, hidden_tests=True))
     earlier: list[ast.stmt] = []
     for at, source in enumerate(code):
         for block in HIDDEN_TEST.finditer(source):
