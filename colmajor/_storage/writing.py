@@ -93,6 +93,7 @@ class Outline(Protocol):
     """What is to be written. All of it is known to have a place in the target."""
 
     arrays: list[str]
+    groups: list[str]
     nbytes: int
     links: dict[str, str]  # from a second name to the first
     dimensions: dict[str, Mapping[str, Dimension]]  # by group, if the source is netCDF
