@@ -19,6 +19,7 @@ from wheels import compile_modules
 WINDOWS = SYSTEMS["windows"]
 PREFIX = CACHE / "wine"
 TEMP = "Temp of Zoë"  # a user's name is part of most paths, and need not be one ASCII word
+FOR_LINUX = "PYTHONPATH", "COLMAJOR_CAFFE", "COLMAJOR_KERAS_PYTHON"  # so not passed on
 # A test that hangs ends the run, and shows where it stood.
 PATIENCE = "-o", "faulthandler_timeout=900", "-o", "faulthandler_exit_on_timeout=true"
 
@@ -56,7 +57,7 @@ def windows_path(path):
 def environment(home):
     folders = home, home / "Library" / "bin", home / "Scripts"
     jupyter = home / "Lib/site-packages/share/jupyter"  # where `--target` puts its pages
-    return os.environ | {
+    return {name: value for name, value in os.environ.items() if name not in FOR_LINUX} | {
         "JUPYTER_PATH": windows_path(jupyter),
         "JUPYTERLAB_DIR": windows_path(jupyter / "lab"),
         "WINEPREFIX": str(PREFIX),
