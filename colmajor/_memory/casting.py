@@ -140,9 +140,8 @@ def _changed(old: Array, new: Array) -> Array:
     else:
         changed = np.asarray(~np.isfinite(new))
         if changed.any():  # which is right if they were not finite before
-            changed &= (np.isinf(new.real) != np.isinf(old.real)) | (
-                np.isinf(new.imag) > np.isinf(old.imag)
-            )
+            real_overflows = np.isinf(new.real) != np.isinf(old.real)
+            changed &= real_overflows | (np.isinf(new.imag) > np.isinf(old.imag))
     if old.dtype.kind == "c" and new.dtype.kind != "c":
         changed = changed | (old.imag != 0)
     return changed

@@ -199,10 +199,8 @@ class _AxisReverser:
 
     def short_side(self, shape: Shape) -> Shape:
         """Return as many leading axes as a band of long runs can span: at least one, never all."""
-        count = 1
-        while (
-            count < len(shape) - 1 and math.prod(shape[: count + 1]) * _SHORT_RUN <= self.per_thread
-        ):
+        count, most_runs = 1, self.per_thread // _SHORT_RUN
+        while count < len(shape) - 1 and math.prod(shape[: count + 1]) <= most_runs:
             count += 1
         return shape[:count]
 
@@ -245,9 +243,8 @@ class _AxisReverser:
         lines = len(data) // line
         thickest = min(max(_LONG_RUN // itemsize, _CACHED_BYTES // line), self.per_thread // line)
         # A thinner band that leaves nothing over saves a pass.
-        thickness = next(
-            (n for n in range(thickest, thickest // 2, -1) if lines % n == 0), thickest
-        )
+        divisors = (n for n in range(thickest, thickest // 2, -1) if lines % n == 0)
+        thickness = next(divisors, thickest)
         return thickness, lines // thickness, (lines - lines % thickness) * line
 
     def reverse_each(self, data: Array, shape: Shape, itemsize: int) -> None:

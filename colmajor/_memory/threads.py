@@ -71,9 +71,8 @@ def for_each(items: Iterable[Item], work: Callable[[Item], object], threads: int
     try:
         for number, is_running in enumerate(running):
             context = contextvars.copy_context()  # carries np.errstate over
-            threading.Thread(
-                None, context.run, "colmajor", (run_thread, number, is_running)
-            ).start()
+            arguments = run_thread, number, is_running
+            threading.Thread(target=context.run, args=arguments, name="colmajor").start()
         for _ in running:
             _wait_for_one(finished)
     finally:

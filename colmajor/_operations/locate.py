@@ -102,10 +102,9 @@ def _locate_stored(document: Document, array: StoredArray, index: Index) -> Loca
     block = (*(slice(at, at + 1) for at in outer), *(slice(0, length) for length in inner))
     try:
         if array.dtype.itemsize * math.prod(inner) <= _MAX_VALUE_BYTES:
-            element = np.empty((1,) * rank + inner, array.dtype)
-            array.read_into(element, block)
-            found = _with_value(found, element.reshape(inner))
-            found = replace(found, meaning=meaning_in_words(array, outer, element.reshape(inner)))
+            element = array.values_in(block).reshape(inner)
+            found = _with_value(found, element)
+            found = replace(found, meaning=meaning_in_words(array, outer, element))
     except FormatError as error:
         found = replace(found, note=f"{found.note}; its value was not read: {without_file(error)}")
     if found.exact:  # a library may have converted what it gave us

@@ -149,9 +149,8 @@ class Archive:
         header = self.file.read(offset, _LOCAL_HEADER.size) if offset >= 0 else b""
         if len(header) < _LOCAL_HEADER.size or not header.startswith(_MEMBER_MAGIC):
             return None
-        _, flags, method, crc, packed_size, size, name_length, extra_length = _LOCAL_HEADER.unpack(
-            header
-        )
+        _, flags, method, crc, packed_size, size, *lengths = _LOCAL_HEADER.unpack(header)
+        name_length, extra_length = lengths
         rest = self.file.read(offset + len(header), name_length + extra_length)
         start = offset + len(header) + name_length + extra_length
         if _SEE_ZIP64 in (size, packed_size):  # here the extra field has both

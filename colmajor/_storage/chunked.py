@@ -39,7 +39,7 @@ from colmajor._memory.dtypes import BYTE, Array, DType
 from colmajor._memory.scratch import Scratch
 from colmajor._memory.threads import for_each
 from colmajor._storage.codecs import ENCODED_AT_ONCE, Pipeline
-from colmajor._storage.selection import Indices, chunks_touched, split_at_chunks
+from colmajor._storage.selection import Indices, chunks_touched, split_at_chunks, split_evenly
 
 MIN_THREAD_BYTES = 1 << 20  # a further thread is started only if it can have this much memory
 MIN_THREADED_CHUNK_BYTES = 8192  # over smaller chunks, threads would only queue for the GIL
@@ -140,8 +140,7 @@ def choose_batches(
     max_chunks = max(min((memory // threads - decoding) // per_chunk, _MAX_CHUNKS_PER_BATCH), 1)
     max_items = max_chunks * chunk_items
 
-    pairs = zip(axes, chunk_shape, strict=True)
-    touched_shape = [chunks_touched(indices, side) * side for indices, side in pairs]
+    touched_shape = whole_chunks_shape(axes, chunk_shape)
     if shards:
         touched_shape = list(map(min, touched_shape, shards))
     out_order, grid_order = fastest_first(out.strides), axis_order("C", out.ndim)
@@ -161,6 +160,12 @@ def choose_batches(
     count = math.prod(block_shape) // chunk_items
     scratch = threads * (count * per_chunk + decoding)
     return Blocking(block_shape, threads, count * chunking.nbytes, scratch, batched=True)
+
+
+def whole_chunks_shape(axes: Sequence[Indices], chunk_shape: Sequence[int]) -> list[int]:
+    """Return the shape of all the chunks that a selection touches, laid side by side."""
+    pairs = zip(axes, chunk_shape, strict=True)
+    return [chunks_touched(indices, side) * side for indices, side in pairs]
 
 
 def _useful_threads(chunking: Chunking, axes: Sequence[Indices]) -> int:
@@ -185,14 +190,10 @@ def batch_blocks(
     whole = [[slice(0, len(indices))] for indices in axes]
     files = map(split_at_chunks, axes, itertools.repeat(1), shards) if shards else whole
     for in_file in itertools.product(*files):
-        yield from itertools.product(*map(_batch_slices, axes, in_file, block_shape, chunk_shape))
-
-
-def _batch_slices(indices: Indices, part: slice, side: int, chunk: int) -> list[slice]:
-    """Cut a part of one axis into slices. If it begins inside a chunk, the first is shorter."""
-    first = part.start - indices[part.start] % chunk
-    starts = range(first, part.stop, side)
-    return [slice(max(start, part.start), min(start + side, part.stop)) for start in starts]
+        # Where a part begins inside a chunk, its first block is shorter by that much.
+        sides = zip(axes, in_file, chunk_shape, strict=True)
+        skipped = [indices[part.start] % chunk for indices, part, chunk in sides]
+        yield from itertools.product(*map(split_evenly, in_file, block_shape, skipped))
 
 
 class Batch(threading.local):

@@ -7,6 +7,7 @@ A description is bounded: whoever leaves something out says so in an `omitted` f
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,7 +20,8 @@ from colmajor._text import counted
 from colmajor.errors import FormatError, without_file
 
 SHOWN_BYTES = 256  # the most that is kept of a span or an element
-_DAMAGE_BYTES = 16
+MAX_PREVIEW_BYTES = 16 << 20  # how far a description decompresses, so that it is always quick
+DAMAGE_BYTES = 16  # how many are shown from the place where things go wrong
 _MAX_ELEMENTS, _MAX_SIDE = 64, 16  # an array within both limits is shown whole
 _MAX_ALONG_AXIS = {1: (12,), 2: (4, 6), 3: (2, 3, 4)}  # by rank; a higher rank shows its last 3
 _MAX_BYTES = 8 * SHOWN_BYTES  # for all the elements together
@@ -59,6 +61,14 @@ def spans_at(spans: Sequence[Span], offset: int) -> list[Span]:
     return []
 
 
+def bytes_to_show(source: Source, offset: int, length: int) -> bytes:
+    """Return some bytes, or none if they lie past damage or far into a compressed stream."""
+    with suppress(FormatError):
+        if not source.compression or offset <= MAX_PREVIEW_BYTES:
+            return source.read(offset, length)
+    return b""
+
+
 def span_in(source: Source, start: int, stop: int, name: str, meaning: str) -> Span:
     """Return the span from `start` to `stop`, as far as a source of known size holds it."""
     size = source.size or 0
@@ -70,9 +80,8 @@ def span_in(source: Source, start: int, stop: int, name: str, meaning: str) -> S
 def damage_in(source: Source, error: FormatError) -> Span:
     """Return a span that marks the few bytes at which `error` was found."""
     start = error.offset or 0
-    return replace(
-        span_in(source, start, start + _DAMAGE_BYTES, "damage", without_file(error)), damaged=True
-    )
+    span = span_in(source, start, start + DAMAGE_BYTES, "damage", without_file(error))
+    return replace(span, damaged=True)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""An array whose elements lie one after another: a .npy, an IDX file, contiguous HDF5.
+"""An array with no chunks: a .npy, an IDX file, contiguous HDF5, or one with any strides.
 
 A block of such an array lies in the file as a number of equal *runs* of bytes. In C order, a block
 of 3 rows and 100 columns is 3 runs of 100 elements; if those are all the columns, the runs join
@@ -8,9 +8,10 @@ not wanted.
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -31,15 +32,23 @@ from colmajor._storage._runs import start_writeback
 from colmajor._storage.description import (
     Description,
     Elements,
+    bytes_to_show,
     dtype_name,
     leading_elements,
     shifted,
 )
 from colmajor._storage.location import Location, locate_element, search_elements
 from colmajor._storage.model import DecodedBlock, StoredArray
-from colmajor._storage.selection import Indices, as_ranges, cache_aligned_blocks, indices_in_block
+from colmajor._storage.selection import (
+    Indices,
+    as_block,
+    as_ranges,
+    cache_aligned_blocks,
+    indices_in_block,
+)
 from colmajor._storage.sources import File, Source, Window
 from colmajor._storage.transfer import Plan, Readable, block_shape_for_picking, plan_read_and_pick
+from colmajor._system import MAX_RANK
 from colmajor._text import byte_size
 
 if TYPE_CHECKING:
@@ -47,7 +56,6 @@ if TYPE_CHECKING:
 
 BUFFER_BYTES = 1 << 20  # stays in the second-level cache between being read and being rearranged
 LONG_RUN_BYTES = 1 << 18  # a write this long goes at the disk's full speed
-MAX_PREVIEW_BYTES = 16 << 20  # how far a description decompresses, so that it is always quick
 _MIN_BUFFER_BYTES = 64 << 10
 _TARGET_RUN_BYTES = 256  # a buffer fills runs of the target this long, and so whole cache lines
 _BLOCK_BYTES = 2 << 20  # what a thread takes at a time, unless long runs need more
@@ -55,11 +63,56 @@ _CALL_BYTES = 8 << 10  # reading this many bytes takes about as long as the syst
 _OFFSET_BYTES = 24  # the memory that it takes to work out where one run lies
 
 
-class FlatArray(StoredArray):
+class UnchunkedArray(StoredArray):
+    """An array that `start`, the offset of its element [0, 0, ...], and `strides` find in `source`.
+
+    This has what `FlatArray` and `StridedArray` share.
+    """
+
+    source: Source
+    start: int
+    strides: tuple[int, ...]
+
+    def locate(self, index: Index) -> Location:
+        """Find an element's bytes: the array's start, plus each index times its stride."""
+        # The source may be a part of its file, such as a member of a .npz. The sum that the note
+        # shows should then start from the array's offset in the file, if it has one there.
+        # For a plain .npy, `source_start` is 0 and `in_file` changes nothing.
+        origin = self.source.in_file(Location(0, 0))
+        source_start = origin.offset if origin.exact else 0
+        start = source_start + self.start
+        found = locate_element(index, self.shape, self.strides, self.dtype.itemsize, start)
+        # `in_file` takes an offset in the source, and says if the bytes are compressed.
+        return self.source.in_file(replace(found, offset=found.offset - source_start))
+
+    def decoded(self, index: tuple[int, ...]) -> DecodedBlock | None:
+        return self._as_block() if self.source.compression else None
+
+    def _as_block(self) -> DecodedBlock:
+        corner = (0,) * len(self.shape)
+        return DecodedBlock(self.source, self.start, corner, self.shape, self.strides)
+
+    def preview(self) -> Elements:
+        """Return the leading elements, to draw. Those far into a compressed stream are left out."""
+        read = partial(bytes_to_show, self.source)
+        found = leading_elements(
+            self.shape, self.dtype, "C", self.start, read, strides=self.strides
+        )
+        return replace(found, unpacked=bool(self.source.compression))
+
+    def verify(self) -> None:
+        self.source.verify()
+
+    def reads_in_parallel(self) -> bool:
+        return not self.source.compression
+
+
+class FlatArray(UnchunkedArray):
     """The array that begins at byte `start` of a source. Threads may share it.
 
     It is both `Readable` and, if its source is a file that is open for writing, `Writable`.
-    strided.py also reads through one whose `strides` leave gaps.
+    Given a `format_name`, its `fields` are those that every format has. Only `StridedArray` gives
+    it `strides`, which may leave gaps.
     """
 
     def __init__(
@@ -69,12 +122,12 @@ class FlatArray(StoredArray):
         shape: tuple[int, ...],
         dtype: DType,
         order: str = "C",
-        *,
         label: str = "",
-        fields: Mapping[str, str] | None = None,
+        format_name: str = "",
         strides: tuple[int, ...] = (),
     ) -> None:
-        super().__init__(label, fields or {})
+        fields = array_fields(format_name, shape, dtype, order) if format_name else {}
+        super().__init__(label, fields)
         self.source, self.start = source, start
         self.shape, self.dtype, self.order = shape, dtype, order
         self.strides = strides or contiguous_strides(shape, dtype.itemsize, order)
@@ -84,35 +137,7 @@ class FlatArray(StoredArray):
         self._c_strides = self.strides[::-1] if order == "F" else self.strides
         self._scratch = Scratch()
 
-    @classmethod
-    def with_fields(
-        cls,
-        source: Source,
-        start: int,
-        shape: tuple[int, ...],
-        dtype: DType,
-        order: str,
-        label: str,
-        format_name: str,
-    ) -> Self:
-        """Make one whose `fields` are those that every format has."""
-        fields = array_fields(format_name, shape, dtype, order)
-        return cls(source, start, shape, dtype, order, label=label, fields=fields)
-
     # Where things are
-
-    def locate(self, index: Index) -> Location:
-        """Find an element's bytes: the array's start, plus each index times its stride."""
-        # The source may be a part of its file, such as a member of a .npz. The sum that the note
-        # shows should then start from the array's offset in the file, if it has one there.
-        # For a plain .npy, `source_start` is 0 and `in_file` changes nothing.
-        origin = self.source.in_file(Location(0, 0))
-        source_start = origin.offset if origin.exact else 0
-        found = locate_element(
-            index, self.shape, self.strides, self.dtype.itemsize, source_start + self.start
-        )
-        # `in_file` takes an offset in the source, and says if the bytes are compressed.
-        return self.source.in_file(replace(found, offset=found.offset - source_start))
 
     def index_at(self, offset: int) -> tuple[tuple[int, ...], bool] | None:
         index = search_elements(offset, self.shape, self.order, self.locate)
@@ -120,11 +145,6 @@ class FlatArray(StoredArray):
             return None
         is_own = self.locate(index).length <= self.dtype.itemsize  # else a compressed member's
         return index, is_own
-
-    def decoded(self, index: tuple[int, ...]) -> DecodedBlock | None:
-        if not self.source.compression:
-            return None
-        return DecodedBlock(self.source, self.start, (0,) * len(index), self.shape, self.strides)
 
     def header(self) -> Window:
         """Return the bytes before the first element."""
@@ -138,17 +158,7 @@ class FlatArray(StoredArray):
         """Return the bytes after the last element. In a stream, their number is not known."""
         return Window(self.source, self.start + self.nbytes, self.source.size or sys.maxsize)
 
-    def preview(self) -> Elements:
-        """Return the leading elements, to draw."""
-        return preview_of(self.source, self.start, self.shape, self.dtype, self.strides)
-
     # Reading
-
-    def verify(self) -> None:
-        self.source.verify()
-
-    def reads_in_parallel(self) -> bool:
-        return not self.source.compression
 
     def read_into(self, out: Array, block: Block) -> None:
         memory = min(max(out.nbytes // 3, _MIN_BUFFER_BYTES), BUFFER_BYTES)
@@ -352,17 +362,87 @@ def _buffer_shape(out: Array, itemsize: int, items: int, outer_axes: int) -> tup
     )
 
 
-def preview_of(
-    source: Source, start: int, shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...]
-) -> Elements:
-    """Return an array's leading elements. Those far into a compressed stream are left out."""
+class StridedArray(UnchunkedArray):
+    """The array whose element [0, 0, ...] is at byte `start`. An impossible one is a ValueError.
 
-    def read(offset: int, length: int) -> bytes:
-        too_far = source.compression and offset > MAX_PREVIEW_BYTES
-        return b"" if too_far else source.read(offset, length)
+    It may have any strides: with padded rows, bottom up, or interleaved with other arrays. Sort
+    its axes from the longest stride to the shortest, and reverse those that run backwards. It is
+    then a `FlatArray` in C order, though perhaps with gaps. That is read into a view of the result
+    whose axes are sorted and reversed in the same way, so no element is moved twice.
 
-    found = leading_elements(shape, dtype, "C", start, read, strides=strides)
-    return replace(found, unpacked=bool(source.compression))
+    Attributes
+    ----------
+    first, end : int
+        The offsets at which its bytes begin and end.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        start: int,
+        shape: tuple[int, ...],
+        dtype: DType,
+        strides: tuple[int, ...],
+    ) -> None:
+        self.source, self.start, self.shape, self.dtype = source, start, shape, dtype
+        nbytes = math.prod(filter(None, shape)) * dtype.itemsize
+        if len(shape) > MAX_RANK or min(shape, default=0) < 0 or nbytes > sys.maxsize:
+            raise ValueError(f"no array has the shape {shape!s:.200}")
+        if len(strides) != len(shape):
+            raise ValueError(f"the strides {strides} are not one for each axis of {shape}")
+        self.strides, self._axes = strides, fastest_first(strides)[::-1]
+        long_axes = [axis for axis in self._axes if shape[axis] > 1]
+        self.order = "C" if long_axes == sorted(long_axes) else "F"
+
+        self.first, extent = start, dtype.itemsize if all(shape) else 0
+        for axis in reversed(long_axes if extent else []):
+            if abs(strides[axis]) < extent:
+                raise ValueError(f"with the strides {strides}, the elements of {shape} overlap")
+            extent += abs(strides[axis]) * (shape[axis] - 1)
+            self.first += min(strides[axis], 0) * (shape[axis] - 1)
+        self.end = self.first + extent
+        if self.first < 0:
+            raise ValueError(f"it would begin at byte {self.first}")
+        sorted_shape = tuple(shape[axis] for axis in self._axes)
+        sorted_strides = tuple(abs(strides[axis]) for axis in self._axes)
+        self._flat = FlatArray(source, self.first, sorted_shape, dtype, strides=sorted_strides)
+
+    def _in_file_order(self, out: Array, axes: Sequence[Indices]) -> tuple[Array, list[Indices]]:
+        """Return a view of `out`, and the selection, as they are for the flat array."""
+        items = range(len(axes), out.ndim)  # a field of a record may have axes of its own
+        view, selection = out.transpose([*self._axes, *items]), [axes[k] for k in self._axes]
+        for place, axis in enumerate(self._axes):
+            if self.strides[axis] < 0:
+                view, last, at = np.flip(view, place), self.shape[axis] - 1, axes[axis]
+                if isinstance(at, range):
+                    selection[place] = range(last - at.start, last - at.stop, -at.step)[::-1]
+                else:
+                    selection[place] = np.subtract(last, at[::-1])
+        return view, selection
+
+    def read_into(self, out: Array, block: Block) -> None:
+        view, axes = self._in_file_order(out, as_ranges(block))
+        if out.size:
+            self._flat.read_into(view, as_block(axes))
+
+    def plan_read(
+        self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int, threads: int
+    ) -> Plan:
+        return self._flat.plan_read(*self._in_file_order(out, axes), fields, memory, threads)
+
+    def index_at(self, offset: int) -> tuple[tuple[int, ...], bool] | None:
+        if self.first == self.end:
+            return None
+        corner = (0,) * len(self.shape)
+        found = self.locate(corner)
+        if (found.offset, found.length) != (self.start, self.dtype.itemsize):  # a compressed part
+            return (corner, False) if 0 <= offset - found.offset < found.length else None
+        index = self._as_block().index_at(offset, self.dtype.itemsize)
+        return None if index is None else (index, True)
+
+    def preview(self) -> Elements:
+        """Return the leading elements, to draw. Their places count from the array's first byte."""
+        return replace(super().preview(), start=self.first)
 
 
 def array_fields(

@@ -95,9 +95,7 @@ class Sparse(Derived):
         part = self.parts[name]
         if not 0 <= start <= stop <= part.shape[0]:
             raise UnreadableError(self.label, f"a damaged sparse matrix: `{name}` is too short")
-        values = np.empty(stop - start, part.dtype)
-        part.read_into(values, (slice(start, stop),))
-        return values
+        return part.values_in((slice(start, stop),))
 
     def fill_value(self) -> None:
         return None

@@ -148,6 +148,12 @@ class StoredArray(Entry, abc.ABC):
     def locate(self, index: Index) -> Location:
         """Find the bytes of one element in the file."""
 
+    def values_in(self, block: Block) -> Array:
+        """Return a block's elements as a new array."""
+        values = np.empty(shape_of(block), self.dtype)
+        self.read_into(values, block)
+        return values
+
     def plan_read(
         self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int, threads: int
     ) -> Plan:
@@ -186,7 +192,7 @@ class StoredArray(Entry, abc.ABC):
     def prepare(self, axes: Sequence[Indices]) -> None:
         """Get ready to read these indices, or raise before any memory is taken for the result."""
         if rank := len(self.shape):  # reading no elements fails wherever reading some would
-            self.read_into(np.empty((0,) * rank, self.dtype), (slice(0, 0),) * rank)
+            self.values_in((slice(0, 0),) * rank)
 
     def read_irregular(self, selection: object) -> Array | None:
         """Read a selection of a kind that only this format has. Return None for any other."""
@@ -446,8 +452,7 @@ class _ChunkBytes(Source):
     def _bytes(self) -> Buffer:
         axes = zip(self._corner, self._shape, self._array.shape, strict=True)
         block = tuple(slice(first, min(first + side, length)) for first, side, length in axes)
-        values = np.empty(shape_of(block), self._array.dtype)
-        self._array.read_into(values, block)
+        values = self._array.values_in(block)
         data = bytearray(self.size)  # what lies past the array's edge stays zero
         np.ndarray(values.shape, self._dtype, data, 0, self._strides)[...] = values
         return Buffer(self.name, memoryview(data))

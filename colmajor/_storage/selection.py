@@ -162,6 +162,11 @@ def as_ranges(block: Block) -> list[range]:
     return [range(side.start, side.stop) for side in block]
 
 
+def as_block(axes: Sequence[Indices]) -> Block:
+    """Do the reverse of `as_ranges`. No axis may be empty."""
+    return tuple(slice(indices[0], indices[-1] + 1) for indices in axes)
+
+
 def as_index(indices: Indices, origin: int = 0) -> slice | NDArray[np.int64]:
     """Return indices in the form that NumPy and h5py take, counted from `origin`."""
     if isinstance(indices, range):
@@ -169,26 +174,31 @@ def as_index(indices: Indices, origin: int = 0) -> slice | NDArray[np.int64]:
     return indices - origin
 
 
-def split_at_chunks(
-    indices: Indices, side: int, chunk: int = 1, first_side: int = 0
-) -> Iterator[slice]:
+def split_at_chunks(indices: Indices, side: int, chunk: int) -> Iterator[slice]:
     """Yield slices of `indices` with at most `side` of them each, but never cut inside a chunk.
-
-    If `first_side` is given, it is the limit for the first slice.
 
     >>> [(s.start, s.stop) for s in split_at_chunks(range(3, 20), side=8, chunk=5)]
     [(0, 7), (7, 12), (12, 17)]
     """
     start = 0
     while start < len(indices):
-        stop = len(indices)
-        limit = first_side if start < first_side else start + side
+        stop, limit = len(indices), start + side
         if limit < stop:
             # Stop where the chunk of the limit begins, but take at least one chunk.
             boundary = max(indices[limit] // chunk, indices[start] // chunk + 1) * chunk
             stop = bisect_left(indices, boundary, start)
         yield slice(start, stop)
         start = stop
+
+
+def split_evenly(part: slice, side: int, skipped: int) -> Iterator[slice]:
+    """Cut a slice into those of length `side`, of which the first lacks `skipped` at its start.
+
+    >>> [(s.start, s.stop) for s in split_evenly(slice(0, 20), side=8, skipped=3)]
+    [(0, 5), (5, 13), (13, 20)]
+    """
+    for start in range(part.start - skipped, part.stop, side):
+        yield slice(max(start, part.start), min(start + side, part.stop))
 
 
 def cache_aligned_blocks(
@@ -210,8 +220,10 @@ def cache_aligned_blocks(
     for axis, (indices, side, chunk) in enumerate(zip(axes, block_shape, chunks, strict=True)):
         # Along the fastest axis of `out`, a short first block brings all the others into line.
         is_fastest = out.strides[axis] == out.itemsize
-        can_align = is_fastest and chunk == 1 and items_to_next_line < side < len(indices)
-        slices.append(split_at_chunks(indices, side, chunk, items_to_next_line if can_align else 0))
+        if is_fastest and chunk == 1 and items_to_next_line < side < len(indices):
+            slices.append(split_evenly(slice(0, len(indices)), side, -items_to_next_line % side))
+        else:
+            slices.append(split_at_chunks(indices, side, chunk))
     return itertools.product(*slices)
 
 

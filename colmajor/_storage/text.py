@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from colmajor._memory.blocks import axis_order, blocks, fit_block, shape_of
+from colmajor._memory.blocks import axis_order, blocks, fit_block
 from colmajor._memory.casting import cast
 from colmajor._memory.dtypes import Array, DType
 from colmajor._storage.derived import Converted
@@ -52,9 +52,7 @@ def as_fixed_text(array: StoredArray) -> StoredArray:
     decoded = as_variable_text(array, np.dtype(object, metadata={"vlen": str}))
     run = axis_order(array.order, len(array.shape)), _STRINGS_AT_ONCE
     for block in blocks(array.shape, fit_block(array.shape, run[1], run, unit=array.chunks)):
-        values = np.empty(shape_of(block), decoded.dtype)
-        decoded.read_into(values, block)
-        dtype = np.result_type(dtype, _fixed_dtype(values))
+        dtype = np.result_type(dtype, _fixed_dtype(decoded.values_in(block)))
     if (nbytes := math.prod(array.shape) * dtype.itemsize) > MAX_DECOMPRESSED_BYTES:
         cause = f"at the width of its longest text it would take {byte_size(nbytes)}"
         raise UnreadableError(array.label, f"{cause}; HDF5 and Zarr hold text of any length")

@@ -58,41 +58,37 @@ def transfer(plan: Plan) -> None:
         for_each(plan.blocks, plan.move_block, plan.threads)
 
 
-class Readable(Protocol):
-    """An array that can be read a block at a time. Every `StoredArray` is one."""
+class _BlockArray(Protocol):
+    """What is known of an array that is moved a block at a time."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
 
     @property
     def dtype(self) -> DType: ...
+
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        """The shape of a chunk, or None if any block is as cheap to move as any other."""
+
+
+class Readable(_BlockArray, Protocol):
+    """An array that can be read a block at a time. Every `StoredArray` is one."""
 
     @property
     def order(self) -> str | tuple[int, ...]:
         """Either "C", "F", or the axes from the fastest to the slowest."""
 
-    @property
-    def chunks(self) -> tuple[int, ...] | None:
-        """The shape of a chunk, or None if any block is as cheap to read as any other."""
-
     def read_into(self, out: Array, block: Block) -> None:
         """Fill `out`, which has the block's shape and any layout, with the block's elements."""
 
 
-class Writable(Protocol):
-    """An array that can be written a block at a time. Its attributes are those of `Readable`."""
+class Writable(_BlockArray, Protocol):
+    """An array that can be written a block at a time."""
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> DType: ...
-
-    @property
-    def order(self) -> str: ...
-
-    @property
-    def chunks(self) -> tuple[int, ...] | None: ...
+    def order(self) -> str:
+        """Either "C" or "F"."""
 
     def fill(self, source: Readable, block: Block) -> None:
         """Read one block of `source`, and store it. Threads may do so at once, for other blocks.

@@ -33,7 +33,7 @@ _SIDE_BY_SIDE_BYTES = range(256 << 10, 16 << 20)
 _CHECK_COPIES, _CHECK_MASKS = 3, 4  # of a block, that the check for overflow holds at once
 
 
-class OutputArray:
+class OutputArray(Permuted):
     """A stored array as it is to be written: under a name, with permuted axes, in a dtype.
 
     It is `Readable`. A value that would overflow that dtype raises ValueError when it is read.
@@ -42,14 +42,12 @@ class OutputArray:
     def __init__(
         self, name: str, stored: StoredArray, axes: Sequence[int] | None, dtype: DType
     ) -> None:
+        super().__init__(stored, range(len(stored.shape)) if axes is None else axes)
         self.name, self.stored, self.dtype = name, stored, dtype
-        permuted = Permuted(stored, range(len(stored.shape)) if axes is None else axes)
-        self._permuted = permuted
-        self.shape, self.order, self.chunks = permuted.shape, permuted.order, permuted.chunks
         self.has_given_axes, self.has_given_chunks = axes is not None, False
         self.attributes: Mapping[str, Any] = {}  # those that the target can hold
         names = stored.dimension_names()
-        self.dimension_names = tuple(names[axis] for axis in self._permuted.axes) if names else ()
+        self.dimension_names = tuple(names[axis] for axis in self.axes) if names else ()
         self.target_chunks: tuple[int, ...] | None = None  # the user's, or else the source's
         self._scratch = Scratch()
 
@@ -77,15 +75,15 @@ class OutputArray:
 
     def read_into(self, out: Array, block: Block) -> None:
         if not self.is_cast:
-            self._permuted.read_into(out, block)
+            super().read_into(out, block)
             return
         values = self._scratch.array(out.shape, self.stored.dtype, "F" if out.flags.fnc else "C")
-        self._permuted.read_into(values, block)
+        super().read_into(values, block)
         try:
             copy_into(fields_by_name(out, values.dtype), values)
         except CastError as error:
             index = [side.start + step for side, step in zip(block, error.index, strict=True)]
-            stored_index = [index[self._permuted.axes.index(axis)] for axis in range(len(index))]
+            stored_index = [index[axis] for axis in self._inverse]
             raise ValueError(error.message(self.stored.label, f" at {stored_index}")) from None
 
 
@@ -188,11 +186,8 @@ class Job:
             if not is_ml_dtype(dtype):
                 dtype = dtype.newbyteorder(byte_order)  # type: ignore[arg-type]
             target = FlatArray(file, start, array.shape, dtype, self.order)
-            if (
-                array.stored.reads_in_parallel()
-                and array.nbytes in _SIDE_BY_SIDE_BYTES
-                and len(self.contents.arrays) > 1
-            ):
+            is_one_of_many = array.nbytes in _SIDE_BY_SIDE_BYTES and len(self.contents.arrays) > 1
+            if is_one_of_many and array.stored.reads_in_parallel():
                 waiting.append((array, target))
             else:
                 self.move(array, target)
@@ -233,9 +228,8 @@ class Job:
             self.advance(array.nbytes)
             return
         items = max(min(self.memory // 2, _STREAMED_BYTES) // array.dtype.itemsize, 1)
-        block_shape = fit_block(
-            array.shape, items, (axis_order(self.order, len(array.shape)), items)
-        )
+        file_order = axis_order(self.order, len(array.shape))
+        block_shape = fit_block(array.shape, items, (file_order, items))
         with self.in_order(array) as (source, advance):
             in_file_order = blocks(array.shape, block_shape, self.order)
             transfer(plan_copy(source, target, in_file_order, advance=advance))

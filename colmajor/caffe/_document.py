@@ -218,7 +218,7 @@ class DatabaseDocument(RecordStore):
                 raise UnreadableError(label, "no array holds keys of unlike lengths that end in 00")
             values = values.view(f"V{values.itemsize}")
         source = Buffer(label, memoryview(values.tobytes()))
-        return _Keys.with_fields(source, 0, values.shape, values.dtype, "C", label, "keys")
+        return _Keys(source, 0, values.shape, values.dtype, "C", label, "keys")
 
     @property
     def _keys(self) -> Sequence[str]:

@@ -133,7 +133,7 @@ class Value(Buffer):
             return _DecodedImage(self, pixels)
         start = data_offset(self.data, annotated=isinstance(datum, AnnotatedDatum))
         bare = Window(self, start, len(datum.data))
-        return FlatArray.with_fields(bare, 0, pixels.shape, pixels.dtype, "C", self.name, "Datum")
+        return FlatArray(bare, 0, pixels.shape, pixels.dtype, "C", self.name, "Datum")
 
     def describe(self, name: str, key: str) -> Description:
         """Describe the record `key` of the database `name`."""

@@ -5,8 +5,7 @@ import operator
 import struct
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -20,15 +19,17 @@ from colmajor._memory.dtypes import Array as Values, as_dtype
 from colmajor._memory.strides import Index, contiguous_strides
 from colmajor._storage.derived import Derived, interpreted
 from colmajor._storage.description import (
+    MAX_PREVIEW_BYTES,
     SHOWN_BYTES,
     Description,
     Fields,
     Section,
     Span,
     Table,
+    bytes_to_show,
     dtype_name,
 )
-from colmajor._storage.flat import MAX_PREVIEW_BYTES, array_fields
+from colmajor._storage.flat import StridedArray, array_fields
 from colmajor._storage.location import Location
 from colmajor._storage.matlab import Sparse
 from colmajor._storage.meaning import Meaning, cf_meaning
@@ -53,7 +54,6 @@ from colmajor._storage.sources import (
     Window,
     open_decompressed,
 )
-from colmajor._storage.strided import StridedArray
 from colmajor._text import byte_size, counted, more
 from colmajor.errors import FormatError, without_file
 from colmajor.formats._interface import Array, Contents, Field, Registered
@@ -360,7 +360,7 @@ class DeclaredFile(Document):
             if len(fields) > _MAX_FIELDS and name is not None:  # its own are just before it
                 fields = [field for field in fields if field.offset < array.first][-_MAX_FIELDS:]
         title = "Fields of the unpacked bytes" if packing else "Fields"
-        spans = self._spans(fields[:_MAX_FIELDS])
+        spans = tuple(map(self._span, fields[:_MAX_FIELDS]))
         sections.insert(1, Fields(title, spans, more(len(contents.fields) - len(spans), "field")))
         return Description(self.path.name, kind, facts, tuple(sections), tuple(problems))
 
@@ -375,13 +375,7 @@ class DeclaredFile(Document):
             array.verify()
         return array
 
-    def _spans(self, fields: Sequence[Field]) -> tuple[Span, ...]:
-        """Return fields with their bytes, as far as those can be had quickly."""
-        spans = []
-        for field in fields:
-            data = b""
-            with suppress(FormatError):
-                if not (self._source.compression and field.offset > MAX_PREVIEW_BYTES):
-                    data = self._source.read(field.offset, min(field.length, SHOWN_BYTES))
-            spans.append(Span(field.offset, field.length, field.name, str(field.meaning), data))
-        return tuple(spans)
+    def _span(self, field: Field) -> Span:
+        """Return a field with its bytes, as far as those can be had quickly."""
+        data = bytes_to_show(self._source, field.offset, min(field.length, SHOWN_BYTES))
+        return Span(field.offset, field.length, field.name, str(field.meaning), data)

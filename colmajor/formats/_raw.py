@@ -165,7 +165,7 @@ class RawFile(Document):
         elif self._marker and not self._fills_file:
             source = find_record(self._file, self._marker, None)
         shape = self._shape_in(source, start)
-        return FlatArray.with_fields(source, start, shape, raw.dtype, raw.order, label, "raw")
+        return FlatArray(source, start, shape, raw.dtype, raw.order, label, "raw")
 
     def describe(self, name: str | None = None) -> Description:
         return describe_flat(self.array(name), self.path.name, "no header; as you describe it")
@@ -252,7 +252,7 @@ class FortranFile(Document):
     def _as_bytes(self, name: str, record: Window | _Chain) -> FlatArray:
         """Return a record as an array of bytes with one axis."""
         label, byte = f"{self.path.name}[{name!r}]", np.dtype(np.uint8)
-        return FlatArray.with_fields(record, 0, (record.size,), byte, "C", label, "Fortran record")
+        return FlatArray(record, 0, (record.size,), byte, "C", label, "Fortran record")
 
     def entries(self) -> Mapping[str, Callable[[], Entry]]:
         """Return each record's number, with the call that opens it. The last may be damaged."""

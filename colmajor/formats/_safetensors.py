@@ -258,7 +258,7 @@ class _SafetensorsFile(Document):
         data = self._window(self._file, start, stop - start)
         label = f"{self.path.name}[{name!r}]"
         dtype = as_dtype(_DTYPES.get(code, "V1"))
-        array = array_class.with_fields(data, 0, shape, dtype, "C", label, "safetensors")
+        array = array_class(data, 0, shape, dtype, "C", label, "safetensors")
         if code in _PACKED_BITS:
             array.nbytes, array.fields = stop - start, {**array.fields, "descr": code}
         return array

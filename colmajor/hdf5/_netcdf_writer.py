@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from colmajor import __version__
-from colmajor._memory.blocks import Block, shape_of
+from colmajor._memory.blocks import Block
 from colmajor._memory.casting import cast
 from colmajor._memory.copy import copy_into
 from colmajor._memory.dtypes import Array, DType
@@ -122,8 +122,7 @@ class _Characters(Derived):
         return None
 
     def read_into(self, out: Array, block: Block) -> None:
-        strings = np.empty(shape_of(block[:-1]), self.stored.dtype)
-        self.stored.read_into(strings, block[:-1])
+        strings = self.stored.values_in(block[:-1])
         copy_into(out, strings[..., np.newaxis].view(self.dtype)[..., block[-1]])
 
 

@@ -72,10 +72,8 @@ class IdxFile(Document):
 
     def _payload(self, header: Header) -> FlatArray:
         """Return the array that follows `header`, whether or not all of it is there."""
-        dtype = np.dtype(header.dtype)
-        array = FlatArray.with_fields(
-            self._source, header.data_offset, header.shape, dtype, "C", self.path.name, "IDX"
-        )
+        dtype, label = np.dtype(header.dtype), self.path.name
+        array = FlatArray(self._source, header.data_offset, header.shape, dtype, "C", label, "IDX")
         array.fields = {**array.fields, "packing": self._source.compression or "none"}
         return array
 

@@ -10,7 +10,6 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -22,15 +21,17 @@ from colmajor._memory.strides import check_order
 from colmajor._storage._runs import reserve
 from colmajor._storage.copying import copy_array, writing_threads
 from colmajor._storage.description import (
+    DAMAGE_BYTES,
     SHOWN_BYTES,
     Description,
     Fields,
     Section,
     Span,
     Table,
+    bytes_to_show,
     dtype_in_words,
 )
-from colmajor._storage.flat import LONG_RUN_BYTES, MAX_PREVIEW_BYTES, FlatArray, flat_facts
+from colmajor._storage.flat import LONG_RUN_BYTES, FlatArray, flat_facts
 from colmajor._storage.model import Document
 from colmajor._storage.origins import Permissions
 from colmajor._storage.sources import File, Source, Window
@@ -52,7 +53,6 @@ from colmajor.npy._header import (
 )
 
 _SHOWN_FIELDS = 40
-_DAMAGED_BYTES = 16  # how many to show from the place where things go wrong
 _PICKLE_PROTOCOL_OPCODE = 0x80
 _DEFAULT_MEMORY = 48 << 20
 _PLAIN_COPY_BYTES = 4 << 20  # the largest block for bytes that keep their order
@@ -242,24 +242,16 @@ def describe_npy(source: Source, name: str) -> Description:
             sections.append(array.preview())
         spare = check_payload(array).trailing_bytes()
         if spare.size:
-            data = _bytes_to_show(source, spare.start, SHOWN_BYTES)
+            data = bytes_to_show(source, spare.start, SHOWN_BYTES)
             is_npy = data.startswith(MAGIC)
             what = "another .npy, saved to the same open file" if is_npy else "no array"
             spans.append(Span(spare.start, spare.size, "spare", f"after the payload: {what}", data))
     except FormatError as error:
         problems = (without_file(error),)
         offset = error.offset or 0
-        data = _bytes_to_show(source, offset, _DAMAGED_BYTES)
+        data = bytes_to_show(source, offset, DAMAGE_BYTES)
         _add_damage(spans, Span(offset, len(data), "damage", problems[0], data, damaged=True))
     return Description(name, kind, facts, (Fields("Fields", tuple(spans)), *sections), problems)
-
-
-def _bytes_to_show(source: Source, offset: int, length: int) -> bytes:
-    """Return some bytes, or none if they lie past damage or far into a compressed stream."""
-    with suppress(FormatError):
-        if not source.compression or offset <= MAX_PREVIEW_BYTES:
-            return source.read(offset, length)
-    return b""
 
 
 def _add_damage(spans: list[Span], damage: Span) -> None:

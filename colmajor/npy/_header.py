@@ -158,15 +158,14 @@ def array_after(header: Header, source: Source, label: str = "") -> FlatArray:
     """
     array_class = _PickledArray if header.dtype.hasobject else FlatArray
     order = "F" if header.fortran_order else "C"
-    array = array_class.with_fields(
-        source, header.data_offset, header.shape, header.dtype, order, label, ".npy"
-    )
+    start = header.data_offset
+    array = array_class(source, start, header.shape, header.dtype, order, label, ".npy")
     if header.dtype.hasobject:  # a pickle does not say how long it is, so it gets the rest
-        array.nbytes = max((source.size or 0) - header.data_offset, 0)
+        array.nbytes = max((source.size or 0) - start, 0)
     array.fields = {
         "version": "{}.{}".format(*header.version),
         **array.fields,
-        "data_offset": str(header.data_offset),
+        "data_offset": str(start),
         "spare bytes": str(array.trailing_bytes().size),
     }
     return array

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from colmajor._storage.archive import Archive, Member, MemberSource
 from colmajor._storage.description import (
+    MAX_PREVIEW_BYTES,
     Description,
     Fields,
     Span,
@@ -25,7 +26,7 @@ from colmajor._storage.description import (
     shifted,
     span_in,
 )
-from colmajor._storage.flat import MAX_PREVIEW_BYTES, FlatArray
+from colmajor._storage.flat import FlatArray
 from colmajor._storage.model import Document, Entry, Openers, choose_name, opaque_entry
 from colmajor._storage.sources import File
 from colmajor._storage.text import as_fixed_text

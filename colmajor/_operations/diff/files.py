@@ -14,8 +14,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from colmajor._memory.equality import Tolerance
 from colmajor._operations.diff.arrays import Opener, Settings, compare_entries, first_difference
 from colmajor._operations.diff.result import Difference, with_note
@@ -219,8 +217,7 @@ def _is_whole(open_entry: Opener) -> bool:
             entry.prepare([range(length) for length in entry.shape])
             # A stream shows a cut only at its end.
             if isinstance(entry, FlatArray) and entry.nbytes:
-                last = tuple(slice(length - 1, length) for length in entry.shape)
-                entry.read_into(np.empty((1,) * len(last), entry.dtype), last)
+                entry.values_in(tuple(slice(length - 1, length) for length in entry.shape))
             entry.verify()
     except UnreadableError:
         return False

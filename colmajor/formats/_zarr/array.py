@@ -15,15 +15,28 @@ from typing import Any
 
 import numpy as np
 
-from colmajor._memory.blocks import Block, axis_order, blocks, fit_block
+from colmajor._memory.blocks import Block, axis_order, fit_block
 from colmajor._memory.copy import CORE_CACHE_BYTES, copy_into
 from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.strides import Index, checked_index
 from colmajor._memory.threads import thread_count
-from colmajor._storage.chunked import Batch, Chunking, batch_blocks, choose_batches
+from colmajor._storage.chunked import (
+    Batch,
+    Chunking,
+    batch_blocks,
+    choose_batches,
+    whole_chunks_shape,
+)
 from colmajor._storage.codecs import DECODED_AT_ONCE
-from colmajor._storage.description import Description, Section, Table, dtype_name, leading_elements
-from colmajor._storage.flat import MAX_PREVIEW_BYTES, array_fields
+from colmajor._storage.description import (
+    MAX_PREVIEW_BYTES,
+    Description,
+    Section,
+    Table,
+    dtype_name,
+    leading_elements,
+)
+from colmajor._storage.flat import array_fields
 from colmajor._storage.location import Location, locate_element
 from colmajor._storage.model import (
     DecodedBlock,
@@ -34,7 +47,7 @@ from colmajor._storage.model import (
     decoded_chunk,
 )
 from colmajor._storage.read import READ_MEMORY
-from colmajor._storage.selection import Indices, as_ranges, indices_in_block
+from colmajor._storage.selection import Indices, as_block, as_ranges, indices_in_block
 from colmajor._storage.sources import File, Source
 from colmajor._storage.transfer import Plan
 from colmajor._storage.zarr_chunks import (
@@ -82,17 +95,11 @@ def split_at_chunks(
     The library holds several copies of what it is given, so it gets a few whole chunks at a time.
     """
     items = _LIBRARY_BLOCK_BYTES // max(dtype.itemsize, 1)
-    # The cuts count from the corner of the first chunk, which may lie before the block.
-    corner = [side.start - side.start % n for side, n in zip(block, chunks, strict=True)]
-    extent = [side.stop - start for side, start in zip(block, corner, strict=True)]
-    small_shape = fit_block(extent, items, (axis_order("C", len(block)), items), unit=chunks)
-    for small in blocks(extent, small_shape):
-        in_block, in_array = [], []
-        for origin, part, side in zip(corner, small, block, strict=True):
-            start, stop = max(origin + part.start, side.start), origin + part.stop
-            in_block.append(slice(start - side.start, stop - side.start))
-            in_array.append(slice(start, stop))
-        yield tuple(in_block), tuple(in_array)
+    axes = as_ranges(block)
+    touched_shape = whole_chunks_shape(axes, chunks)
+    small_shape = fit_block(touched_shape, items, (axis_order("C", len(block)), items), unit=chunks)
+    for small in batch_blocks(axes, small_shape, chunks):
+        yield small, as_block(indices_in_block(axes, small))
 
 
 def attribute_table(entries: Mapping[str, Entry]) -> list[Section]:
@@ -221,7 +228,7 @@ class ZarrArray(StoredArray):
         def read_block(block: Block) -> None:
             wanted = indices_in_block(axes, block)
             if not batch.read(out[block], wanted, bypass_cache):
-                self._read_with_library(out[block], tuple(slice(x[0], x[-1] + 1) for x in wanted))
+                self._read_with_library(out[block], as_block(wanted))
 
         all_blocks = batch_blocks(axes, blocking.block_shape, self.chunks, shards)
         return Plan(all_blocks, read_block, blocking.threads)

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 import h5py
-import numpy as np
 
 from colmajor._memory.blocks import Block, shape_of
 from colmajor._memory.copy import copy_into
@@ -106,8 +105,7 @@ class Hdf5Array(StoredArray):
         in_dataset, in_item = block[:rank], block[rank:]
         if shape_of(in_item) != self.shape[rank:]:  # HDF5 reads only whole items
             whole_item = tuple(slice(0, length) for length in self.shape[rank:])
-            items = np.empty(shape_of(in_dataset + whole_item), self.dtype)
-            self.read_into(items, in_dataset + whole_item)
+            items = self.values_in(in_dataset + whole_item)
             copy_into(fields_by_name(out, self.dtype), items[(slice(None),) * rank + in_item])
         elif not rank or (not storage.chunk_shape and out.nbytes <= SMALL_READ_BYTES):
             with self._errors_explained():  # a file may hold many thousands of these
