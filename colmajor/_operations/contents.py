@@ -30,6 +30,7 @@ from colmajor._storage.model import (
     choose_name,
 )
 from colmajor._storage.origins import Boundary, Permissions, real_path
+from colmajor._storage.text import Recoded
 from colmajor._storage.writing import OutputArray, Writer
 from colmajor._system import MAX_DECOMPRESSED_BYTES, StrPath
 from colmajor._text import byte_size, counted, listed, printable
@@ -127,6 +128,7 @@ class Contents:
         self.refusal = Refusal(options.target)
         self._boundary = Boundary(document.path, options.allow)
         self._shapes: dict[int, tuple[int, ...]] = {}  # one for each number of axes
+        self._text_dtypes: dict[str, DType] = {}
         self._casts_any = False
 
         self._patterns = self._patterns_left_out()
@@ -363,7 +365,7 @@ class Contents:
             return _is_float(dtype) or dtype.kind == "c"
         return _is_float(dtype) if _is_float(new) else is_number(dtype)
 
-    def _as_written(self, stored: StoredArray) -> StoredArray:
+    def _as_written(self, name: str, stored: StoredArray) -> StoredArray:
         """Return an array with the values that the target is to hold, before any cast.
 
         Packed numbers stay packed where their attributes can go with them.
@@ -373,11 +375,19 @@ class Contents:
             is_cast = self._is_to_cast(meaning.dtype if meaning.is_scaled else stored.dtype)
             if is_cast or not meaning.is_cf or "attributes" not in self._writer.takes:
                 stored = interpreted(stored, meaning)
-        return stored if self._is_to_cast(stored.dtype) else self._writer.represent(stored)
+        if self._is_to_cast(stored.dtype):
+            return stored
+        if name in self._text_dtypes:
+            return Recoded(stored, self._text_dtypes[name])
+        written = self._writer.represent(stored)
+        if written is not stored and isinstance(written, Recoded):
+            # Finding the longest text takes a whole pass, which is not made again.
+            self._text_dtypes[name] = written.dtype
+        return written
 
     def _output_array(self, name: str, stored: StoredArray) -> OutputArray:
         """Apply its meaning to an array, and `axes`, `dtype` and `chunks` where they fit it."""
-        stored = self._as_written(stored)
+        stored = self._as_written(name, stored)
         options, dtype, rank = self._options, stored.dtype, len(stored.shape)
         if options.dtype is not None and self._is_to_cast(dtype):
             dtype = options.dtype

@@ -23,6 +23,13 @@ from colmajor._text import byte_size
 _STRINGS_AT_ONCE = 4096
 
 
+class Recoded(Converted):
+    """An array in a dtype that differs from the stored one only in how it holds text."""
+
+    def __init__(self, stored: StoredArray, dtype: DType) -> None:
+        super().__init__(stored, dtype, partial(_recoded, dtype=dtype))
+
+
 def is_variable_text(dtype: DType) -> bool:
     """Is this a dtype for text of any length? h5py's is "O", with a note of their type."""
     item = dtype.metadata.get("vlen") if dtype.metadata else None
@@ -38,7 +45,7 @@ def as_variable_text(array: StoredArray, text: DType) -> StoredArray:
         return text if dtype.kind == "U" or is_variable_text(dtype) else dtype
 
     has_text = any(leaf.kind == "U" or is_variable_text(leaf) for leaf in _leaves(array.dtype))
-    return _with_dtype(array, replaced(array.dtype)) if has_text else array
+    return Recoded(array, replaced(array.dtype)) if has_text else array
 
 
 def as_fixed_text(array: StoredArray) -> StoredArray:
@@ -56,7 +63,7 @@ def as_fixed_text(array: StoredArray) -> StoredArray:
     if (nbytes := math.prod(array.shape) * dtype.itemsize) > MAX_DECOMPRESSED_BYTES:
         cause = f"at the width of its longest text it would take {byte_size(nbytes)}"
         raise UnreadableError(array.label, f"{cause}; HDF5 and Zarr hold text of any length")
-    return _with_dtype(array, dtype)
+    return Recoded(array, dtype)
 
 
 def _leaves(dtype: DType) -> list[DType]:
@@ -74,10 +81,6 @@ def _fixed_dtype(values: Array) -> DType:
     if not is_variable_text(dtype):
         return dtype
     return np.dtype(f"U{max(map(len, values.flat), default=0) or 1}")
-
-
-def _with_dtype(array: StoredArray, dtype: DType) -> StoredArray:
-    return Converted(array, dtype, partial(_recoded, dtype=dtype))
 
 
 def _recoded(values: Array, dtype: DType) -> Array:

@@ -8,6 +8,7 @@ import pytest
 import zarr
 
 import colmajor as cm
+from colmajor.hdf5._io.array import Hdf5Array
 
 WORDS = [["nord", "süd", ""], ["北", "a longer one", "🙂"]]
 
@@ -118,3 +119,18 @@ def test_a_pandas_column_that_h5py_cannot_read_is_refused():
     pandas.DataFrame({"good": [True, False]}).to_hdf("a.h5", key="frame")
     with pytest.raises(cm.FormatError, match=r"frame/block0_values.*a type that h5py cannot read"):
         cm.convert("a.h5", "b.h5")
+
+
+def test_text_is_read_once_to_be_measured_and_once_to_be_written(monkeypatch):
+    with h5py.File("a.h5", "w") as file:
+        file["words"] = WORDS
+    sizes, read_into = [], Hdf5Array.read_into
+
+    def counted(self, out, block):
+        sizes.append(out.size)
+        read_into(self, out, block)
+
+    monkeypatch.setattr(Hdf5Array, "read_into", counted)
+    cm.convert("a.h5", "b.npz")
+    assert words_in("b.npz", "words") == WORDS
+    assert sum(sizes) == 2 * np.size(WORDS)
