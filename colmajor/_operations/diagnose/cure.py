@@ -12,9 +12,11 @@ NumPy operation, and into a sentence for each mistake.
 
 import ast
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,14 +114,15 @@ class Theory:
         return max(0, -(shift // size)), min(expected.size, (got.nbytes - shift) // size)
 
 
-class Step(Protocol):
-    """One NumPy operation of a cure. It runs and prints itself, so we show what we tried."""
+class Step(NamedTuple):
+    """One NumPy operation of a cure, with its source code, so that we show what we tried.
 
-    def apply(self, array: Array) -> Array:
-        """Return the result of the operation on `array`."""
+    The code is `prefix`, then the operand, and then `suffix`.
+    """
 
-    def code(self, operand: str) -> str:
-        """Return the source code of the operation on the expression `operand`."""
+    apply: Callable[[Array], Array]
+    suffix: str
+    prefix: str = ""
 
 
 def _literal(value: object) -> str:
@@ -127,108 +130,64 @@ def _literal(value: object) -> str:
     return f'"{value}"' if isinstance(value, str) else repr(value)
 
 
-@dataclass(frozen=True)
-class Method:
-    """The step `operand.name(arguments)`."""
-
-    name: str
-    arguments: tuple[object, ...] = ()
-    keywords: dict[str, object] = field(default_factory=dict)
-
-    def apply(self, array: Array) -> Array:
-        return np.asarray(getattr(array, self.name)(*self.arguments, **self.keywords))
-
-    def code(self, operand: str) -> str:
-        keywords = [f"{key}={_literal(value)}" for key, value in self.keywords.items()]
-        return f"{operand}.{self.name}({', '.join([*map(_literal, self.arguments), *keywords])})"
+def method(name: str, *arguments: object, **keywords: object) -> Step:
+    """Return the step `operand.name(arguments)`."""
+    words = [*map(_literal, arguments), *(f"{key}={_literal(x)}" for key, x in keywords.items())]
+    return Step(methodcaller(name, *arguments, **keywords), f".{name}({', '.join(words)})")
 
 
-@dataclass(frozen=True)
-class Function:
-    """The step `np.name(operand, argument)`."""
-
-    name: str
-    argument: object
-
-    def apply(self, array: Array) -> Array:
-        return np.asarray(getattr(np, self.name)(array, self.argument))
-
-    def code(self, operand: str) -> str:
-        return f"np.{self.name}({operand}, {self.argument!r})"
+def function(name: str, argument: object) -> Step:
+    """Return the step `np.name(operand, argument)`."""
+    return Step(lambda array: getattr(np, name)(array, argument), f", {argument!r})", f"np.{name}(")
 
 
-@dataclass(frozen=True)
-class Transpose:
-    """The step `operand.T`, or `operand.transpose(axes)`."""
-
-    axes: tuple[int, ...]
-
-    def apply(self, array: Array) -> Array:
-        return array.transpose(self.axes)
-
-    def code(self, operand: str) -> str:
-        reverses = list(self.axes) == sorted(self.axes, reverse=True)
-        return f"{operand}.T" if reverses else f"{operand}.transpose{self.axes}"
+def transpose(axes: Shape) -> Step:
+    """Return the step `operand.T`, or `operand.transpose(axes)`."""
+    reverses = list(axes) == sorted(axes, reverse=True)
+    return Step(np.transpose, ".T") if reverses else method("transpose", *axes)
 
 
-@dataclass(frozen=True)
-class Flip:
-    """A step that reverses some axes, such as `operand[:, ::-1]`."""
-
-    axes: tuple[int, ...]
-
-    def apply(self, array: Array) -> Array:
-        return np.flip(array, self.axes)
-
-    def code(self, operand: str) -> str:
-        slices = ("::-1" if axis in self.axes else ":" for axis in range(max(self.axes) + 1))
-        return f"{operand}[{', '.join(slices)}]"
+def flip(axes: Shape) -> Step:
+    """Return a step that reverses some axes, such as `operand[:, ::-1]`."""
+    slices = ("::-1" if axis in axes else ":" for axis in range(max(axes) + 1))
+    return Step(lambda array: np.flip(array, axes), f"[{', '.join(slices)}]")
 
 
-@dataclass(frozen=True)
-class Slice:
-    """The step `operand[start:stop]`, or the same along a later axis."""
-
-    start: int
-    stop: int | None
-    axis: int = 0
-
-    def apply(self, array: Array) -> Array:
-        return array[(slice(None),) * self.axis + (slice(self.start, self.stop),)]
-
-    def code(self, operand: str) -> str:
-        stop = "" if self.stop is None else self.stop
-        return f"{operand}[{':, ' * self.axis}{self.start or ''}:{stop}]"
+def sliced(start: int, stop: int | None, axis: int = 0) -> Step:
+    """Return the step `operand[start:stop]`, or the same along a later axis."""
+    index = (slice(None),) * axis + (slice(start, stop),)
+    bounds = f"{start or ''}:{'' if stop is None else stop}"
+    return Step(lambda array: array[index], f"[{':, ' * axis}{bounds}]")
 
 
 def reshape(shape: Shape, **keywords: object) -> Step:
     """Return the step `operand.reshape(2, 3)`, or for a scalar `operand.reshape(())`."""
-    return Method("reshape", shape or ((),), keywords)
+    return method("reshape", *(shape or [()]), **keywords)
 
 
 def view(dtype: np.dtype[Any]) -> Step:
     """Return the step `operand.view(dtype)`, with a literal for `dtype` that needs no import."""
     if dtype.names is not None:
-        return Method("view", (ast.literal_eval(str(np.dtype((np.void, dtype)))),))
-    return Method("view", (dtype.name if dtype.isnative and dtype.kind in "biufc" else dtype.str,))
+        return method("view", ast.literal_eval(str(np.dtype((np.void, dtype)))))
+    return method("view", dtype.name if dtype.isnative and dtype.kind in "biufc" else dtype.str)
 
 
 def apply_steps(steps: list[Step], array: Array) -> Array:
     """Return the result of running the steps on `array`."""
     for step in steps:
-        array = step.apply(array)
+        array = np.asarray(step.apply(array))
     return array
 
 
 def expression_for(steps: list[Step]) -> str:
     """Return the steps as one expression in `got`.
 
-    >>> expression_for([Transpose((1, 2, 0)), Flip((2,))])
+    >>> expression_for([transpose((1, 2, 0)), flip((2,))])
     'got.transpose(1, 2, 0)[:, :, ::-1]'
     """
     line = "got"
     for step in steps:
-        line = step.code(line)
+        line = step.prefix + line + step.suffix
     return line
 
 
@@ -322,18 +281,18 @@ class Cure:
     def _ravel(self) -> None:
         """Add a `ravel()`, unless the array is flat already."""
         if len(self._shape) != 1:
-            self._add(Method("ravel"), (math.prod(self._shape),))
+            self._add(method("ravel"), (math.prod(self._shape),))
 
     def _ravel_for_view(self) -> None:
         """Add a `ravel()`, unless the array is both flat and contiguous already."""
         # A view of another item size needs adjacent items, which even one axis may lack.
         if len(self._shape) == 1 and (self.theory.source.flipped or not self._got.flags.forc):
-            self.steps.append(Method("ravel"))
+            self.steps.append(method("ravel"))
         self._ravel()
 
     def _ravel_fortran(self) -> None:
         """Add a `ravel(order="F")`."""
-        self._add(Method("ravel", (), {"order": "F"}), (math.prod(self._shape),))
+        self._add(method("ravel", order="F"), (math.prod(self._shape),))
 
     def _reshape_fortran(self, shape: Shape) -> None:
         """Add the steps that flatten in C order and then reshape in Fortran order."""
@@ -348,11 +307,8 @@ class Cure:
     def _report_order(self, written: str, read: str) -> None:
         """Report that data was written in one order and read in the other."""
         fastest = {"C": "last index fastest", "Fortran": "first index fastest"}
-        words = (
-            f"Data in {written} order ({fastest[written]}) was read in {read} order "
-            f"({fastest[read]})."
-        )
-        self.mistakes.append(("order", words))
+        as_written, as_read = (f"{order} order ({fastest[order]})" for order in (written, read))
+        self.mistakes.append(("order", f"Data in {as_written} was read in {as_read}."))
 
     def _report_shape(self, before: Shape, after: Shape) -> None:
         """Report that the shape is `before`, but should be `after`."""
@@ -378,26 +334,25 @@ class Cure:
                 words += f" The image is {found} where {wanted} is expected."
             else:
                 words += f" For an image, that is {found} where {wanted} is expected."
-        self._add(Transpose(axes), shape)
+        self._add(transpose(axes), shape)
         self.mistakes.append(("axes", words))
 
     def _flip(self, axes: Shape) -> None:
         """Add and report a reversal of these axes."""
         *others, last = axes
-        which = (
-            f"Axes {', '.join(map(str, others))} and {last} are" if others else f"Axis {last} is"
-        )
+        first = ", ".join(map(str, others))
+        which = f"Axes {first} and {last} are" if others else f"Axis {last} is"
         words = f"{which} flipped (reversed)."
         rank = len(self._shape)
         channel_axes = (rank - 1, rank - 3)  # as in HWC and in CHW
         if rank >= 3 and any(self._shape[axis] == 3 and axis in channel_axes for axis in axes):
             words += " For colour channels, that is BGR in place of RGB, or the reverse."
-        self.steps.append(Flip(axes))
+        self.steps.append(flip(axes))
         self.mistakes.append(("flip", words))
 
     def _swap(self) -> None:
         """Add and report a byte swap."""
-        self.steps.append(Method("byteswap"))
+        self.steps.append(method("byteswap"))
         words = "The bytes of each element are swapped: the byte order (endianness) is wrong."
         self.mistakes.append(("byteswap", words))
 
@@ -450,13 +405,13 @@ class Cure:
         have = math.prod(self._shape)
         spare = have - start - wanted
         if have == wanted:
-            self.steps.append(Function("roll", -start))
+            self.steps.append(function("roll", -start))
         else:
             self._ravel()
             if start > 0 or spare > 0:
-                self.steps.append(Slice(max(start, 0), start + wanted if spare > 0 else None))
+                self.steps.append(sliced(max(start, 0), start + wanted if spare > 0 else None))
             if start < 0 or spare < 0:
-                self.steps.append(Function("pad", (max(-start, 0), max(-spare, 0))))
+                self.steps.append(function("pad", (max(-start, 0), max(-spare, 0))))
             self._shape = (wanted,)
         if start > 0:
             words = (

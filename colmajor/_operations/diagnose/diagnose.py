@@ -104,9 +104,9 @@ def diagnose(
     pairs; and, by itself, padding at the end of each row. The simplest explanation wins, and its
     cure has been checked on every element.
 
-    A shift is found only if half of the data survives with exact values, and is sought within 4 MiB
-    (less if paired with another mistake). Above six axes, only the likelier permutations and flips
-    are tried.
+    A shift is found only if half of the data survives with exact values, and is varied enough to
+    rule out chance. It is sought within 4 MiB (less if paired with another mistake). Above six
+    axes, only the likelier permutations and flips are tried.
 
     Parameters
     ----------
@@ -127,12 +127,6 @@ def diagnose(
     See Also
     --------
     diff : Compare two files of any size, with their headers and all of their arrays.
-
-    Notes
-    -----
-    A shift is reported only if half of the data or more is there, and is varied enough to rule
-    out chance. It is looked for by exact values within 4 MiB, or less beside another mistake.
-    Above six axes, only the likelier permutations and flips are tried.
 
     Examples
     --------
@@ -166,9 +160,8 @@ def diagnose_arrays(got: ArrayLike, expected: ArrayLike, tolerance: Tolerance = 
     got, expected = np.asarray(from_tensor(got)), np.asarray(from_tensor(expected))
     # Misread bytes make signalling NaNs and huge numbers, which are no news here.
     with np.errstate(all="ignore"):
-        if got.shape == expected.shape and (
-            got.size == 0 or equal_elements(got, expected, tolerance).all()
-        ):
+        has_its_shape = got.shape == expected.shape
+        if has_its_shape and (got.size == 0 or equal_elements(got, expected, tolerance).all()):
             equal = Diagnosis(True, (), None, 0, _describe_equal(got, expected, tolerance))
             return _with_error(equal, got, expected, tolerance)
         if got.nbytes and expected.nbytes:
@@ -235,10 +228,8 @@ def _prove(cure: Cure, got: Array, expected: Array, tolerance: Tolerance) -> Dia
         return None
     if lost:  # then all that is wrong must lie outside of what was read
         in_stream_order = theory.target.arrange(right).flat
-        if (
-            np.count_nonzero(~in_stream_order[:start]) + np.count_nonzero(~in_stream_order[stop:])
-            < lost
-        ):
+        never_read = in_stream_order[:start], in_stream_order[stop:]
+        if sum(np.count_nonzero(~part) for part in never_read) < lost:
             return None
     bits = evidence_bits(theory.target.arrange(expected), start, stop)
     if bits < _evidence_needed(cure):

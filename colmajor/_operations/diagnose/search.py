@@ -17,15 +17,15 @@ from colmajor._memory.blocks import ceil_div
 from colmajor._memory.dtypes import Array
 from colmajor._memory.equality import EXACT, Tolerance
 from colmajor._operations.diagnose.cure import (
-    Function,
     Interpretation,
-    Method,
     Shape,
-    Slice,
     Step,
     Theory,
     Traversal,
+    function,
+    method,
     reshape,
+    sliced,
 )
 from colmajor._text import counted
 
@@ -140,9 +140,8 @@ class Search:
                     reach //= max(len(pairs), _MIN_SHARES)
                 stream = self.streams[source]
                 for shift in self._shifts(stream, interpretation, anchors[target], reach):
-                    theory = Theory(
-                        self.sources[source], interpretation, self.targets[target], shift
-                    )
+                    traversal = self.sources[source]
+                    theory = Theory(traversal, interpretation, self.targets[target], shift)
                     if self._agrees(theory, stream, self.steps[target]):
                         yield theory
 
@@ -227,9 +226,8 @@ def _traversals(shape: Shape, other: Shape) -> list[Traversal]:
     long = [axis for axis, length in enumerate(shape) if length > 1]
     counts = range(1, len(long) + 1) if len(long) <= _FULL_RANK else (1, 2, len(long))
     flips = [axes for count in counts for axes in itertools.combinations(long, count)]
-    traversals = [Traversal(axes) for axes in permutations] + [
-        Traversal(permutations[0], axes) for axes in flips
-    ]
+    traversals = [Traversal(axes) for axes in permutations]
+    traversals += [Traversal(permutations[0], axes) for axes in flips]
     if len(long) > 1 and shape != shape[::-1]:
         traversals.append(Traversal(permutations[0][::-1], reverses_shape=True))
     if len(shape) <= _SMALL_RANK:
@@ -274,10 +272,8 @@ def _interpretations(got: np.dtype[Any], expected: np.dtype[Any]) -> list[Interp
         return interpretations
     got_swaps = got.newbyteorder() != got
     if got_swaps:
-        interpretations += [
-            Interpretation(got, swap_before=True),
-            Interpretation(got, swap_after=True),
-        ]
+        interpretations.append(Interpretation(got, swap_before=True))
+        interpretations.append(Interpretation(got, swap_after=True))
     others = [expected]
     if got.kind in "iu" and expected.itemsize > got.itemsize:
         # Right values in a wider dtype: only the sign can have been misread.
@@ -363,21 +359,17 @@ def padding_cures(
             sizes = f"from {width * got.itemsize:,} to {counted(pitch * got.itemsize, 'byte')}"
             if fits(probes // width * pitch + probes % width, np.ones(len(probes), bool)):
                 steps = _resize_steps(got.size, rows * pitch)
-                steps += [reshape((rows, pitch)), Slice(0, width, axis=1)]
+                steps += [reshape((rows, pitch)), sliced(0, width, axis=1)]
                 if expected.ndim > 2:
                     steps.append(reshape(expected.shape))
                 yield f"The rows are padded {sizes}, and the padding was read as data.", steps
             # The opposite mistake skips the elements that it takes for padding.
-            was_read = probes % pitch < width
-            if got.size == expected.size and fits(
-                probes // pitch * width + probes % pitch, was_read
-            ):
-                steps = [reshape((rows, width)), Function("pad", ((0, 0), (0, pitch - width)))]
+            places, was_read = probes // pitch * width + probes % pitch, probes % pitch < width
+            if got.size == expected.size and fits(places, was_read):
+                steps = [reshape((rows, width)), function("pad", ((0, 0), (0, pitch - width)))]
                 steps += [*_resize_steps(rows * pitch, got.size), reshape(expected.shape)]
-                yield (
-                    f"The rows were read as if padded {sizes}, but the data has no padding.",
-                    steps,
-                )
+                words = f"The rows were read as if padded {sizes}, but the data has no padding."
+                yield words, steps
 
 
 def _pitches(width: int, itemsize: int, row_of_got: int) -> list[int]:
@@ -391,10 +383,8 @@ def _resize_steps(size: int, wanted: int) -> list[Step]:
     """Return the steps that cut or pad an array of `size` elements to `wanted` elements."""
     if size == wanted:
         return []
-    return [
-        Method("ravel"),
-        Slice(0, wanted) if size > wanted else Function("pad", (0, wanted - size)),
-    ]
+    resize = sliced(0, wanted) if size > wanted else function("pad", (0, wanted - size))
+    return [method("ravel"), resize]
 
 
 def probe_positions(array: Array) -> NDArray[np.int64]:
@@ -411,12 +401,9 @@ def probe_positions(array: Array) -> NDArray[np.int64]:
         for start in range(0, array.size, _SCAN_ELEMENTS):
             places = np.flatnonzero(uncommon[start : start + _SCAN_ELEMENTS])
             found.append(start + places[_scattered_positions(len(places), _PROBES)])
-        uncommon_places = np.concatenate(found)
-        uncommon_places = (
-            uncommon_places[_scattered_positions(len(uncommon_places), _PROBES)]
-            if len(uncommon_places)
-            else anywhere
-        )
+        places = np.concatenate(found)
+        chosen = places[_scattered_positions(len(places), _PROBES)]
+        uncommon_places = chosen if len(chosen) else anywhere
     return np.column_stack([np.resize(uncommon_places, _PROBES), anywhere[::-2]]).ravel()
 
 

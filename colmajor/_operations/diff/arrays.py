@@ -60,9 +60,8 @@ def compare_entries(
         found = Difference((a.label, b.label), identical=False, fields=_differing_fields(a, b))
         if getattr(a, "target", None) != getattr(b, "target", None):
             # The name leads to two places, which are not compared with each other elsewhere.
-            found = replace(
-                found, fields=found.fields or {"link": (_describe_link(a), _describe_link(b))}
-            )
+            fields = found.fields or {"link": (_describe_link(a), _describe_link(b))}
+            found = replace(found, fields=fields)
             a, b = followed(a), followed(b)
     except UnreadableError as error:
         return Difference(names, identical=False, not_compared=(str(error),))
@@ -168,10 +167,8 @@ def _describe_payloads(a: FlatArray, b: FlatArray, offset: int) -> str:
     Small ones are printed in full, in the order in which their elements lie in the file.
     """
     if all(x.dtype.kind in "biuf" and 0 < math.prod(x.shape) <= _MAX_SHOWN for x in (a, b)):
-        left, right = (
-            " ".join(map(str, np.frombuffer(x.payload().read(0, x.nbytes), x.dtype)))
-            for x in (a, b)
-        )
+        payloads = (np.frombuffer(x.payload().read(0, x.nbytes), x.dtype) for x in (a, b))
+        left, right = (" ".join(map(str, payload)) for payload in payloads)
         if left != right:
             return f"payload: {left} against {right}"
     return f"the payloads first differ at their byte {offset:,}"
@@ -181,34 +178,24 @@ def _compare_values(
     a: StoredArray, b: StoredArray, found: Difference, settings: Settings
 ) -> Difference:
     """Return `found`, with whether the values are equal and, if not, where and why."""
-    unequal_result = replace(found, values_equal=False)
+    found = replace(found, values_equal=False)
     if not comparable(a.dtype, b.dtype):
-        return with_note(
-            unequal_result, "the arrays are not equal: their elements are of different kinds"
-        )
+        return with_note(found, "the arrays are not equal: their elements are of different kinds")
     if a.shape != b.shape:
-        unequal_result = with_note(unequal_result, "the arrays are not equal: their shapes differ")
-        return _with_explanation(a, b, unequal_result, settings)
-    values = _find_mismatches(a, b, settings)
-    found = replace(
-        found,
-        values_equal=not values.unequal_count,
-        unequal_count=values.unequal_count,
-        first_index=values.first_index,
-        max_error=values.max_error,
-        max_error_index=values.max_error_index,
-    )
-    if values.first_index is not None:
-        total, (left, right) = counted(math.prod(a.shape), "element"), values.first_values
-        found = with_note(
-            found,
-            f"the arrays are not equal in {values.unequal_count:,} of {total}, "
-            f"first at {list(values.first_index)}: {left} against {right}",
-        )
-    is_rounded = any(widen_ml_dtype(array.dtype).kind in "fc" for array in (a, b))
-    if values.max_error_index is not None and (settings.tolerance or is_rounded):
-        place = list(values.max_error_index)
-        found = with_note(found, f"the largest error is {values.max_error:.3g}, at {place}")
+        found = with_note(found, "the arrays are not equal: their shapes differ")
+        return _with_explanation(a, b, found, settings)
+    values = _compare_elements(a, b, settings)
+    found = replace(found, values_equal=not values.count, unequal_count=values.count)
+    if values.first:
+        (index, left, right), total = values.first, counted(math.prod(a.shape), "element")
+        first = f"first at {list(index)}: {left} against {right}"
+        note = f"the arrays are not equal in {values.count:,} of {total}, {first}"
+        found = with_note(replace(found, first_index=index), note)
+    if values.worst:
+        error, index = values.worst
+        found = replace(found, max_error=error, max_error_index=index)
+        if settings.tolerance or any(widen_ml_dtype(x.dtype).kind in "fc" for x in (a, b)):
+            found = with_note(found, f"the largest error is {error:.3g}, at {list(index)}")
     return found if found.values_equal else _with_explanation(a, b, found, settings)
 
 
@@ -220,9 +207,8 @@ def _with_explanation(
         return with_note(replace(found, cure="got.T"), "each array is the transpose of the other")
     diagnosis = _layout_mistake(a, b, settings)
     if isinstance(diagnosis, str):
-        return with_note(
-            found, f"no other layout mistake was looked for, as {diagnosis}: try diagnose"
-        )
+        note = f"no other layout mistake was looked for, as {diagnosis}: try diagnose"
+        return with_note(found, note)
     if not diagnosis.cure:
         return with_note(found, "no layout mistake explains it")
     heading = f"a layout mistake explains it, where got is {a.label}:"
@@ -261,18 +247,7 @@ def _layout_mistake(a: StoredArray, b: StoredArray, settings: Settings) -> Diagn
     return found
 
 
-@dataclass
-class _Mismatches:
-    """The unequal elements of two arrays: how many there are, the first, and the worst."""
-
-    unequal_count: int = 0  # beyond the tolerance, as is the first
-    first_index: tuple[int, ...] | None = None
-    first_values: tuple[str, str] = ("", "")
-    max_error: float | None = None
-    max_error_index: tuple[int, ...] | None = None
-
-
-def _find_mismatches(a: StoredArray, b: StoredArray, settings: Settings) -> _Mismatches:
+def _compare_elements(a: StoredArray, b: StoredArray, settings: Settings) -> "_Comparison":
     """Compare every element of two arrays that have the same shape."""
     comparison = _Comparison(a, settings.tolerance)
     nbytes, threads = math.prod(a.shape) * a.dtype.itemsize, 1
@@ -281,7 +256,7 @@ def _find_mismatches(a: StoredArray, b: StoredArray, settings: Settings) -> _Mis
     copy_array(b, comparison, threads * _block_bytes(a, b), threads, settings.advance)
     a.verify()
     b.verify()
-    return comparison.found
+    return comparison
 
 
 def _block_bytes(a: StoredArray, b: StoredArray) -> int:
@@ -302,7 +277,16 @@ class _Unequal(Exception):
 class _Comparison:
     """A target for `copy_array` that compares each block with `array`, and stores nothing.
 
-    The result gathers in `found`. With `until_unequal`, the first difference raises `_Unequal`.
+    With `until_unequal`, the first difference raises `_Unequal`.
+
+    Attributes
+    ----------
+    count : int
+        The elements that differ by more than the tolerance.
+    first : (index, str, str) or None
+        The first of those, with both of its values as text.
+    worst : (float, index) or None
+        The largest error, even if it is within the tolerance.
     """
 
     def __init__(
@@ -310,7 +294,9 @@ class _Comparison:
     ) -> None:
         self.shape, self.dtype = array.shape, array.dtype
         self.order, self.chunks = array.order, array.chunks
-        self.found = _Mismatches()
+        self.count = 0
+        self.first: tuple[tuple[int, ...], str, str] | None = None
+        self.worst: tuple[float, tuple[int, ...]] | None = None
         self._array, self._tolerance, self._until_unequal = array, tolerance, until_unequal
         self._left, self._right = Scratch(), Scratch()
         self._lock = threading.Lock()
@@ -332,26 +318,21 @@ class _Comparison:
                 self._record(block, left, right, beyond)
 
     def _record(self, block: Block, left: Array, right: Array, wrong: Array) -> None:
-        """Add a block's unequal elements to `found`. `wrong` marks those beyond the tolerance."""
+        """Take note of a block's unequal elements. `wrong` marks those beyond the tolerance."""
 
         def in_array(index: tuple[Any, ...]) -> tuple[int, ...]:
             return tuple(side.start + int(step) for side, step in zip(block, index, strict=True))
 
-        found, count = self.found, int(np.count_nonzero(wrong))
         if self._until_unequal:
-            if count:
+            if wrong.any():
                 raise _Unequal
             return
-        found.unequal_count += count
+        self.count += int(np.count_nonzero(wrong))
         at = np.unravel_index(np.argmax(wrong), wrong.shape)
-        if count and (found.first_index is None or in_array(at) < found.first_index):
-            found.first_index = in_array(at)
-            found.first_values = element_text(left, at), element_text(right, at)
-        largest = largest_error(left, right)
-        if not largest:
-            return
-        # Of equal errors the lowest index is kept, whichever thread came first.
-        error, index = largest[0], in_array(largest[1])
-        is_earlier = error == found.max_error and index < (found.max_error_index or ())
-        if found.max_error is None or error > found.max_error or is_earlier:
-            found.max_error, found.max_error_index = error, index
+        if wrong[at] and (self.first is None or in_array(at) < self.first[0]):
+            self.first = in_array(at), element_text(left, at), element_text(right, at)
+        if largest := largest_error(left, right):
+            error, index = largest[0], in_array(largest[1])
+            # Of equal errors the lowest index is kept, whichever thread came first.
+            if self.worst is None or (-error, index) < (-self.worst[0], self.worst[1]):
+                self.worst = error, index

@@ -145,9 +145,8 @@ def _compare_named(
     with suppress(UnreadableError):  # which the comparison of arrays reports
         left, right = map(array_or_group, (a, b), datasets)
         if isinstance(left, Subgroup) and isinstance(right, Subgroup):
-            found = _with_unread(
-                _compare_documents(left, right, None, names, settings), left, right
-            )
+            found = _compare_documents(left, right, None, names, settings)
+            found = _with_unread(found, left, right)
             return replace(found, identical=not (found.members or found.not_compared))
     open_a, open_b = partial(a.array, datasets[0]), partial(b.array, datasets[1])
     return compare_entries(open_a, open_b, names, settings)
@@ -325,7 +324,7 @@ def _with_unread(found: Difference, a: Document, b: Document) -> Difference:
 
 
 def _paired_entries(
-    a: Mapping[str, Opener], b: Mapping[str, Opener], only: Container[str] | None = None
+    a: Mapping[str, Opener], b: Mapping[str, Opener], only: Container[str] | None
 ) -> Iterator[tuple[str, Opener | None, Opener | None]]:
     """Yield each name, with an opener for its entry in each file, or None where it is absent.
 
@@ -347,10 +346,9 @@ def _paired_entries(
                 yield name, open_a, open_b
             try:
                 if open_a and open_b:
-                    left_parts, right_parts = (
-                        _target_of(open_a(), left_parts),
-                        _target_of(open_b(), right_parts),
-                    )
+                    entry_a, entry_b = open_a(), open_b()
+                    left_parts = _target_of(entry_a, left_parts)
+                    right_parts = _target_of(entry_b, right_parts)
             except UnreadableError:
                 readable = False
         is_same_link = left_parts == right_parts and left_parts != parts

@@ -76,11 +76,9 @@ class Difference:
         both = " and ".join(self.names)
         if self.identical:
             return printable(f"{both} are identical")
-        verdict = (
-            f"differ{_differing_parts(self)}"
-            if _is_proven(self)
-            else "could not be compared in full"
-        )
+        verdict = "could not be compared in full"
+        if _is_proven(self):
+            verdict = f"differ{_differing_parts(self)}"
         lines = [f"{both} {verdict}", *_detail_lines(self)]
         return "\n".join(map(printable, lines))
 

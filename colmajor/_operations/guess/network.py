@@ -34,10 +34,8 @@ def log_probabilities(question: str, choices: Mapping[Choice, Features]) -> dict
     `question` names the network: "dtype" or "rows". A feature that a choice lacks counts as 0.
     """
     network = _networks()[question]
-    table = np.array(
-        [[features.get(name, 0) for name in network["in"]] for features in choices.values()]
-    )
-    hidden = np.maximum(table @ list(network["in"].values()), 0)
+    table = [[features.get(name, 0) for name in network["in"]] for features in choices.values()]
+    hidden = np.maximum(np.array(table) @ list(network["in"].values()), 0)
     logits = hidden @ network["out"]
     return dict(zip(choices, logits - np.logaddexp.reduce(logits), strict=True))  # log softmax
 

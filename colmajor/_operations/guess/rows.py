@@ -126,16 +126,14 @@ class Periodicity:
         self.peaks[:_SHORTEST_ROW] = 0
         self.noise_floor = float(np.median(np.abs(self.peaks))) + 1e-9
         least = max(6 * self.noise_floor, self.peaks.max() / 6)
-        self.clear_lags = self.strongest(
-            self.peaks, np.flatnonzero(self.peaks > least), _MAX_CLEAR_LAGS
-        )
+        standing_out = np.flatnonzero(self.peaks > least)
+        self.clear_lags = self.strongest(self.peaks, standing_out, _MAX_CLEAR_LAGS)
 
     @cached_property
     def of_values(self) -> Array:
         """The autocorrelation of the values themselves, by lag."""
-        return _autocorrelation(
-            _power_spectrum([values - values.mean() for values in self._series])
-        )
+        centred = [values - values.mean() for values in self._series]
+        return _autocorrelation(_power_spectrum(centred))
 
     def strongest(self, measure: Array, lags: Array, count: int) -> list[int]:
         """Return the `count` lags at which `measure` is greatest, of those that may be a row."""

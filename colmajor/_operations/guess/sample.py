@@ -95,18 +95,16 @@ class Sample:
         shape = (self.size - offset) // (row * pixel_format.pixel_bytes), row, pixel_format.channels
         axes = [rows, columns, range(pixel_format.channels)]
         out = np.empty([len(axis) for axis in axes], pixel_format.dtype)
-        FlatArray(self.source, offset, shape, pixel_format.dtype).read_selection(
-            out, axes, (), _READ_MEMORY, 1
-        )
+        array = FlatArray(self.source, offset, shape, pixel_format.dtype)
+        array.read_selection(out, axes, (), _READ_MEMORY, threads=1)
         return out
 
 
 def grey_ranks(pixels: Array) -> Array:
     """Return each pixel's rank by brightness, from 0 to 1. The channels are the last axis."""
     with np.errstate(all="ignore"):
-        return to_ranks(
-            np.sum([channel.astype(float) for channel in np.moveaxis(pixels, -1, 0)], 0)
-        )
+        channels = [channel.astype(float) for channel in np.moveaxis(pixels, -1, 0)]
+        return to_ranks(np.sum(channels, axis=0))
 
 
 def _is_constant(block: bytes) -> bool:

@@ -227,9 +227,8 @@ def _likeliest_pairs(
         size = pixel_format.pixel_bytes
         if size not in lengths:
             lengths[size] = score_row_lengths(sample, pixel_format)
-        pairs |= {
-            (pixel_format, row): scores[pixel_format] + each for row, each in lengths[size].items()
-        }
+        for row, score in lengths[size].items():
+            pairs[pixel_format, row] = scores[pixel_format] + score
     return _likeliest(pairs)
 
 
@@ -353,9 +352,8 @@ def _evidence(
     order = {"<": "little-endian ", ">": "big-endian ", "|": ""}[pixel_format.dtype.str[0]]
     channels = f" in {pixel_format.channels} channels" if pixel_format.channels > 1 else ""
     alike = neighbour_correlation(pixel_format.pixels(sample.data))
-    clauses = [
-        f"As {order}{pixel_format.dtype.name}{channels}, neighbours correlate by {alike:.2f}"
-    ]
+    reading = f"{order}{pixel_format.dtype.name}{channels}"
+    clauses = [f"As {reading}, neighbours correlate by {alike:.2f}"]
     if len(shape) == 1:
         clauses.append(f"with no rows, {shape[0]:,} of them")
     else:
