@@ -31,7 +31,7 @@ from colmajor._storage.writing import Job, Writer
 from colmajor._system import StrPath, as_path, progress
 from colmajor._text import listed, printable
 from colmajor.errors import FormatError
-from colmajor.formats._registry import Format, document_of, format_for, open_document
+from colmajor.formats._registry import document_of, format_for, open_document
 
 _MEMORY = 48 << 20  # with what the libraries keep, the process grows by less than 64 MiB
 _MAX_LISTED = 12
@@ -133,15 +133,15 @@ def convert(
     check_order(order or "C")
     asked = {"chunks": chunks, "compression": compression, "labels": labels}
     if order == "F" and "order" not in writer.takes:
-        raise ValueError(f"{target}: {kind.name} takes no order 'F'")
+        raise ValueError(f"{target}: {kind} takes no order 'F'")
     for option, value in asked.items():
         if value is not None and option not in writer.takes:
-            raise ValueError(f"{target}: {kind.name} takes no `{option}`")
+            raise ValueError(f"{target}: {kind} takes no `{option}`")
     if chunks is not None and any(side < 1 and side != -1 for side in chunks):
         raise ValueError(f"chunks must be at least 1, or -1 for a whole axis, not {tuple(chunks)}")
     options = Options(
         target,
-        kind.name,
+        kind,
         writer,
         dataset,
         None if axes is None else normalize_axis_tuple(axes, len(axes), "axes"),
@@ -239,10 +239,10 @@ def _all_files(document: Document) -> Iterator[Path]:
                 yield from open_entry().files()
 
 
-def _check_replaceable(path: Path, kind: Format, writer: Writer) -> None:
+def _check_replaceable(path: Path, kind: str, writer: Writer) -> None:
     """Raise FileExistsError if `path` is a folder that this format may not replace."""
     if writer.check_folder:
         writer.check_folder(path)
     elif path.is_dir():
-        cause = f"is a folder, which {kind.name} never replaces"
+        cause = f"is a folder, which {kind} never replaces"
         raise FileExistsError(errno.EEXIST, cause, os.fspath(path))

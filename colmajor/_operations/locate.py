@@ -95,7 +95,7 @@ def locate(array_or_path: Any, index: Index, *, dataset: str | None = None) -> L
 
 def _locate_stored(document: Document, array: StoredArray, index: Index) -> Location:
     """Have a stored array find an element's bytes, and add the element's value to that."""
-    found = array.locate(index)  # for a .npy, this is `FlatArray.locate` in _storage/flat.py
+    found = array.locate(index)  # for a .npy, this is in _storage/flat.py
     # An HDF5 element may be an array itself, which adds axes.
     rank = np.size(index)  # type: ignore[arg-type]
     outer, inner = checked_index(index, array.shape[:rank]), array.shape[rank:]

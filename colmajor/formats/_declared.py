@@ -241,9 +241,8 @@ class DeclaredFile(Document):
                 cause = f"cut off in its {name} header, or a length in that is wrong"
             elif not isinstance(error, ValueError | struct.error | OSError):
                 line = traceback.extract_tb(error.__traceback__)[-1]
-                cause = (
-                    f"the reader of {name} failed in line {line.lineno} of {line.name}: {error!r}"
-                )
+                place = f"line {line.lineno} of {line.name}"
+                cause = f"the reader of {name} failed in {place}: {error!r}"
             raise FormatError(self.path, cause) from error
         return contents
 
@@ -334,9 +333,8 @@ class DeclaredFile(Document):
             try:
                 limit = MAX_PREVIEW_BYTES // min(len(names), _MAX_ROWS) if number < _MAX_ROWS else 0
                 array = self._checked(each, limit, facts)
-                rows.append(
-                    (each, str(array.shape), dtype_name(array.dtype), str(array.meaning() or ""))
-                )
+                meaning = str(array.meaning() or "")
+                rows.append((each, str(array.shape), dtype_name(array.dtype), meaning))
             except FormatError as error:
                 rows.append((each, "", "", without_file(error)))
                 if not isinstance(contents.arrays[each], str):  # else it is foreign, but sound
@@ -347,9 +345,8 @@ class DeclaredFile(Document):
             problems.append(without_file(error))
         omitted = more(len(rows) - _MAX_ROWS, "array")
         columns = "name", "shape", "dtype", "stands for"
-        sections: list[Section] = [
-            Table("Arrays", columns, tuple(rows[:_MAX_ROWS]), omitted=omitted)
-        ]
+        table = Table("Arrays", columns, tuple(rows[:_MAX_ROWS]), omitted=omitted)
+        sections: list[Section] = [table]
         fields = sorted(contents.fields, key=lambda field: field.offset)
         if len(names) == 1 and array:
             facts |= {"order": array.order, "strides": str(array.strides)}

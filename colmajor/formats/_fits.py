@@ -107,9 +107,8 @@ def _read_header(file: Any, fields: list[Field]) -> dict[str, Any]:
                 name += f" #{len(fields)}"
             header[last := name] = _value(match)
         elif card.strip():
-            notes.setdefault(key if key in _NOTES else "COMMENT", []).append(
-                (card[8:] if key in (*_NOTES, "") else card).rstrip()
-            )
+            line = card[8:] if key in (*_NOTES, "") else card
+            notes.setdefault(key if key in _NOTES else "COMMENT", []).append(line.rstrip())
 
 
 def _value(card: re.Match[str]) -> Any:

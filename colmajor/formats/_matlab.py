@@ -34,19 +34,8 @@ from colmajor.formats._interface import Array, Contents, Field, register
 
 _HEADER_BYTES = 128
 _MATRIX, _COMPRESSED, _UTF8 = 14, 15, 16
-_TYPES = {
-    1: "i1",
-    2: "u1",
-    3: "i2",
-    4: "u2",
-    5: "i4",
-    6: "u4",
-    7: "f4",
-    9: "f8",
-    12: "i8",
-    13: "u8",
-}
-_TYPES |= {_UTF8: "u1", 17: "u2", 18: "u4"}
+_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 12: "i8", 13: "u8"}
+_TYPES |= {7: "f4", 9: "f8", _UTF8: "u1", 17: "u2", 18: "u4"}  # the last are UTF-16 and UTF-32
 _NAMES = """cell struct object char sparse double single int8 uint8 int16 uint16 int32 uint32 int64
     uint64 function_handle opaque"""
 _CLASSES = dict(enumerate(_NAMES.split(), 1))
@@ -207,11 +196,8 @@ class _Walker:
         element, dtype = self._next(), "bool" if flags & _IS_LOGICAL else CLASSES[kind]
         if kind == "char" and not element.length and math.prod(shape) == 1:
             return np.full(shape, " ")  # some writers leave out a lone space
-        if (
-            kind == "char"
-            and element.kind == _UTF8
-            and not (data := self._bytes(element)).isascii()
-        ):
+        is_utf8 = kind == "char" and element.kind == _UTF8
+        if is_utf8 and not (data := self._bytes(element)).isascii():
             return _characters(data, shape)
         if flags & _IS_COMPLEX:
             dtype, imaginary = "c8" if kind == "single" else "c16", self._array(self._next(), shape)

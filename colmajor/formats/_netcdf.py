@@ -135,9 +135,8 @@ class _Header:
 
     def _variable(self, name: str) -> Array:
         """Return a variable. If it has records, their number and stride are still to be set."""
-        names = [
-            self._axes[self._count(len(self._axes) - 1)] for _ in range(self._count(_MAX_AXES))
-        ]
+        rank = self._count(_MAX_AXES)
+        names = [self._axes[self._count(len(self._axes) - 1)] for _ in range(rank)]
         shape = [self.lengths[axis] for axis in names]
         if 0 in shape[1:]:
             raise ValueError(f"the unlimited dimension of {name!r} is not its first")

@@ -52,17 +52,11 @@ class Format(NamedTuple):
         library to say no.
     opener : str
         The class or function that makes a `Document` of a path, as "module:name".
-    suffixes : tuple of str
-        The endings, in lower case, of the names that `convert` writes in this format.
-    writer : str
-        The format's `Writer`, as "module:name", if it has any suffixes.
     """
 
     name: str
     recognises: Callable[[Path], bool]
     opener: str
-    suffixes: tuple[str, ...] = ()
-    writer: str = ""
 
     def open(self, path: Path) -> Document:
         """Import the format's code, and open `path` with it."""
@@ -192,74 +186,39 @@ def _is_database(path: Path) -> bool:
     return bool(kind_of(path)) or (path / "data.mdb").is_file() or (path / "CURRENT").is_file()
 
 
-NPY = Format(
-    "a .npy file",
-    _by_content(begins_as_npy),
-    "colmajor.npy._document:NpyFile",
-    (".npy",),
-    "colmajor.npy._document:WRITER",
-)
-NPZ = Format(
-    "a .npz archive",
-    _by_content(_is_npz),
-    "colmajor.npy._npz:NpzFile",
-    (".npz",),
-    "colmajor.npy._npz:WRITER",
-)
+NPY = Format("a .npy file", _by_content(begins_as_npy), "colmajor.npy._document:NpyFile")
+NPZ = Format("a .npz archive", _by_content(_is_npz), "colmajor.npy._npz:NpzFile")
 KERAS = Format("a Keras file", _is_keras, "colmajor.keras._document:KerasDocument")
-HDF5 = Format(
-    "an HDF5 file",
-    _by_content(_is_hdf5),
-    "colmajor.hdf5._document:Hdf5Document",
-    (".h5", ".hdf5"),
-    "colmajor.hdf5._writer:WRITER",
-)
-# It is read as the HDF5 file that it is, and differs only in how it is written.
-NETCDF = HDF5._replace(
-    name="a netCDF-4 file", suffixes=(".nc", ".nc4"), writer="colmajor.hdf5._writer:NETCDF_WRITER"
-)
+HDF5 = Format("an HDF5 file", _by_content(_is_hdf5), "colmajor.hdf5._document:Hdf5Document")
 SAFETENSORS = Format(
-    "a safetensors file",
-    _is_safetensors,
-    "colmajor.formats._safetensors:open_safetensors",
-    (".safetensors",),
-    "colmajor.formats._safetensors:WRITER",
+    "a safetensors file", _is_safetensors, "colmajor.formats._safetensors:open_safetensors"
 )
-ZARR = Format(
-    "a Zarr store",
-    _is_zarr,
-    "colmajor.formats._zarr.store:Store",
-    (".zarr",),
-    "colmajor.formats._zarr.writer:WRITER",
-)
+ZARR = Format("a Zarr store", _is_zarr, "colmajor.formats._zarr.store:Store")
 ZIPPED_ZARR = Format(
-    "a zipped Zarr store", _by_content(_is_zipped_zarr), "colmajor.formats._zarr.zipped:ZippedStore"
+    "a zipped Zarr store", _by_content(_is_zipped_zarr), "colmajor.formats._zarr.store:ZippedStore"
 )
-IDX = Format(
-    "an IDX file",
-    _is_idx,
-    "colmajor.idx._document:IdxFile",
-    (".idx",),
-    "colmajor.idx._document:WRITER",
-)
-DATABASE = Format(
-    "a database",
-    _is_database,
-    "colmajor.caffe._document:DatabaseDocument",
-    (".lmdb",),
-    "colmajor.caffe._document:WRITER",
-)
+IDX = Format("an IDX file", _is_idx, "colmajor.idx._document:IdxFile")
+DATABASE = Format("a database", _is_database, "colmajor.caffe._document:DatabaseDocument")
 FORTRAN = Format(
     "a file of Fortran records", _by_content(has_sound_records), "colmajor.formats._raw:FortranFile"
 )
-# Nothing in such a file says what it holds, so it is opened only through a `Raw`.
-RAW = Format("a raw file", lambda path: False, "", (".raw", ".bin"), "colmajor.formats._raw:WRITER")
 
 # The first format that recognises a file wins, so KERAS must come before HDF5. And a store or a
 # database stays one if a safetensors file is put into its folder.
-FORMATS = (
-    *(NPY, NPZ, KERAS, HDF5, NETCDF, ZARR, ZIPPED_ZARR),
-    *(DATABASE, SAFETENSORS, IDX, FORTRAN, RAW),
+FORMATS = NPY, NPZ, KERAS, HDF5, ZARR, ZIPPED_ZARR, DATABASE, SAFETENSORS, IDX, FORTRAN
+
+# What `convert` writes: the suffixes that ask for it, what messages call it, and its `Writer`.
+# netCDF-4 is read as the HDF5 file that it is, and a raw file only through a `Raw`.
+TARGETS = (
+    ((".npy",), NPY.name, "colmajor.npy._document:WRITER"),
+    ((".npz",), NPZ.name, "colmajor.npy._npz:WRITER"),
+    ((".h5", ".hdf5"), HDF5.name, "colmajor.hdf5._writer:WRITER"),
+    ((".nc", ".nc4"), "a netCDF-4 file", "colmajor.hdf5._writer:NETCDF_WRITER"),
+    ((".zarr",), ZARR.name, "colmajor.formats._zarr.writer:WRITER"),
+    ((".lmdb",), DATABASE.name, "colmajor.caffe._document:WRITER"),
+    ((".safetensors",), SAFETENSORS.name, "colmajor.formats._safetensors:WRITER"),
+    ((".idx",), IDX.name, "colmajor.idx._document:WRITER"),
+    ((".raw", ".bin"), "a raw file", "colmajor.formats._raw:WRITER"),
 )
 
 
@@ -298,12 +257,12 @@ def has_header(path: Path) -> bool:
         return False
 
 
-def format_for(target: Path) -> tuple[Format, Writer]:
-    """Return the format that the suffix of `target` asks for, and its writer."""
-    for kind in FORMATS:
-        if target.suffix.lower() in kind.suffixes:
-            return kind, resolve_name(kind.writer)
-    known = ", ".join(kind.suffixes[0] for kind in FORMATS if kind.suffixes)
+def format_for(target: Path) -> tuple[str, Writer]:
+    """Return the name of the format that the suffix of `target` asks for, and its writer."""
+    for suffixes, name, writer in TARGETS:
+        if target.suffix.lower() in suffixes:
+            return name, resolve_name(writer)
+    known = ", ".join(suffixes[0] for suffixes, _, _ in TARGETS)
     raise ValueError(f"{target}: its suffix picks the format, and must be one of {known}")
 
 

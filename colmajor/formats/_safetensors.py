@@ -198,9 +198,8 @@ def _check_entry(file: File, name: str, entry: object) -> None:
         raise FormatError(file.name, f"{name!r} has the unknown dtype {code!r:.40}", _HEADER_OFFSET)
     bits = _PACKED_BITS.get(code) or 8 * as_dtype(_DTYPES[code]).itemsize
     if len(shape) > MAX_RANK or math.prod(side for side in shape if side) * bits // 8 > sys.maxsize:
-        raise FormatError(
-            file.name, f"the shape of {name!r} is past what an array can have", _HEADER_OFFSET
-        )
+        cause = f"the shape of {name!r} is past what an array can have"
+        raise FormatError(file.name, cause, _HEADER_OFFSET)
     if math.prod(shape) * bits != 8 * (last - first):
         cause = f"the data_offsets of {name!r} do not fit its shape, {shape} of {code}"
         raise FormatError(file.name, cause, _HEADER_OFFSET, found=counted(last - first, "byte"))
@@ -320,14 +319,10 @@ class _Checkpoint(Document):
         if not isinstance(shard_names, dict):
             raise FormatError(self._index, "it has no weight_map")
         for name, shard_name in shard_names.items():
-            if not (
-                isinstance(shard_name, str)
-                and Path(shard_name).name == shard_name
-                and "\0" not in shard_name
-            ):
-                raise FormatError(
-                    self._index, f"the shard of {name!r} is not a file beside the index"
-                )
+            is_name = isinstance(shard_name, str) and "\0" not in shard_name
+            if not is_name or Path(shard_name).name != shard_name:
+                cause = f"the shard of {name!r} is not a file beside the index"
+                raise FormatError(self._index, cause)
         return shard_names
 
     def _open(self, shard_name: str) -> _SafetensorsFile:
@@ -339,9 +334,8 @@ class _Checkpoint(Document):
             if not _begins_with_header(path):
                 with File.open(path) as file:
                     raise wrong_format(file, "a safetensors file")
-            self._shards[shard_name] = self.resources.enter_context(
-                _SafetensorsFile(path, OtherFileWindow)
-            )
+            shard = _SafetensorsFile(path, OtherFileWindow)
+            self._shards[shard_name] = self.resources.enter_context(shard)
         return self._shards[shard_name]
 
     def _shard(self, name: str) -> _SafetensorsFile:

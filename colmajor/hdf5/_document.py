@@ -13,7 +13,15 @@ from colmajor._storage.description import Description
 from colmajor._storage.model import Document, Entry, Link, Openers, UnreadableError, entry_label
 from colmajor._storage.sources import STEP_BYTES, Source
 from colmajor._text import byte_size, close_names
-from colmajor.hdf5._entry import DatasetEntry, GroupEntry, errors_as_unreadable, object_fields
+from colmajor.hdf5._entry import (
+    DatasetEntry,
+    GroupEntry,
+    Place,
+    SmallDataset,
+    SmallDatasetFinder,
+    errors_as_unreadable,
+    object_fields,
+)
 from colmajor.hdf5._file.external import lies_elsewhere
 from colmajor.hdf5._file.guard import (
     BorrowedFile,
@@ -47,7 +55,6 @@ from colmajor.hdf5._inspect.attributes import is_netcdf
 from colmajor.hdf5._inspect.describe import describe, describe_object
 from colmajor.hdf5._matlab import MatlabFile, is_matlab
 from colmajor.hdf5._netcdf import NetcdfFile
-from colmajor.hdf5._small import Place, SmallDataset, SmallDatasetFinder
 
 _ONE_FILE_DRIVERS = ("sec2", "stdio", "windows", "direct")
 
@@ -102,9 +109,8 @@ class Hdf5Document(Document):
 
     def remainder(self) -> list[str]:
         """Report names that would change, and a user block that is not just MATLAB's label."""
-        lost = [
-            f"the bytes of the name {name!r}, which are not UTF-8" for name in self._listing.odd
-        ]
+        odd_names = self._listing.odd
+        lost = [f"the bytes of the name {name!r}, which are not UTF-8" for name in odd_names]
         if self.is_whole_file and isinstance(self._file, GuardedFile):
             size = self._file.superblock.start
             start = self._file.source.read(0, min(size, STEP_BYTES))

@@ -1,27 +1,29 @@
 """The datasets and groups of an HDF5 file, as the entries of a document."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
+from colmajor._memory.blocks import Block
 from colmajor._memory.casting import CastError
+from colmajor._memory.copy import copy_into, view_of
 from colmajor._memory.dtypes import Array, DType
 from colmajor._memory.strides import Index
 from colmajor._storage.location import Location
 from colmajor._storage.meaning import Meaning
-from colmajor._storage.model import DecodedBlock, Group, UnreadableError, decoded_chunk
+from colmajor._storage.model import DecodedBlock, Group, StoredArray, UnreadableError, decoded_chunk
 from colmajor._storage.selection import Indices
-from colmajor.hdf5._dataset import Storage, enum_labels
-from colmajor.hdf5._file.external import missing_data
-from colmajor.hdf5._file.guard import GuardedFile, ObjectID, OpenFile, name_of
+from colmajor.hdf5._dataset import Storage, enum_labels, plain_dtype
+from colmajor.hdf5._file.external import files_of, missing_data
+from colmajor.hdf5._file.guard import GuardedFile, ObjectID, OpenFile, name_of, reference_to
 from colmajor.hdf5._file.open import H5PY_ERRORS, damage_reported
-from colmajor.hdf5._file.origins import files_of
 from colmajor.hdf5._file.walk import kind_of
 from colmajor.hdf5._inspect.attributes import (
     attribute_fields,
@@ -34,7 +36,7 @@ from colmajor.hdf5._inspect.attributes import (
     portable_attributes,
 )
 from colmajor.hdf5._inspect.locate import GuardedStorage, element_at, locate
-from colmajor.hdf5._io.array import Hdf5Array
+from colmajor.hdf5._io.array import SMALL_READ_BYTES, Hdf5Array
 
 
 class DatasetEntry(Hdf5Array):
@@ -96,7 +98,7 @@ class DatasetEntry(Hdf5Array):
             path = storage.file.path
             note = f"in {path.name}, by an external link: {location.note}"
             return replace(location, exact=False, note=note, _path=location._path or path)
-        found = storage.file.in_file(location)
+        found = storage.file.source.in_file(location)
         member_offset = found.offset - location.offset  # if the HDF5 file lies in an archive
         if found.exact and member_offset:
             return replace(found, note=f"{member_offset} + {found.note}")
@@ -104,7 +106,7 @@ class DatasetEntry(Hdf5Array):
 
     def index_at(self, offset: int) -> tuple[tuple[int, ...], bool] | None:
         storage = self._guarded_storage()
-        origin = storage.file.in_file(Location(0, 0))  # in an archive, the file begins further in
+        origin = storage.file.source.in_file(Location(0, 0))  # in an archive, it begins further in
         if self._linked or not origin.exact:
             return None
         return element_at(storage, offset - origin.offset)
@@ -225,3 +227,90 @@ def errors_as_unreadable(file: OpenFile, label: str, what: str) -> Iterator[None
     except H5PY_ERRORS as error:
         cause = file.explain(error).removeprefix(f"{file.path}: ")
         raise UnreadableError(label, f"{what}: {cause}") from None
+
+
+# ---- A short way to the small, plain datasets of which some files have thousands
+#
+# HDF5 takes longer to open such a dataset than to read it, and a conversion would open it three
+# times. So where it lies is noted when the file is listed, and it is then read as a .npy would be.
+
+
+class Place(NamedTuple):
+    """Where a dataset's elements lie, one after another."""
+
+    reference: h5py.Reference
+    offset: int
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+class SmallDatasetFinder:
+    """Tells which objects of a file can take the short way."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
+        self._dtypes: dict[bytes, DType | None] = {}  # by the type as HDF5 encodes it
+        self._shape: tuple[int, ...] = ()
+
+    def place_of(self, item: ObjectID) -> Place | None:
+        """Return where a dataset lies, if it is small and has nothing but ordinary numbers."""
+        file, is_dataset = self._file, isinstance(item, h5py.h5d.DatasetID)
+        if not (is_dataset and isinstance(file, GuardedFile) and file.is_watched):
+            return None
+        with suppress(*H5PY_ERRORS):
+            offset, size = item.get_offset(), item.get_storage_size()
+            if offset is None or not 0 < size <= SMALL_READ_BYTES or h5py.h5a.get_num_attrs(item):
+                return None
+            properties, dtype = item.get_create_plist(), self._dtype_of(item)
+            is_plain = (
+                properties.get_layout() == h5py.h5d.CONTIGUOUS
+                and not properties.get_external_count()
+                and properties.fill_value_defined() != h5py.h5d.FILL_VALUE_USER_DEFINED
+                and offset + size <= (file.source.size or 0)
+            )
+            shape = item.shape
+            if is_plain and dtype is not None and math.prod(shape) * dtype.itemsize == size:
+                # Neighbours tend to have one shape, and sharing it saves memory.
+                self._shape = self._shape if shape == self._shape else shape
+                return Place(reference_to(item), offset, self._shape, dtype)
+        return None
+
+    def _dtype_of(self, dataset: h5py.h5d.DatasetID) -> DType | None:
+        """Return a dataset's dtype, if that is a number which HDF5 would not have to convert."""
+        key = dataset.get_type().encode()
+        if key not in self._dtypes:
+            dtype = plain_dtype(dataset)
+            is_usual = dtype is not None and dtype.kind in "iuf" and not dtype.metadata
+            self._dtypes[key] = dtype if is_usual else None
+        return self._dtypes[key]
+
+
+class SmallDataset(StoredArray):
+    """The dataset at a `Place`. It is opened only for what its elements cannot tell."""
+
+    def __init__(self, label: str, file: GuardedFile, place: Place) -> None:
+        self.label, self.shape, self.dtype = label, place.shape, place.dtype
+        self._file, self._place = file, place
+
+    @cached_property
+    def _opened(self) -> DatasetEntry:
+        return DatasetEntry(self.label, self._file, self._file.dereference(self._place.reference))
+
+    @cached_property
+    def fields(self) -> dict[str, str]:  # type: ignore[override]
+        return self._opened.fields
+
+    def prepare(self, axes: object) -> None:
+        """Do nothing: the dataset is known to lie within the file."""
+
+    def read_into(self, out: Array, block: Block) -> None:
+        nbytes = math.prod(self.shape) * self.dtype.itemsize
+        data = self._file.source.read(self._place.offset, nbytes)
+        self._file.check_unchanged()
+        copy_into(out, view_of(np.frombuffer(data, self.dtype).reshape(self.shape), block))
+
+    def locate(self, index: Index) -> Location:
+        return self._opened.locate(index)
+
+    def index_at(self, offset: int) -> tuple[tuple[int, ...], bool] | None:
+        return self._opened.index_at(offset)

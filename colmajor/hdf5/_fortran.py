@@ -62,11 +62,8 @@ def read_direct_fortran(
     >>> data.tolist()
     [[6.0, 7.0], [10.0, 11.0]]
     """
-    with _checked_block(file_name, dataset_name, data, offset_x, offset_y) as (
-        dataset,
-        rows,
-        columns,
-    ):
+    with _checked_block(file_name, dataset_name, data, offset_x, offset_y) as block:
+        dataset, rows, columns = block
         if data.size:
             read(dataset, (as_index(rows), as_index(columns)), out=data)
 
@@ -101,11 +98,8 @@ def read_row_by_row(
     >>> data.ravel(order="K").tolist()
     [6.0, 10.0, 7.0, 11.0]
     """
-    with _checked_block(file_name, dataset_name, data, offset_x, offset_y) as (
-        dataset,
-        rows,
-        columns,
-    ):
+    with _checked_block(file_name, dataset_name, data, offset_x, offset_y) as block:
+        dataset, rows, columns = block
         if data.dtype.kind not in "biufc" or dataset.dtype.kind not in "biufc":
             raise TypeError(f"{label_of(dataset)}: the row loop reads numbers into numbers only")
         if not data.size:

@@ -140,8 +140,9 @@ class MatlabFile(DerivedDocument):
             first = self._names.setdefault(address_of(item), name)
             if first != name:  # following it might never end
                 raise UnreadableError(label, f"damaged: it is {first or '/'!r} again")
-            members = self._cells(name, item) if is_dataset else self._fields(name, item)
-            return _Container(label, members, attributes)
+            if is_dataset:  # a cell array
+                return _Container(label, self._openers(name, self._references(item)), attributes)
+            return _Container(label, self._fields(name, item), attributes)
 
     def _attribute(self, item: ObjectID, name: str) -> Any:
         return attribute_value(self._file, item, f"MATLAB_{name}".encode())
@@ -156,13 +157,15 @@ class MatlabFile(DerivedDocument):
 
     def _sparse(self, label: str, group: ObjectID, kind: str) -> Sparse:
         """Return a sparse matrix. If it is all zeros, `data` and `ir` are not stored."""
-        jc = DatasetEntry(label, self._file, _own_member(group, b"jc"))
+
+        def part(name: bytes) -> DatasetEntry:
+            return DatasetEntry(label, self._file, _own_member(group, name))
+
+        jc = part(b"jc")
         data: StoredArray = Constant(jc, np.empty(0, CLASSES.get(kind, float)))
         ir: StoredArray = Constant(jc, np.empty(0, jc.dtype))
         if group.links.exists(b"data"):
-            data, ir = (
-                DatasetEntry(label, self._file, _own_member(group, x)) for x in (b"data", b"ir")
-            )
+            data, ir = part(b"data"), part(b"ir")
             if meaning := matlab_meaning(kind, data.dtype):
                 data = Converted(data, meaning.dtype, meaning.values_of)
         return Sparse(label, int(self._attribute(group, "sparse")), data, ir, jc)
@@ -174,9 +177,6 @@ class MatlabFile(DerivedDocument):
             element_name(index): partial(self._file.dereference, reference)
             for index, reference in np.ndenumerate(references)
         }
-
-    def _cells(self, name: str, dataset: ObjectID) -> Members:
-        return self._openers(name, self._references(dataset))
 
     def _fields(self, name: str, group: ObjectID) -> Members:
         """Return the fields of one struct, or the structs of a struct array."""
@@ -191,9 +191,8 @@ class MatlabFile(DerivedDocument):
 
         def open_struct(element: str) -> Entry:
             path = _below(name, element)
-            return _Container(
-                entry_label(self.path, path), self._openers(path, structs[element]), {}
-            )
+            members = self._openers(path, structs[element])
+            return _Container(entry_label(self.path, path), members, {})
 
         return {element: partial(open_struct, element) for element in structs}
 

@@ -115,9 +115,8 @@ class IdxFile(Document):
             spans.append(Span(end, surplus, "surplus", problems[-1], shown, damaged=True))
         sections: list[Section] = [Fields(title, tuple(spans))]
         if header.data_bytes:
-            sections += _images_or_label_counts(
-                header, start[header.data_offset : header.file_bytes]
-            )
+            payload = start[header.data_offset : header.file_bytes]
+            sections += _images_or_label_counts(header, payload)
             sections.append(self._payload(header).preview())
         return Description(name, kind, _facts(header) | facts, tuple(sections), tuple(problems))
 

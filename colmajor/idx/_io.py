@@ -329,14 +329,12 @@ def read_header(source: Source) -> Header:
     """Return the header, or raise a FormatError that says what the file is instead."""
     magic = source.read(0, MAGIC_BYTES)
     if not is_magic(magic):
-        raise _not_idx_error(
-            source.name, magic + source.read(len(magic), _IDENTIFYING_BYTES - MAGIC_BYTES)
-        )
+        start = magic + source.read(len(magic), _IDENTIFYING_BYTES - MAGIC_BYTES)
+        raise _not_idx_error(source.name, start)
     code, rank = magic[TYPE_OFFSET], magic[RANK_OFFSET]
     if rank > MAX_RANK:
-        raise FormatError(
-            source.name, "too many axes", RANK_OFFSET, f"at most {MAX_RANK}", str(rank)
-        )
+        limit = f"at most {MAX_RANK}"
+        raise FormatError(source.name, "too many axes", RANK_OFFSET, limit, str(rank))
     lengths = source.read(MAGIC_BYTES, LENGTH_BYTES * rank)
     if len(lengths) < LENGTH_BYTES * rank:
         expected = f"{LENGTH_BYTES * rank} bytes for the lengths of {counted(rank, 'axis', 'axes')}"

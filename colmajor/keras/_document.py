@@ -229,7 +229,7 @@ def _offset_text(weight: Weight) -> str:
         offset = weight.dataset.get_offset()
     if offset is None or not weight.count or weight.dtype.hasobject:
         return ""
-    place = weight.document.file.in_file(Location(offset, weight.stored_bytes))
+    place = weight.document.file.source.in_file(Location(offset, weight.stored_bytes))
     return str(place.offset) if place.exact else ""
 
 

@@ -45,7 +45,7 @@ other. `cm.locate(path, index)` gets there in four steps:
 2. `NpyFile.array` calls `open_array`, below, where `parse_header` reads the `Header`.
 3. `array_after` makes a `FlatArray` (`_storage/flat.py`) of that. It gets its strides from
    `contiguous_strides` (`_memory/strides.py`).
-4. `FlatArray.locate` has `locate_element` (`_storage/location.py`) work out the sum above.
+4. Its `locate` has `locate_element` (`_storage/location.py`) work out the sum above.
 """
 
 from __future__ import annotations

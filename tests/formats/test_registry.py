@@ -17,7 +17,7 @@ from support.npy import saved
 import colmajor as cm
 from colmajor._storage.writing import Writer
 from colmajor.cli import main
-from colmajor.formats._registry import FORMATS, HDF5, IDX, NPY, NPZ, RAW, describe, recognise
+from colmajor.formats._registry import FORMATS, HDF5, IDX, NPY, NPZ, TARGETS, describe, recognise
 
 A = np.arange(6, dtype="u1").reshape(2, 3)
 
@@ -142,12 +142,13 @@ def test_a_npy_has_no_datasets_and_needs_no_heavy_library(tmp_path):
 
 @pytest.mark.parametrize("kind", FORMATS, ids=lambda kind: kind.name)
 def test_the_code_that_a_format_names_exists(kind):
-    assert bool(kind.opener) == (kind is not RAW)
-    assert bool(kind.writer) == bool(kind.suffixes)
-    if kind.opener:
-        assert callable(resolve_name(kind.opener))
-    if kind.writer:
-        assert isinstance(resolve_name(kind.writer), Writer)
+    assert callable(resolve_name(kind.opener))
+
+
+@pytest.mark.parametrize(("suffixes", "name", "writer"), TARGETS)
+def test_the_writer_that_a_target_names_exists(suffixes, name, writer):
+    assert suffixes
+    assert isinstance(resolve_name(writer), Writer)
 
 
 def test_saying_no_to_every_format_loads_no_heavy_library(tmp_path):

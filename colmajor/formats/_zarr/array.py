@@ -203,9 +203,8 @@ class ZarrArray(StoredArray):
         """How its elements lie in their chunks, if we can decode those ourselves."""
         pipeline = pipeline_of(self._codecs, self.dtype)
         is_usual = self._has_plain_chunks() and not self._metadata.get("storage_transformers")
-        if not (
-            pipeline and is_usual and self.shape and 0 < self._chunk_bytes <= MAX_DECOMPRESSED_BYTES
-        ):
+        fits = 0 < self._chunk_bytes <= MAX_DECOMPRESSED_BYTES
+        if not (pipeline and is_usual and fits and self.shape):
             return None
         return Chunking(self.chunks, self._stored_dtype(), self._axes, pipeline)
 

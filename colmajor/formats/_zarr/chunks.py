@@ -129,10 +129,8 @@ class ChunkFiles(threading.local):
         self._array, self._folder, self._shards = array, folder, array.shards
         self._key = array.metadata.encode_chunk_key(("%d",) * array.ndim)  # such as "c/%d/%d"
         self._path = os.fsencode(os.path.join(str(folder).replace("%", "%%"), self._key)) + b"\0"
-        # Along each axis, how many chunks a file has
-        self._per_file = [
-            n // side for n, side in zip(self._shards or array.chunks, array.chunks, strict=True)
-        ]
+        sides = zip(self._shards or array.chunks, array.chunks, strict=True)
+        self._per_file = [n // side for n, side in sides]  # chunks in a file, along each axis
         self._latest_index: tuple[object, Array] | None = None
 
     def fetch(self, in_grid: Block, buffer: Array) -> list[int] | None:

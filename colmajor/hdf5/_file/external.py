@@ -1,7 +1,8 @@
 """Data that lies in other files: external storage, and the sources of a virtual dataset.
 
 Where a source is missing HDF5 gives fill values, and where an external file ends early it gives
-zeros, and it reports neither. So we check the files before reading.
+zeros, and it reports neither. So `missing_data` checks the files before a read. `files_of` lists
+them, for `convert` to see where its data comes from.
 
 A hyperslab's `block` is HDF5's own word here: a run of selected elements along one axis.
 """
@@ -16,18 +17,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from h5py import h5d, h5i, h5s
 
 from colmajor._memory.strides import contiguous_strides, index_at, offset_of
+from colmajor._storage.selection import Indices
 from colmajor._system import MAX_NESTING
 from colmajor.errors import FormatError
 from colmajor.hdf5._file.guard import ObjectID, open_guarded, open_object, path_of
 from colmajor.hdf5._file.open import H5PY_ERRORS, check_length, decoded, open_file
-
-if TYPE_CHECKING:
-    from colmajor._storage.selection import Indices
 
 Shape = tuple[int, ...]
 # Along each axis: `count` blocks of `block` elements, `stride` apart, from `start` on.
@@ -45,10 +44,8 @@ def lies_elsewhere(dataset: h5d.DatasetID) -> bool:
     return bool(properties.get_layout() == h5d.VIRTUAL or properties.get_external_count())
 
 
-def missing_data(
-    dataset: h5d.DatasetID, axes: Sequence[Indices] | None = None, *, guard: bool = True
-) -> str:
-    """Say what a read of these indices, or of all, would fail to find at any depth; or return "".
+def missing_data(dataset: h5d.DatasetID, axes: Sequence[Indices], *, guard: bool = True) -> str:
+    """Say what a read of these indices would fail to find at any depth; or return "".
 
     With `guard`, virtual sources are opened through the checks of guard.py.
     """
@@ -59,7 +56,7 @@ def missing_data(
     return f"its virtual source {missing[0]} is missing{others}" if missing else ""
 
 
-def _missing_segment(dataset: h5d.DatasetID, axes: Sequence[Indices] | None = None) -> str:
+def _missing_segment(dataset: h5d.DatasetID, axes: Sequence[Indices] = ()) -> str:
     """Name an external file that lacks bytes between the first selected item and the last."""
     start, stop = 0, math.inf
     if axes:
@@ -75,6 +72,42 @@ def _missing_segment(dataset: h5d.DatasetID, axes: Sequence[Indices] | None = No
         if segment.lost() and start < end and stop > end - segment.lost():
             return f"its external file {segment.name} is {segment.state()}"
     return ""
+
+
+def files_of(dataset: h5d.DatasetID) -> list[Path]:
+    """Return the files that a dataset's data lies in, at any depth. None of that data is read."""
+    files: dict[Path, None] = {}  # an ordered set
+    could_open: dict[VirtualSource, bool] = {}
+
+    def add_dataset(dataset: h5d.DatasetID, outer: VirtualDataset | None, depth: int) -> None:
+        files.update(dict.fromkeys(segment.path for segment in segments(dataset) if segment.used))
+        if not is_virtual(dataset) or depth > MAX_NESTING:  # so deep a one is never read
+            return
+        virtual = VirtualDataset(dataset, outer)
+        for mapping in range(virtual.count):
+            for source in virtual.series(mapping):
+                if source not in could_open:
+                    could_open[source] = True  # for now, so that a circle ends
+                    could_open[source] = add_source(source, virtual, depth)
+                if not could_open[source]:
+                    break
+
+    def add_source(source: VirtualSource, virtual: VirtualDataset, depth: int) -> bool:
+        if source.path is None:
+            return False
+        files[source.path] = None
+        with ExitStack() as stack:
+            try:
+                inner = virtual.open(source, stack)
+            except H5PY_ERRORS:  # a read would refuse it as missing
+                return False
+            files[path_of(inner)] = None  # an external link may have led on
+            if isinstance(inner, h5d.DatasetID):
+                add_dataset(inner, virtual, depth + 1)
+        return True
+
+    add_dataset(dataset, None, 0)
+    return list(files)
 
 
 # ---- External storage
@@ -167,6 +200,11 @@ class VirtualDataset:
             self._paths[file_name] = self._find_file(Path(file_name))
         return VirtualSource(file_name, dataset, self._paths[file_name])
 
+    def series(self, mapping: int) -> Iterator[VirtualSource]:
+        """Yield a mapping's source or, if its names hold a number, one after another for ever."""
+        for block in itertools.count() if self._is_numbered(mapping) else [0]:
+            yield self.source(mapping, block)
+
     def _names(self, mapping: int) -> tuple[str, str]:
         """Return the patterns of a mapping's file name and dataset name."""
         properties = self._properties
@@ -190,7 +228,7 @@ class VirtualDataset:
             places.insert(0, name)
         return next(filter(os.path.isfile, places), None)
 
-    def missing(self, axes: Sequence[Indices] | None = None) -> list[VirtualSource]:
+    def missing(self, axes: Sequence[Indices] = ()) -> list[VirtualSource]:
         """Return the sources, at any depth, that `axes` may need and that cannot be opened."""
         needed = (
             mapping

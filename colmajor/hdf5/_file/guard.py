@@ -23,7 +23,6 @@ import h5py
 from h5py import h5d, h5f, h5g, h5p, h5r, h5t
 
 from colmajor._memory.blocks import ceil_div
-from colmajor._storage.location import Location
 from colmajor._storage.sources import File, Source, SourceFile
 from colmajor.hdf5._file.open import (
     H5PY_ERRORS,
@@ -134,7 +133,7 @@ class GuardedFile(OpenFile):
 
     def __init__(self, origin: Path | Source) -> None:
         super().__init__(origin if isinstance(origin, Path) else Path(origin.name))
-        self._origin, self._is_on_disk = origin, isinstance(origin, Path)
+        self._is_on_disk = isinstance(origin, Path)
         written_here = self._is_on_disk and self._flush()
         if isinstance(origin, Path):
             self.source: Source = self._resources.enter_context(File.open(origin))
@@ -201,10 +200,6 @@ class GuardedFile(OpenFile):
     def unguarded(self, item: ObjectID) -> ObjectID:
         """Return the same dataset or group, opened through `plain`."""
         return h5r.dereference(reference_to(item), self.plain.id)
-
-    def in_file(self, location: Location) -> Location:
-        """Turn a location in this HDF5 file into one on disk, if it lies within another file."""
-        return location if isinstance(self._origin, Path) else self._origin.in_file(location)
 
     def explain(self, error: BaseException) -> str:
         """Return the cause of an error. The library cannot know that it was reading our zeros."""

@@ -165,18 +165,16 @@ def _missing_filter_error(dataset: h5py.Dataset) -> OSError | None:
             if sys.modules.get("hdf5plugin"):
                 cure = "hdf5plugin does not have it; set HDF5_PLUGIN_PATH to a folder that does"
             known_as = f" ({printable(decoded(name))})" if name else ""
-            return OSError(
-                f"{label_of(dataset)} needs the plugin for filter {code}{known_as}: {cure}"
-            )
+            cause = f"needs the plugin for filter {code}{known_as}"
+            return OSError(f"{label_of(dataset)} {cause}: {cure}")
     return None
 
 
 def corrupt_chunk_error(dataset: h5py.Dataset, corner: tuple[int, ...], cause: str) -> FormatError:
     """Return the error for the chunk whose first element is at `corner`."""
     what = "is corrupt or fails its checksum" if dataset.fletcher32 else "is corrupt"
-    return FormatError(
-        file_name_of(dataset.id), f"the chunk at {corner} of {dataset.name!r} {what}: {cause}"
-    )
+    chunk = f"the chunk at {corner} of {dataset.name!r}"
+    return FormatError(file_name_of(dataset.id), f"{chunk} {what}: {cause}")
 
 
 def read_error(dataset: h5py.Dataset, axes: Sequence[Indices], error: OSError) -> Exception:

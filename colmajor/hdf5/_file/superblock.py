@@ -86,9 +86,8 @@ def read_superblock(source: Source) -> Superblock:
     start = find_signature(source)
     if start is None:
         raise wrong_format(source, "an HDF5 file")
-    superblock = Superblock(
-        source.name, start, source.size or 0, source.read(start, _MAX_SUPERBLOCK_BYTES)
-    )
+    raw = source.read(start, _MAX_SUPERBLOCK_BYTES)
+    superblock = Superblock(source.name, start, source.size or 0, raw)
     superblock._parse()
     if superblock.complete:
         superblock._check()
@@ -156,7 +155,8 @@ class Superblock:
         return Span(self.start, self.length, "superblock", meaning, data, tuple(self.spans))
 
     def span(self, name: str) -> Span:
-        return next(span for span in self.spans if span.name == name)
+        """Return the last field of this name."""
+        return next(span for span in reversed(self.spans) if span.name == name)
 
     def _read_field(self, name: str, width: int, meaning: str) -> bool:
         """Read the next field. If the file ends within it, mark that and return False."""
@@ -173,7 +173,7 @@ class Superblock:
 
     def _reword(self, name: str, meaning: str, *, damaged: bool = False) -> None:
         """Change the meaning shown for the last field of this name."""
-        position = max(i for i, span in enumerate(self.spans) if span.name == name)
+        position = self.spans.index(self.span(name))
         self.spans[position] = replace(self.spans[position], meaning=meaning, damaged=damaged)
 
     def mark(
@@ -182,7 +182,7 @@ class Superblock:
         """Record a fault in the field `name`, and show that field as damaged."""
         contrast = f": expected {expected}, found {found}" if expected else ""
         self._reword(name, cause + contrast, damaged=True)
-        offset = next(span.offset for span in reversed(self.spans) if span.name == name)
+        offset = self.span(name).offset
         self.faults.append(FormatError(self.file_name, cause, offset, expected, found))
 
     def _parse(self) -> None:

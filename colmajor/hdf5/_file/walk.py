@@ -90,9 +90,8 @@ def walk(
         # Of each group in this level, `listed` names are read and sorted, and `share` are opened.
         share = listed = sys.maxsize
         if limit is not None:
-            share = _fair_share(
-                [_count_members(group, explain) for group in groups], limit, per_group
-            )
+            sizes = [_count_members(group, explain) for group in groups]
+            share = _fair_share(sizes, limit, per_group)
             if groups[0].depth >= MAX_NESTING:
                 share = 0
             listed = max(share, _NAMES_SORTED // len(groups)) if share else 0
@@ -251,9 +250,8 @@ def _lookup_error(group: h5py.Group, name: str, cause: str) -> Exception:
     if isinstance(link, h5py.HardLink):
         return FormatError(file_name, f"cannot open {name!r}: {cause}")
     if link is None:
-        return KeyError(
-            f"{file_name}: no dataset {name!r}; {_close_names_hint(dataset_names(group), name)}"
-        )
+        hint = _close_names_hint(dataset_names(group), name)
+        return KeyError(f"{file_name}: no dataset {name!r}; {hint}")
     target = repr(link.path)
     if isinstance(link, h5py.ExternalLink):
         target += f" in {link.filename!r}"

@@ -196,9 +196,8 @@ class AttributeTable:
         except TooLargeError:
             self._rows.append((path, "", "", f"not read: over {byte_size(_BYTES_PER_OBJECT)}"))
         for name in sorted(names)[:limit]:
-            self._rows.append(
-                (path, shortened(decoded(name)), *self._type_and_value(path, item, name))
-            )
+            kind, value = self._type_and_value(path, item, name)
+            self._rows.append((path, shortened(decoded(name)), kind, value))
 
     def _type_and_value(self, path: str, item: ObjectID, name: bytes) -> tuple[str, str]:
         """Return the last two cells of an attribute's row. Damage is noted as a problem."""

@@ -138,9 +138,8 @@ class GuardedStorage(Storage):
     def chunks(self, wanted: int, *, search: bool) -> list[Chunk]:
         """Return the first few chunks that were written; without `search`, only near the start."""
         found: dict[Shape, Chunk] = {}
-        for corner in itertools.chain(
-            self._first_corners(wanted), self._listed_corners(wanted, search)
-        ):
+        listed = self._listed_corners(wanted) if search else ()
+        for corner in itertools.chain(self._first_corners(wanted), listed):
             if corner not in found and (chunk := self.chunk(corner)):
                 found[corner] = chunk
             if len(found) >= wanted:
@@ -172,7 +171,7 @@ class GuardedStorage(Storage):
             position = index_at(number, self.grid, "C")
             yield tuple(i * step for i, step in zip(position, self.chunk_shape, strict=True))
 
-    def _listed_corners(self, wanted: int, search: bool) -> Iterator[Shape]:
+    def _listed_corners(self, wanted: int) -> Iterator[Shape]:
         """Yield the corners at which the library lists chunks. They can be wrong, so are hints."""
         corners: list[Shape] = []
 
@@ -181,11 +180,9 @@ class GuardedStorage(Storage):
             return True if len(corners) >= wanted else None  # anything but None ends the walk
 
         tried_all = math.prod(self.grid) <= wanted + _EXTRA_CORNERS_TRIED
-        if search and not tried_all and hasattr(self.dataset, "chunk_iter"):
+        if not tried_all and hasattr(self.dataset, "chunk_iter"):
             self.dataset.chunk_iter(collect)
-        for corner in corners:
-            if is_inside(corner, self.shape):
-                yield corner
+        yield from (corner for corner in corners if is_inside(corner, self.shape))
 
 
 class _NoBytes(Exception):

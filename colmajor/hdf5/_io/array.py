@@ -86,9 +86,8 @@ class Hdf5Array(StoredArray):
         route, _ = choose_route(slab)
         blocking = choose_blocks(slab, route, out, memory, threads)
         reader = make_reader(route, slab, blocking, out)
-        return Plan(
-            blocks_for(slab, blocking, out), reader.read_block, blocking.threads, reader.opened()
-        )
+        blocks = blocks_for(slab, blocking, out)
+        return Plan(blocks, reader.read_block, blocking.threads, reader.opened())
 
     def read_selection(
         self, out: Array, axes: Sequence[Indices], fields: Sequence[str], memory: int, threads: int

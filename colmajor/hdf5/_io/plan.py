@@ -168,6 +168,10 @@ def choose_blocks(
 
     `array` is the other end of the transfer. Only its dtype counts, and the order of its strides.
     """
+    # In a loop over group.items() or .values(), and inside visititems, the caller holds h5py's
+    # lock. Any other thread that came to need it, if only to collect garbage, would wait for ever.
+    if phil._is_owned():
+        threads = 1
     if route == "chunks" and (batches := _choose_batches(slab, array, memory, threads)):
         return batches
     buffer_per_item = slab.dtype.itemsize
@@ -229,7 +233,6 @@ def _choose_batches(slab: Hyperslab, array: Array, memory: int, threads: int) ->
     if not _can_batch(slab, memory):
         return None
     table = _address_table_bytes(slab.storage)
-    threads = 1 if phil._is_owned() else threads  # see `_useful_threads`
     batches = choose_batches(slab.chunking(), slab.axes, array, memory - table, threads)
     if table + max(batches.scratch, MIN_THREAD_BYTES) > memory:
         return None
@@ -248,10 +251,6 @@ def _decoding_bytes(slab: Hyperslab, route: Route) -> int:
 
 def _useful_threads(slab: Hyperslab, route: Route) -> int:
     """Return how many threads this read could keep busy."""
-    # In a loop over group.items() or .values(), and inside visititems, the caller holds h5py's
-    # lock. Any other thread that came to need it, if only to collect garbage, would wait for ever.
-    if phil._is_owned():
-        return 1
     is_filtered = bool(slab.storage.filters)
     if route == "chunks" and slab.chunk_bytes < MIN_THREADED_CHUNK_BYTES:
         return 1
@@ -371,9 +370,8 @@ def explain(
     memory, threads = memory_budget(memory, READ_MEMORY), thread_count(threads)
     blocking = choose_blocks(slab, route, stand_in, memory, threads)
     bytes_read = _bytes_read(slab, route, blocking.buffer_bytes)
-    return Explanation(
-        route, why, slab.chunk_count(), bytes_read, result_bytes, blocking.scratch, blocking.threads
-    )
+    chunks, scratch = slab.chunk_count(), blocking.scratch
+    return Explanation(route, why, chunks, bytes_read, result_bytes, scratch, blocking.threads)
 
 
 def _bytes_read(slab: Hyperslab, route: Route, buffer_bytes: int) -> int:

@@ -122,10 +122,8 @@ class ChunkReader(LibraryReader):
         # one, each would touch every cache line, so they are assembled in a buffer first.
         items = self.buffer_bytes // dtype.itemsize
         result_order, file_order = fastest_first(target.strides), axis_order("C", target.ndim)
-        shape = fit_block(
-            target.shape, items, (result_order, _RESULT_RUN_ITEMS), (file_order, items)
-        )
-        for part in blocks(target.shape, shape):
+        runs = (result_order, _RESULT_RUN_ITEMS), (file_order, items)
+        for part in blocks(target.shape, fit_block(target.shape, items, *runs)):
             buffer = self._scratch.array(target[part].shape, dtype, "C")
             self._assemble(buffer, indices_in_block(axes, part))
             copy_into(target[part], buffer, self.bypass_cache)

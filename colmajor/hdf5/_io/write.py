@@ -396,14 +396,8 @@ class _LibraryWriter:
         slab = self.slab
         widening = 2 if slab.dtype.hasobject else 1  # from a pointer to a place in the file
         if slab.storage.chunk_shape:  # one more chunk may be waiting in the cache
-            count = (
-                math.prod(
-                    map(
-                        chunks_touched, indices_in_block(slab.axes, block), slab.storage.chunk_shape
-                    )
-                )
-                + 1
-            )
+            axes = indices_in_block(slab.axes, block)
+            count = math.prod(map(chunks_touched, axes, slab.storage.chunk_shape)) + 1
             stored = slab.chunk_bytes * widening * 9 // 8  # compression can make noise larger
             each = stored + _ENTRY_BYTES * len(slab.axes)
             return int(count * each + self._index_bytes)
@@ -439,9 +433,8 @@ class _ChunkWriter(_LibraryWriter):
             memory //= 2
         items = min(memory // 2, max_block_bytes(self.slab) or memory) // self.dtype.itemsize
         runs = axis_order("C", array.ndim), items
-        return blocks(
-            self.shape, fit_block(self.shape, items, runs, unit=self.slab.storage.chunk_shape)
-        )
+        block_shape = fit_block(self.shape, items, runs, unit=self.slab.storage.chunk_shape)
+        return blocks(self.shape, block_shape)
 
     def fill(self, source: Readable, block: Block) -> None:
         """Encode and store a block of whole chunks.
