@@ -85,8 +85,9 @@ def test_sources_that_go_round_in_a_circle():
     assert "circle" in str(cm.inspect("a.h5"))
     with pytest.raises(cm.FormatError, match="circle"):
         cm.locate("a.h5", 0)
-    with h5py.File("a.h5") as file, pytest.raises(cm.FormatError, match="circle"):
-        cm.hdf5.read(file["x"])
+    for missing in ("raise", "fill"):
+        with h5py.File("a.h5") as file, pytest.raises(cm.FormatError, match="circle"):
+            cm.hdf5.read(file["x"], missing=missing)
 
 
 @not_under_wine("no symbolic link can be made")

@@ -138,13 +138,17 @@ class Hdf5Array(StoredArray):
     def prepare(self, axes: Sequence[Indices]) -> None:
         """Load the filters that a read needs, and raise if it would miss data in other files."""
         load_plugins(each.code for each in self.storage.filters)
-        if self.storage.is_in_other_files and self.missing == "raise":
+        if self.storage.is_in_other_files:
             self._check_other_files(axes[: len(self.storage.shape)])
 
     def _check_other_files(self, axes: Sequence[Indices]) -> None:
-        """Raise where HDF5 would silently give fill values or zeros for what it cannot find."""
+        """Raise where HDF5 would silently give fill values or zeros for what it cannot find.
+
+        Even if those are wanted, the search raises for a circle of sources, on which HDF5 crashes.
+        """
         # A guard would cost time and prevent nothing, since HDF5 is about to open them itself.
-        if lack := missing_data(self.dataset.id, axes, guard=False):
+        lack = missing_data(self.dataset.id, axes, guard=False)
+        if lack and self.missing == "raise":
             cure = 'to have fill values in its place, give `cm.hdf5.read` missing="fill"'
             raise UnreadableError(self.label, f"{lack}; {cure}")
 
