@@ -197,7 +197,7 @@ def _fields(page: Page) -> str:
     rows = []
     for number, (depth, span) in enumerate(list(walk_spans(page.bytes.fields))[:_MAX_FIELDS]):
         cross = "✗ " if span.damaged else ""
-        text = f"{cross}{escape(clipped(span.name, 200))} <small>{span.offset}</small>"
+        text = f"{cross}{escape(clipped(span.name, 200))} <small>at {span.offset}</small>"
         button = _button(text, "field", number, "on" if span == page.chosen_field else "")
         rows.append(_tag("div", button, style=f"padding-left:{depth * _INDENT_PIXELS}px"))
     return _tag("h6", "Fields") + _tag("div", "".join(rows), "list")
