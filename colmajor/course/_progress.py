@@ -193,7 +193,8 @@ def show_progress(folder: Path, course: Course) -> View:
     found, notes = _lessons_in(folder, course)
     if not found:
         handout = command("colmajor handout DIR")
-        raise ValueError(f"{folder}: holds none of the lessons; {handout} writes them")
+        cure = f"name the folder that they lie directly in, or write them with {handout}"
+        raise ValueError(f"{folder}: holds none of the lessons; {cure}")
     if why := _why_not_run(folder):
         notes.append(f"Read from the verdicts that the notebooks have saved, because {why}.")
         verdicts = {path: _saved_verdicts(read_cells(path)) for path in found}

@@ -77,6 +77,8 @@ def explain_exception(name: str, answer: Callable[..., Any], error: BaseExceptio
             return Mistake(UNANSWERED, f"{advice}, run that cell, then run this one again.")
         return Mistake(UNANSWERED, f"It calls `{function}`, which has no answer yet.")
     kind = type(error).__name__
+    if kind == "error":  # as struct and zlib call theirs
+        kind = f"{type(error).__module__}.error"
     detail = f"{kind}: {clipped(str(error), _MAX_MESSAGE_LENGTH)}" if str(error) else kind
     if line:
         detail += f"\nIn `{function}`, line {number} of its cell: `{line}`"

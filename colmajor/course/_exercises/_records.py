@@ -89,12 +89,19 @@ def struct_layout(t: Trial) -> None:
 )
 def field_view(t: Trial) -> None:
     """Check viewing one field of padded or packed records."""
+    t.explain_error(
+        "must be a multiple of element size",
+        "the bytes are read as an array of the field's dtype",
+        "A packed record's size need not be a multiple of the field's. Give the stride in bytes.",
+    )
     for count, size, offset, dtype in t.each(
         [(3, 8, 2, "<u2"), (5, 7, 3, "<i4"), (4, 3, 0, "u1"), (1, 12, 4, ">f8"), (9, 5, 1, ">i2")]
     ):
         data = t.array((count * size,), "u1").tobytes()
         field: Array = np.ndarray(count, dtype, data, offset, (size,))
         got = t.call(data, size, offset, dtype)
+        if isinstance(got, np.ndarray):  # with another dtype, its values would only puzzle
+            t.expect_dtype(got, dtype)
         t.expect(
             got,
             field,
@@ -107,7 +114,6 @@ def field_view(t: Trial) -> None:
             Wrong(field[: (len(data) - offset) // size], "the last record is left out"),
         )
         t.expect_view(got, data)
-        t.expect_dtype(got, dtype)
 
 
 @exercise(
@@ -157,11 +163,12 @@ def _lists(arrays: Any) -> list[Any]:
 
 
 def _sparse_matrices(t: Trial) -> list[Array]:
-    """Return matrices with values of both signs, and empty rows and columns at every place."""
+    """Return matrices with repeated values of both signs, and empty rows and columns anywhere."""
     large = t.array((23, 17), "f8", "F") / 4
     return [
         np.array([[0, 4, 7], [3, 0, 0]]),
         np.array([[0, 0, 0, 0], [0, -2, 5, 0], [0, 0, 0, 0], [0, 9, 1, 0], [0, 0, 0, 0]]),
+        np.array([[1, 0, 1], [1, 1, 0]]),
         np.asfortranarray(large * (large < 40)),
         t.exacting((2, 4)),
         np.zeros((2, 3)),
@@ -228,9 +235,8 @@ def to_csr(t: Trial) -> None:
 )
 def valid_rows(t: Trial) -> None:
     """Check unpacking Arrow's validity bitmap."""
-    for bitmap, count in t.each(
-        [(b"\x0d", 5), (b"\xfe", 8), (b"\x35\xf2", 11), (b"\x01\x80\x4b\xff\x00", 23), (b"\x01", 1)]
-    ):
+    usual = [(b"\x0d", 5), (b"\xfe", 8), (b"\x35\xf2", 11), (b"\x01\x80\x4b\xff\x00", 23)]
+    for bitmap, count in t.each([*usual, (b"\x01", 1), (b"\x01", 0)]):
         packed = np.frombuffer(bitmap, "u1")
         bits = np.unpackbits(packed, bitorder="little").astype(bool)
         got = t.call(bitmap, count)

@@ -152,3 +152,14 @@ def top_down(image):
 @wrong("bmp_payload", "the picture is mirrored")
 def flips_every_axis(image):
     return padded(np.flip(image))
+
+
+@wrong("byte_range", "the answer takes too much memory", says="too many elements to visit")
+def every_offset(offset, shape, strides, itemsize):
+    offsets = offset + np.tensordot(strides, np.indices(shape), 1)
+    return offsets.min(), offsets.max() + itemsize
+
+
+@wrong("bmp_header", "the answer raises struct.error")
+def unpacks_all_the_bytes(data):
+    return struct.unpack("<I4xii", data[10:])

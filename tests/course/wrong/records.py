@@ -165,3 +165,25 @@ def through_the_full_matrix(data, indices, indptr, width):
     full = np.zeros((len(indptr) - 1, width), data.dtype)
     full[rows_of(indptr), indices] = data
     return csr(full.T)
+
+
+@wrong("to_csr", "`indices` is wrong")
+def finds_the_first_equal_value(a):
+    data, _, indptr = csr(a)
+    return data, [row.index(value) for row in a.tolist() for value in row if value], indptr
+
+
+@wrong("valid_rows", "the dtype is wrong", says="float64")
+def no_dtype_for_no_rows(bitmap, count):
+    return np.array([bool(bit) for bit in bits(bitmap)[:count]])
+
+
+@wrong("field_view", "the dtype is wrong", says="uint8")
+def first_byte_only(data, record_size, offset, dtype):
+    return np.ndarray(len(data) // record_size, "u1", data, offset, (record_size,))
+
+
+@wrong("field_view", "the bytes are read as an array of the field's dtype")
+def steps_in_elements(data, record_size, offset, dtype):
+    size = np.dtype(dtype).itemsize
+    return np.frombuffer(data, dtype)[offset // size :: record_size // size]
