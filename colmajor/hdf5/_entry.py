@@ -20,6 +20,7 @@ from colmajor._storage.location import Location
 from colmajor._storage.meaning import Meaning
 from colmajor._storage.model import DecodedBlock, Group, StoredArray, UnreadableError, decoded_chunk
 from colmajor._storage.selection import Indices
+from colmajor.hdf5._bit_fields import has_bit_fields
 from colmajor.hdf5._dataset import Storage, enum_labels, plain_dtype
 from colmajor.hdf5._file.external import files_of, missing_data
 from colmajor.hdf5._file.guard import GuardedFile, ObjectID, OpenFile, name_of, reference_to
@@ -148,9 +149,10 @@ class DatasetEntry(Hdf5Array):
 
     def fill_value(self) -> Any:
         is_set = self.storage.properties.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
-        # h5py cannot read the fill value of items that are arrays, or that hold pointers.
+        # h5py cannot read the fill value of items that are arrays, or hold pointers or bit fields.
         has_pointers = self.dtype.hasobject and not h5py.check_string_dtype(self.dtype)
-        if not is_set or has_pointers or self.storage.dataset.dtype.subdtype:
+        is_array = self.storage.dataset.dtype.subdtype is not None
+        if not is_set or has_pointers or is_array or has_bit_fields(self.storage.type):
             return None
         with self._errors_explained():
             value = h5py.Dataset(self.storage.dataset).fillvalue

@@ -14,6 +14,7 @@ from colmajor._storage.model import StoredArray
 from colmajor._storage.text import as_variable_text
 from colmajor._storage.writing import Job, OutputArray, Writer, is_plain_path, is_unicode
 from colmajor.hdf5 import _netcdf_writer as netcdf
+from colmajor.hdf5._bit_fields import has_bit_fields
 from colmajor.hdf5._entry import DatasetEntry
 from colmajor.hdf5._file.open import MANY_OBJECTS, shrink_cache
 from colmajor.hdf5._inspect.attributes import OWN_TYPE
@@ -43,7 +44,7 @@ def _write(job: Job) -> None:
 
     def write(array: OutputArray) -> None:
         _check_pandas_survives(file, array)
-        _write_dataset(job, file, array, filters, **_options_to_grow(array))
+        _write_dataset(job, file, array, filters, **_options_to_grow(array), **_bit_fields(array))
         _write_attributes(file[array.name], array.attributes)
         if any(array.dimension_names):
             named_axes.append((array.name, array.dimension_names))
@@ -125,6 +126,16 @@ def _options_to_grow(array: OutputArray) -> dict[str, Any]:
         "maxshape": [None if limit == h5py.h5s.UNLIMITED else limit for limit in limits],
         "chunks": array.target_chunks if array.has_given_chunks else array.chunks,
     }
+
+
+def _bit_fields(array: OutputArray) -> dict[str, Any]:
+    """Return the option that keeps bit fields, without which pandas would see 0 and 1 for truth."""
+    if not isinstance(array.stored, DatasetEntry):
+        return {}
+    source = array.stored.storage
+    if not has_bit_fields(source.type) or array.dtype != source.dataset.dtype:
+        return {}
+    return {"dtype": h5py.Datatype(source.type.copy())}
 
 
 def _write_attributes(item: h5py.Group | h5py.Dataset, attributes: Mapping[str, Any]) -> None:

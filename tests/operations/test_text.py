@@ -113,12 +113,36 @@ def test_pandas_opens_its_file_after_converting(layout, options):
         assert pandas.read_hdf("b.h5", "frame", where="n > 2").index.tolist() == ["r", "r"]
 
 
-def test_a_pandas_column_that_h5py_cannot_read_is_refused():
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("form", ["fixed", "table"])
+def test_pandas_keeps_its_columns_of_booleans(form, compression):
     pandas = pytest.importorskip("pandas")
     pytest.importorskip("tables")
-    pandas.DataFrame({"good": [True, False]}).to_hdf("a.h5", key="frame")
-    with pytest.raises(cm.FormatError, match=r"frame/block0_values.*a type that h5py cannot read"):
-        cm.convert("a.h5", "b.h5")
+    numbers = np.arange(70_000)
+    frame = pandas.DataFrame({"good": numbers % 3 == 0, "x": numbers / 2, "odd": numbers % 2 == 1})
+    frame.to_hdf("a.h5", key="frame", format=form)
+    cm.convert("a.h5", "b.h5", compression=compression)
+    pandas.testing.assert_frame_equal(pandas.read_hdf("b.h5"), frame)
+    assert cm.diff("a.h5", "b.h5").values_equal
+
+
+def test_the_booleans_of_pytables_are_read_and_written():
+    tables = pytest.importorskip("tables")
+    flags = np.arange(24).reshape(4, 6) % 5 == 0
+    rows = np.rec.fromarrays([np.arange(4), flags[:, 0], flags], dtype="i2,?,(6,)?")
+    with tables.open_file("a.h5", "w") as file:
+        file.create_array("/", "one", np.True_)
+        file.create_carray("/", "flags", tables.BoolAtom(dflt=True), flags.shape)[:] = flags
+        file.create_table("/", "rows", rows)
+    assert cm.read("a.h5", dataset="one") == 1
+    part = np.s_[[0, 3], ::2]
+    np.testing.assert_array_equal(cm.read("a.h5", part, dataset="flags"), flags[part])
+    np.testing.assert_array_equal(cm.read("a.h5", np.s_[1:, "f2"], dataset="rows"), flags[1:])
+    cm.convert("a.h5", "b.h5")
+    with tables.open_file("b.h5") as file:
+        assert file.root.one.read() == np.True_
+        np.testing.assert_array_equal(file.root.flags[:], flags, strict=True)
+        np.testing.assert_array_equal(file.root.rows[:], np.asarray(rows), strict=True)
 
 
 def test_text_is_read_once_to_be_measured_and_once_to_be_written(monkeypatch):

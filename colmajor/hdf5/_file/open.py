@@ -181,7 +181,7 @@ def read_error(dataset: h5py.Dataset, axes: Sequence[Indices], error: OSError) -
     """Turn a failed read of `axes`, if they are known, into an error that names its cause."""
     if missing_filter := _missing_filter_error(dataset):
         return missing_filter
-    if "conversion path" in str(error):  # as for the bit fields in which pandas keeps booleans
+    if "conversion path" in str(error):
         return OSError(f"{label_of(dataset)} has a type that h5py cannot read")
     if axes and dataset.chunks and not error.errno:
         # HDF5 does not say which chunk failed, so ask for one element of each.

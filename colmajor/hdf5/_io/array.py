@@ -21,6 +21,7 @@ from colmajor._storage.read import READ_MEMORY
 from colmajor._storage.selection import Indices, as_ranges, fields_by_name
 from colmajor._storage.sources import changed_error
 from colmajor._storage.transfer import Plan
+from colmajor.hdf5._bit_fields import read_values
 from colmajor.hdf5._dataset import Hyperslab, Storage, check_dataset, is_irregular
 from colmajor.hdf5._file.external import missing_data
 from colmajor.hdf5._file.open import (
@@ -125,7 +126,7 @@ class Hdf5Array(StoredArray):
         """Return `dataset[selection]`, with errors that name their cause."""
         with length_checked(self.dataset):
             try:
-                values = self.dataset[selection]
+                values = read_values(self.dataset, selection)
             except OSError as error:
                 raise read_error(self.dataset, (), error) from error
         self.check_unchanged()

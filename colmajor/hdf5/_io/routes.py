@@ -40,6 +40,7 @@ from colmajor._storage.selection import Indices, as_index, indices_in_block, spl
 from colmajor._storage.sources import File, reopen
 from colmajor._twins import plain_twin
 from colmajor.errors import FormatError
+from colmajor.hdf5._bit_fields import read_values
 from colmajor.hdf5._dataset import Hyperslab, pipeline_of
 from colmajor.hdf5._file.open import (
     H5PY_ERRORS,
@@ -80,7 +81,9 @@ class LibraryReader:
     def _read_with_h5py(self, axes: Sequence[Indices]) -> Array:
         """Read these indices. h5py starts from zeroed memory, which unwritten data relies on."""
         try:
-            values: Array = self.slab.dataset[(*map(as_index, axes), *self.slab.fields)]
+            values: Array = read_values(
+                self.slab.dataset, (*map(as_index, axes), *self.slab.fields)
+            )
         except OSError as error:
             raise read_error(self.slab.dataset, axes, error) from error
         return values

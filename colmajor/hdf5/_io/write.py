@@ -41,6 +41,7 @@ from colmajor._storage.selection import (
 from colmajor._storage.transfer import InMemory, Readable, plan_copy, transfer
 from colmajor._storage.zarr_chunks import check_chunk_files
 from colmajor._text import printable
+from colmajor.hdf5._bit_fields import has_bit_fields, memory_type
 from colmajor.hdf5._dataset import Hyperslab, Storage
 from colmajor.hdf5._file.open import H5PY_ERRORS, descriptor_of
 from colmajor.hdf5._io.array import Hdf5Array
@@ -365,18 +366,25 @@ class _LibraryWriter:
     def fill(self, source: Readable, block: Block) -> None:
         values, dataset = self._row_major(source, block), self.slab.dataset
         row_dtype = _row_dtype(self.slab.dtype)
-        if row_dtype is None:
-            self.reservation.reserve(self._max_growth(block) + _heap_bytes(values))
+        if row_dtype is not None:
+            values = _rows(values, row_dtype)
+        self.reservation.reserve(self._max_growth(block) + _heap_bytes(values))
+        kind = self.slab.storage.type
+        if row_dtype is not None:
+            # h5py's indexing would guess at what the rows are, from how alike this block's are.
+            self._write_directly(values, block, None)
+        elif has_bit_fields(kind) and values.dtype == self.slab.dtype:
+            self._write_directly(values, block, memory_type(kind, values.dtype))
+        else:
             dataset[block] = values if block else values[()]
-            return
-        # h5py's indexing would guess at what the rows are, from how alike this block's are.
-        rows = _rows(values, row_dtype)
-        self.reservation.reserve(self._max_growth(block) + _heap_bytes(rows))
-        in_file = in_memory = dataset.id.get_space()
+
+    def _write_directly(self, values: Array, block: Block, kind: h5py.h5t.TypeID | None) -> None:
+        """Write a block with HDF5's own call. `kind` is its type in memory, if not its dtype's."""
+        in_file = in_memory = self.slab.dataset.id.get_space()
         if block:
-            in_file.select_hyperslab(tuple(side.start for side in block), rows.shape)
-            in_memory = h5s.create_simple(rows.shape)
-        dataset.id.write(in_memory, in_file, rows)
+            in_file.select_hyperslab(tuple(side.start for side in block), values.shape)
+            in_memory = h5s.create_simple(values.shape)
+        self.slab.dataset.id.write(in_memory, in_file, values, kind)
 
     def _row_major(self, source: Readable, block: Block) -> Array:
         """Return a block of the source in row-major order, with a copy only if one is needed."""
