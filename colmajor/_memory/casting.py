@@ -117,7 +117,7 @@ def _is_within_range(values: Array, new: DType) -> bool:
         return False
     if values.dtype.kind in "iu" and new.kind in "iu":
         return np.iinfo(new).min <= int(values.min()) and int(values.max()) <= np.iinfo(new).max
-    if values.dtype.kind == "f" and new.kind == "f":
+    if values.dtype.kind == "f" and new.kind == "f" and not is_ml_dtype(new):
         return bool(np.finfo(new).min <= values.min() and values.max() <= np.finfo(new).max)
     return False
 
