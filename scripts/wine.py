@@ -44,9 +44,11 @@ _overlapped.GetQueuedCompletionStatus = functools.partial(
 # Asked for another process's CPU time, Wine 8 gives the asker's own. A notebook that starts a
 # program would be charged for all that pytest has done so far.
 if "pytest" in sys.orig_argv:
-    import psutil
+    from psutil import _psutil_windows as system
 
-    psutil.Process.cpu_times = lambda process: (0.0, 0.0)
+    system.proc_times = functools.partial(
+        lambda times, pid: (0.0, 0.0, *times(pid)[2:]), system.proc_times
+    )
 """
 
 
