@@ -36,18 +36,18 @@ dependencies:
   - imagecodecs>=2026.3.6
   - dask-core>=2024.8
   - distributed
-  - zarr>=3.1.3
+  - zarr>=3.1.6
   # The tests
-  - pytest>=8
+  - pytest>=8.4
   - pytest-xdist
   - hypothesis
   - protobuf>=5
   - safetensors>=0.5
-  - xarray>=2025.1.2
-  - netcdf4>=1.7
+  - xarray>=2025.7.1
+  - netcdf4>=1.7.3
   - tensorstore>=0.1.70
   - scipy>=1.13
-  - anndata>=0.12
+  - anndata>=0.12.10
   - pytables>=3.10
   - nibabel>=5.3
   - astropy>=6.1
