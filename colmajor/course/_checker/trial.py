@@ -23,7 +23,7 @@ from numpy.typing import DTypeLike
 from colmajor._text import byte_size
 from colmajor.course._checker import introspect, limits, values
 from colmajor.course._checker.values import Array
-from colmajor.course._checker.verdict import ENDLESS, UNANSWERED, Mistake
+from colmajor.course._checker.verdict import ENDLESS, TOO_MUCH_MEMORY, UNANSWERED, Mistake
 
 _Input = TypeVar("_Input")
 # Writes a puzzling file into the folder, and returns its path and what the student should find.
@@ -198,7 +198,7 @@ class Trial:
             if peak > memory:
                 rounded = int(float(f"{peak:.2g}"))  # two digits, which are the same in every run
                 self.fail(
-                    "the answer takes too much memory",
+                    TOO_MUCH_MEMORY,
                     f"At its peak it held about {byte_size(rounded)}, and "
                     f"{byte_size(memory)} is enough. What is the largest thing that it holds?",
                 )

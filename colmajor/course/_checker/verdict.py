@@ -14,6 +14,7 @@ UNANSWERED = "not answered yet"
 NOT_CHECKED = "cannot be checked here"  # because of the machine, or of a cell of the lesson's own
 PATCHED = "the notebook has changed the checker"  # every exercise of such a notebook gets this
 ENDLESS = "the answer does not finish"
+TOO_MUCH_MEMORY = "the answer takes too much memory"
 
 # As red, green and blue, for CSS.
 GREEN, RED, GREY, _BLUE = "46,160,67", "229,83,75", "128,128,128", "56,139,253"

@@ -7,7 +7,7 @@ import numpy as np
 
 from colmajor.course._checker.exercise import exercise, with_stand_in
 from colmajor.course._checker.trial import OneOf, Trial, Wrong
-from colmajor.course._checker.verdict import ENDLESS, Mistake
+from colmajor.course._checker.verdict import ENDLESS, TOO_MUCH_MEMORY, Mistake
 from colmajor.formats._interface import Array, Contents
 
 _Layout = tuple[int, tuple[int, int, int], tuple[int, int, int]]  # an offset, a shape and strides
@@ -15,7 +15,6 @@ _Layout = tuple[int, tuple[int, int, int], tuple[int, int, int]]  # an offset, a
 _PICTURES = [(54, 2, 3), (54, 5, -2), (138, 4, 7), (70_000, 303, -66_000), (122, 65_539, 2)]
 _ONE_ROW = 54, 7, -1
 _FIELDS = {"start": (10, 4), "width": (18, 4), "height": (22, 4)}  # the offset and length of each
-_ONLY_THE_ENDS = "These are too many elements to visit. Only the two ends of each axis matter."
 
 
 def _header(
@@ -204,11 +203,7 @@ def byte_range(t: Trial) -> None:
         (20, (2, 3), (-12, 4), 4),
         (7, (4, 1, 5), (0, 99, -8), 8),
         (56, (3, 5, 3), (-16, 3, -1), 1),
-        # No memory holds all these elements, so NumPy refuses at once. With longer axes, a list
-        # along just one of them would fill the memory, and the system would end the kernel.
-        (54, (10**6, 10**6 + 1, 3), (6 * 10**12 + 4, 3, 1), 1),
     ]
-    t.explain_error("MemoryError", "the answer takes too much memory", _ONLY_THE_ENDS)
     for offset, shape, strides, itemsize in t.each(cases):
         reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
         first = offset + sum(reach for reach in reaches if reach < 0)
@@ -216,12 +211,7 @@ def byte_range(t: Trial) -> None:
         corner = offset + sum(reaches)  # the last element
         lower, upper = sorted([offset, corner])
         back, forward = sum(s for s in strides if s < 0), sum(s for s in strides if s > 0)
-        try:
-            got = t.call(offset, shape, strides, itemsize)
-        except Mistake as mistake:
-            if mistake.headline == ENDLESS and shape == cases[-1][1]:
-                t.fail(ENDLESS, _ONLY_THE_ENDS)
-            raise
+        got = t.call(offset, shape, strides, itemsize)
         t.expect(
             got,
             (first, last + itemsize),
@@ -242,6 +232,17 @@ def byte_range(t: Trial) -> None:
             ),
         )
         t.expect_type(tuple(got), tuple, of=int)
+    # An array of every offset would fill the memory, and the system would end the kernel. So an
+    # answer first shows on a few million elements that it makes none.
+    for side, row, memory in [(1500, 4504, 10**6), (10**6, 6 * 10**12 + 4, None)]:
+        try:
+            got = t.call(54, (side, side + 1, 3), (row, 3, 1), 1, memory=memory)
+        except Mistake as mistake:
+            if mistake.headline in (ENDLESS, TOO_MUCH_MEMORY):
+                advice = "These are too many elements to visit. Only each axis's two ends matter."
+                t.fail(mistake.headline, advice)
+            raise
+        t.expect(got, (54, 54 + (side - 1) * row + 3 * (side + 1)))
 
 
 @exercise(

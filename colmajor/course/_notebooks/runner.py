@@ -32,7 +32,13 @@ from colmajor._memory.threads import core_count
 from colmajor._storage.origins import real_path
 from colmajor._system import progress
 from colmajor._text import byte_size
-from colmajor.course._checker.verdict import NOT_CHECKED, PATCHED, UNANSWERED, Verdict
+from colmajor.course._checker.verdict import (
+    NOT_CHECKED,
+    PATCHED,
+    TOO_MUCH_MEMORY,
+    UNANSWERED,
+    Verdict,
+)
 from colmajor.course._folders import IN_GRADER
 from colmajor.course._notebooks.cells import assigns, defines, is_cython
 from colmajor.course._notebooks.confinement import bare_environment, started
@@ -243,7 +249,7 @@ class Runner:
             if log.is_done:
                 break
             if log.is_out_of_memory or resident > memory:
-                return "the answer takes too much memory", f"The limit is {byte_size(memory)}."
+                return TOO_MUCH_MEMORY, f"The limit is {byte_size(memory)}."
             if exit_code is not None:
                 cause = signal.strsignal(-exit_code) if exit_code < 0 else f"Exit code {exit_code}"
                 return "the answer crashes Python", f"{cause}."
