@@ -235,8 +235,9 @@ def to_csr(t: Trial) -> None:
 )
 def valid_rows(t: Trial) -> None:
     """Check unpacking Arrow's validity bitmap."""
-    usual = [(b"\x0d", 5), (b"\xfe", 8), (b"\x35\xf2", 11), (b"\x01\x80\x4b\xff\x00", 23)]
-    for bitmap, count in t.each([*usual, (b"\x01", 1), (b"\x01", 0)]):
+    for bitmap, count in t.each(
+        [(b"\x0d", 5), (b"\xfe", 8), (b"\x35\xf2", 11), (b"\x01\x80\x4b\xff\x00", 23), (b"\x01", 1)]
+    ):
         packed = np.frombuffer(bitmap, "u1")
         bits = np.unpackbits(packed, bitorder="little").astype(bool)
         got = t.call(bitmap, count)

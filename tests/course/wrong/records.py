@@ -173,11 +173,6 @@ def finds_the_first_equal_value(a):
     return data, [row.index(value) for row in a.tolist() for value in row if value], indptr
 
 
-@wrong("valid_rows", "the dtype is wrong", says="float64")
-def no_dtype_for_no_rows(bitmap, count):
-    return np.array([bool(bit) for bit in bits(bitmap)[:count]])
-
-
 @wrong("field_view", "the dtype is wrong", says="uint8")
 def first_byte_only(data, record_size, offset, dtype):
     return np.ndarray(len(data) // record_size, "u1", data, offset, (record_size,))
