@@ -18,9 +18,20 @@ function adoptNewDocuments() {
   for (const { context } of shell.widgets("main")) {
     if (context && !seen.has(context)) {
       seen.add(context);
+      saveInTurn(context);
       adopt(context);
     }
   }
+}
+
+/** Make each save wait for the one before, which it would take for a change by someone else. */
+function saveInTurn(context) {
+  const saveNow = context.save.bind(context);
+  let last = Promise.resolve();
+  context.save = () => {
+    last = last.then(saveNow, saveNow);
+    return last;
+  };
 }
 
 /** Keep a document saved for as long as it is open, or close it if another tab has it. */

@@ -268,6 +268,25 @@ def test_what_is_typed_during_a_save_is_saved(student):
     assert student.cells()[0]["source"] == "during"
 
 
+def test_a_save_by_hand_during_a_slow_one_finds_no_conflict(student):
+    student.open("00-index")
+    student.wait_until_saved()
+    student.page.wait_for_timeout(
+        1000
+    )  # Jupyter overlooks a change within half a second of its own
+    saving = f"""new Promise(done => {{
+        const {{ contents }} = jupyterapp.serviceManager, write = contents.save;
+        contents.save = async (...given) => {{
+            contents.save = write;
+            const written = await write.apply(contents, given);
+            jupyterapp.shell.currentWidget.context.save().then(() => done("saved"));
+            await new Promise(resume => setTimeout(resume, 3000));
+            if (document.querySelector(".jp-Dialog")) done("asked");
+            return written }};
+        {MODEL}.sharedModel.getCell(0).setSource("twice") }})"""
+    assert student.page.evaluate(saving) == "saved"
+
+
 def test_an_uploaded_file_is_read_and_converted(student, tmp_path):
     values = np.asfortranarray(np.arange(150_000.0).reshape(150, 1000))  # it goes up in pieces
     np.save(tmp_path / "mine.npy", values)
