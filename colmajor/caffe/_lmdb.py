@@ -315,7 +315,8 @@ class LmdbReader:
         if meta.page_size not in _PAGE_SIZES:
             raise FormatError(self.path, f"damaged: no LMDB has pages of {meta.page_size} bytes")
         other = self._meta_at(meta.page_size)
-        if other[:3] != meta[:3]:  # the magic number, the format and the size of a page
+        expected = meta.magic, meta.format, meta.page_size
+        if (other.magic, other.format, other.page_size) != expected:
             raise self._damage_error(1, "should be a meta page, but is not", meta.page_size)
         is_first = meta.transaction >= other.transaction
         latest, older = (meta, other) if is_first else (other, meta)

@@ -264,8 +264,10 @@ def _element_at(arguments: argparse.Namespace) -> int:
     from colmajor.views._inspect import value_json
 
     place = element_at(_subject(arguments.file, arguments.raw), arguments.at)
-    facts = vars(place) | {"value": value_json(place.value)}
-    print(_as_json(facts) if arguments.json else place)
+    if arguments.json:
+        print(_as_json(vars(place) | {"value": value_json(place.value)}))
+    else:
+        print(place)
     return 0
 
 
@@ -276,9 +278,11 @@ def _locate(arguments: argparse.Namespace) -> int:
 
     index = tuple(position for group in arguments.index for position in group)
     location = locate(_subject(arguments.file, arguments.raw), index, dataset=arguments.dataset)
-    data = None if location.data is None else location.data.hex()
-    facts = vars(location) | {"value": value_json(location.value), "data": data}
-    print(_as_json(facts) if arguments.json else location)
+    if arguments.json:
+        data = None if location.data is None else location.data.hex()
+        print(_as_json(vars(location) | {"value": value_json(location.value), "data": data}))
+    else:
+        print(location)
     return 0
 
 

@@ -56,9 +56,23 @@ _SHOWN_FIELDS = 40
 _PICKLE_PROTOCOL_OPCODE = 0x80
 _DEFAULT_MEMORY = 48 << 20
 _PLAIN_COPY_BYTES = 4 << 20  # the largest block for bytes that keep their order
-# Names that suggest another format, which `reorder` refuses. `convert` writes the first line's.
-_OTHER_SUFFIXES = {".h5", ".hdf5", ".idx", ".lmdb", ".nc", ".npz", ".raw", ".safetensors", ".zarr"}
-_OTHER_SUFFIXES |= {".csv", ".gz", ".hdf", ".mat", ".txt"}
+# Names that suggest another format, which `reorder` refuses.
+_OTHER_SUFFIXES = {
+    ".csv",
+    ".gz",
+    ".h5",
+    ".hdf",
+    ".hdf5",
+    ".idx",
+    ".lmdb",
+    ".mat",
+    ".nc",
+    ".npz",
+    ".raw",
+    ".safetensors",
+    ".txt",
+    ".zarr",
+}
 
 
 class NpyFile(Document):

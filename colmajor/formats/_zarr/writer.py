@@ -5,6 +5,7 @@ import errno
 import itertools
 import json
 import os
+import posixpath
 import re
 import struct
 import sys
@@ -79,23 +80,19 @@ def _make_folders(store: Path, names: Iterable[str]) -> None:
     an accent for one. Only the disk can say, so it is asked.
     """
     made = {""}
-
-    def make(name: str) -> None:
-        if name in made:
-            return
-        make(name.rpartition("/")[0])
-        try:
-            (store / name).mkdir()
-        except FileExistsError:
-            twin = next(other for other in made if (store / other).samefile(store / name))
-            raise ValueError(
-                f"this disk takes {twin!r} and {name!r} for one name, and Zarr needs a folder for "
-                "each: leave one out with --leave-out, or convert to .h5"
-            ) from None
-        made.add(name)
-
-    for name in names:
-        make(name.strip("/"))
+    for path in names:
+        for name in itertools.accumulate(path.split("/"), posixpath.join):  # "a", "a/b", ...
+            if name in made:
+                continue
+            try:
+                (store / name).mkdir()
+            except FileExistsError:
+                twin = next(other for other in made if (store / other).samefile(store / name))
+                raise ValueError(
+                    f"this disk takes {twin!r} and {name!r} for one name, and Zarr needs a folder "
+                    "for each: leave one out with --leave-out, or convert to .h5"
+                ) from None
+            made.add(name)
 
 
 def _create(top: Any, array: OutputArray, job: Job) -> Any:

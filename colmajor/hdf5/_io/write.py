@@ -364,22 +364,24 @@ class _LibraryWriter:
         return blocks_for(self.slab, blocking, array)
 
     def fill(self, source: Readable, block: Block) -> None:
-        values, dataset = self._row_major(source, block), self.slab.dataset
+        values, kind = self._row_major(source, block), self.slab.storage.type
         row_dtype = _row_dtype(self.slab.dtype)
         if row_dtype is not None:
-            values = _rows(values, row_dtype)
-        self.reservation.reserve(self._max_growth(block) + _heap_bytes(values))
-        kind = self.slab.storage.type
-        if row_dtype is not None:
             # h5py's indexing would guess at what the rows are, from how alike this block's are.
-            self._write_directly(values, block, None)
+            self._write_directly(_rows(values, row_dtype), block, None)
         elif has_bit_fields(kind) and values.dtype == self.slab.dtype:
             self._write_directly(values, block, memory_type(kind, values.dtype))
         else:
-            dataset[block] = values if block else values[()]
+            self._reserve(values, block)
+            self.slab.dataset[block] = values if block else values[()]
+
+    def _reserve(self, values: Array, block: Block) -> None:
+        """Reserve the most disk space that writing this block can take."""
+        self.reservation.reserve(self._max_growth(block) + _heap_bytes(values))
 
     def _write_directly(self, values: Array, block: Block, kind: h5py.h5t.TypeID | None) -> None:
         """Write a block with HDF5's own call. `kind` is its type in memory, if not its dtype's."""
+        self._reserve(values, block)
         in_file = in_memory = self.slab.dataset.id.get_space()
         if block:
             in_file.select_hyperslab(tuple(side.start for side in block), values.shape)
